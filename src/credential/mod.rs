@@ -1,0 +1,3 @@
+//! Tokens, keys, certificates and kubeconfigs as values. No I/O.
+
+pub mod token;

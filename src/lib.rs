@@ -1,0 +1,3 @@
+//! Gives every Cluster API cluster a Teleport kubeconfig Secret, the moment it can have one.
+
+pub mod credential;
