@@ -1,1 +1,19 @@
 //! A real control plane, and stand-ins for Teleport and tbot. None of it is linked into `berth`.
+
+mod control_plane;
+pub mod net;
+pub mod process;
+pub mod proxy;
+mod tools;
+mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use control_plane::{ControlPlane, Crd, Endpoint};
+pub use tools::Tool;
+pub use wait::{Attempt, PATIENCE, eventually, within};
+
+/// Ignores poisoning: one failed test must not fail the others that share a value with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
