@@ -1,0 +1,53 @@
+{{- $name := include "berth.fullname" . }}
+{{- with .Values.monitoring.podMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "berth.metadata" (list $ $name $.Release.Namespace) }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "berth.operatorSelector" $ | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .interval }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.monitoring.prometheusRule }}
+{{- if .enabled }}
+{{- $alerts := $.Files.Get "dashboards/alerts.yaml" | fromYaml }}
+{{- with $url := .runbookURL }}
+{{- range $alerts.groups }}
+{{- range .rules }}
+{{- $_ := set .annotations "runbook_url" (printf "%s#%s" $url (lower .alert)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "berth.metadata" (list $ $name $.Release.Namespace) }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  {{- toYaml $alerts | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.monitoring.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "berth.metadata" (list $ (printf "%s-dashboard" $name) $.Release.Namespace) }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
+  {{- ($.Files.Glob "dashboards/berth.json").AsConfig | nindent 2 }}
+{{- end }}
+{{- end }}
