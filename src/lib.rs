@@ -1,3 +1,4 @@
 //! Gives every Cluster API cluster a Teleport kubeconfig Secret, the moment it can have one.
 
 pub mod credential;
+pub mod input;

@@ -1,3 +1,8 @@
 //! Tokens, keys, certificates and kubeconfigs as values. No I/O.
 
+#[cfg(test)]
+pub mod fixtures;
+pub mod identity;
+pub mod kubeconfig;
 pub mod token;
+pub mod x509;

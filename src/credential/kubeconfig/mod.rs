@@ -1,0 +1,190 @@
+//! Kubeconfigs that are safe to hand out: self-contained, and good for one cluster only.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, sync::Arc};
+
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use serde_json::json;
+
+use self::file::File;
+use super::x509::{self, Claims, X509Error};
+use crate::input::{
+    address::HostPort,
+    yaml::{self, YamlError},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error("the kubeconfig cannot be read: {0}")]
+    Yaml(#[from] YamlError),
+    #[error("the kubeconfig's current-context does not lead to exactly one {0}")]
+    Unresolved(&'static str),
+    #[error("the kubeconfig holds the credentials of more than one user")]
+    SeveralUsers,
+    #[error("the kubeconfig uses {0}; only embedded certificates are allowed")]
+    Forbidden(&'static str),
+    #[error("the kubeconfig has no {0}")]
+    NotEmbedded(&'static str),
+    #[error("the kubeconfig's {0} is not PEM in base64")]
+    Encoding(&'static str),
+    #[error("the kubeconfig's server is not the https:// address of a Teleport proxy")]
+    Server,
+    #[error("the kubeconfig's certificate authority is unusable: {0}")]
+    Authority(X509Error),
+    #[error("the kubeconfig's credentials are unusable: {0}")]
+    Credentials(#[from] X509Error),
+    #[error(
+        "the kubeconfig's certificate is not pinned to one cluster; \
+         tbot's output must be of type `kubernetes`, not `kubernetes/v2`"
+    )]
+    NotPinned,
+    #[error("the kubeconfig leads to another cluster than its certificate is pinned to")]
+    PinnedElsewhere,
+}
+
+/// Where Teleport serves Kubernetes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeEndpoint {
+    pub server: String,
+    pub tls_server_name: Option<String>,
+}
+
+/// The current context, unpacked.
+pub struct Connection {
+    pub server: String,
+    pub tls_server_name: Option<String>,
+    pub ca_pem: String,
+    pub certificate_pem: String,
+    pub key_pem: String,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Kubeconfig {
+    bytes: Bytes,
+    pinned_to: Arc<str>,
+    not_before: DateTime<Utc>,
+    not_after: DateTime<Utc>,
+}
+
+impl Kubeconfig {
+    /// Checks everything but the time, and whether the pin is the cluster wanted.
+    pub fn parse(bytes: Bytes) -> Result<Self, KubeconfigError> {
+        let file: File = yaml::parse(&bytes)?;
+        let connection = file.connection()?;
+        x509::certificates(&connection.ca_pem).map_err(KubeconfigError::Authority)?;
+        let leaf = x509::certificates(&connection.certificate_pem)?.remove(0);
+        let claims = Claims::of(&leaf)?;
+        x509::certified_key(leaf, &connection.key_pem)?;
+        let pinned_to = claims.kube_cluster.ok_or(KubeconfigError::NotPinned)?;
+        file.servers()
+            .try_for_each(|server| check_route(server, &pinned_to))?;
+        Ok(Self {
+            bytes,
+            pinned_to: pinned_to.into(),
+            not_before: claims.not_before,
+            not_after: claims.not_after,
+        })
+    }
+
+    /// Writes what tbot's `kubernetes` output would, and checks it like any other.
+    pub fn assemble(
+        endpoint: &KubeEndpoint,
+        teleport_cluster: &str,
+        kube_cluster: &str,
+        host_cas_pem: &str,
+        certificate_pem: &str,
+        key_pem: &str,
+    ) -> Result<Self, KubeconfigError> {
+        let name = format!("{teleport_cluster}-{kube_cluster}");
+        let mut cluster = json!({
+            "server": endpoint.server,
+            "certificate-authority-data": BASE64_STANDARD.encode(host_cas_pem),
+        });
+        if let Some(server_name) = &endpoint.tls_server_name {
+            cluster["tls-server-name"] = json!(server_name);
+        }
+        let text = yaml::render(&json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": cluster}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "users": [{"name": name, "user": {
+                "client-certificate-data": BASE64_STANDARD.encode(certificate_pem),
+                "client-key-data": BASE64_STANDARD.encode(key_pem),
+            }}],
+        }));
+        // A copy, so that the spare capacity of the text is not kept for each cluster.
+        let kubeconfig = Self::parse(Bytes::copy_from_slice(text.as_bytes()))?;
+        if kubeconfig.pinned_to() != kube_cluster {
+            return Err(KubeconfigError::PinnedElsewhere);
+        }
+        Ok(kubeconfig)
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The name in Teleport of the one cluster that the certificate opens.
+    pub fn pinned_to(&self) -> &str {
+        &self.pinned_to
+    }
+
+    pub fn not_before(&self) -> DateTime<Utc> {
+        self.not_before
+    }
+
+    pub fn not_after(&self) -> DateTime<Utc> {
+        self.not_after
+    }
+
+    /// Parses the bytes again, so that a fleet's kubeconfigs are in memory only once.
+    pub fn connection(&self) -> Result<Connection, KubeconfigError> {
+        yaml::parse::<File>(&self.bytes)?.connection()
+    }
+}
+
+/// Splits a server's URL into its address and its path, which has no trailing slash.
+pub fn split_server(server: &str) -> Result<(HostPort, &str), KubeconfigError> {
+    let rest = server
+        .strip_prefix("https://")
+        .filter(|rest| rest.bytes().all(|byte| byte.is_ascii_graphic()))
+        .ok_or(KubeconfigError::Server)?;
+    let (address, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let address = address.parse().map_err(|_| KubeconfigError::Server)?;
+    Ok((address, path.trim_end_matches('/')))
+}
+
+/// A server is the bare proxy, or the proxy's path to the cluster of the pin.
+fn check_route(server: &str, pinned_to: &str) -> Result<(), KubeconfigError> {
+    let (_, path) = split_server(server)?;
+    if path.is_empty() {
+        return Ok(());
+    }
+    let route = path
+        .strip_prefix("/v1/teleport/")
+        .and_then(|names| names.split_once('/'));
+    match route {
+        Some((_, cluster)) if cluster == BASE64_URL_SAFE_NO_PAD.encode(pinned_to) => Ok(()),
+        Some(_) => Err(KubeconfigError::PinnedElsewhere),
+        None => Err(KubeconfigError::Server),
+    }
+}
+
+impl fmt::Debug for Kubeconfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kubeconfig")
+            .field("pinned_to", &self.pinned_to)
+            .field("not_after", &self.not_after)
+            .finish_non_exhaustive()
+    }
+}
