@@ -4,6 +4,7 @@ mod control_plane;
 pub mod net;
 pub mod process;
 pub mod proxy;
+pub mod teleport;
 mod tools;
 mod wait;
 

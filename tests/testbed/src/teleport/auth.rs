@@ -1,0 +1,408 @@
+//! The Auth service: gRPC, with Teleport's checks and error codes.
+
+use std::{sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    service::TowerToHyperService,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+use tower::ServiceExt;
+
+use super::{
+    CLUSTER_NAME, Claims, Deleter, Method, Right, SERVER_VERSION, Shared, Token, pki,
+    router::Io,
+    store::{Events, KUBE_SERVER},
+    token,
+    wire::{
+        self,
+        proto::{
+            self,
+            auth_service_server::{AuthService, AuthServiceServer},
+            user_certs_request::Usage,
+        },
+        types,
+    },
+};
+
+/// A token from Auth's configuration file. Only GetTokens shows it.
+const STATIC_TOKEN: &str = "static-token-of-the-configuration-file";
+const OLDEST_CLIENT_MAJOR: u64 = 17;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(super) async fn serve(shared: Arc<Shared>, io: Io, caller: Option<Claims>) {
+    let hang_up = CancellationToken::new();
+    let expiry = caller.as_ref().map_or(Duration::MAX, |caller| {
+        (caller.expires - Utc::now()).to_std().unwrap_or_default()
+    });
+    let service = AuthServiceServer::new(Connection {
+        shared,
+        caller,
+        hang_up: hang_up.clone(),
+    });
+    let service =
+        ServiceExt::<http::Request<hyper::body::Incoming>>::map_response(service, with_version);
+    let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(1000)
+        .serve_connection(TokioIo::new(io), TowerToHyperService::new(service));
+    // As with `disconnect_expired_cert`, a connection does not outlive its certificate.
+    hang_up
+        .run_until_cancelled(tokio::time::timeout(expiry, connection))
+        .await;
+}
+
+fn with_version<B>(mut response: http::Response<B>) -> http::Response<B> {
+    response
+        .headers_mut()
+        .insert("version", http::HeaderValue::from_static(SERVER_VERSION));
+    response
+}
+
+struct Connection {
+    shared: Arc<Shared>,
+    caller: Option<Claims>,
+    hang_up: CancellationToken,
+}
+
+impl Connection {
+    async fn call<R, T>(
+        &self,
+        method: Method,
+        name: &str,
+        request: &Request<R>,
+        serve: impl FnOnce(&R) -> Result<T, Status>,
+    ) -> Reply<T> {
+        let version = request.metadata().get("version");
+        if version.is_some_and(|version| !is_supported(version.to_str().unwrap_or_default())) {
+            self.hang_up.cancel();
+            return Err(Status::permission_denied("client version is unsupported"));
+        }
+        if self
+            .caller
+            .as_ref()
+            .is_some_and(|caller| caller.kubernetes_only)
+        {
+            return Err(Status::permission_denied(
+                "access denied: invalid client certificate",
+            ));
+        }
+        self.shared
+            .call(method, name, || serve(request.get_ref()))
+            .await
+            .map(Response::new)
+    }
+
+    fn caller(&self) -> Result<&Claims, Status> {
+        self.caller
+            .as_ref()
+            .ok_or_else(|| Status::permission_denied("access denied"))
+    }
+
+    fn require(&self, right: Right, name: &str) -> Result<(), Status> {
+        if self
+            .shared
+            .setup()
+            .settings
+            .allows(&self.caller()?.roles, right)
+        {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "access denied: {right:?} is needed for {name:?}"
+        )))
+    }
+
+    fn require_listing(&self) -> Result<(), Status> {
+        self.require(Right::ListTokens, token::KIND)?;
+        self.require(Right::ReadTokens, token::KIND)
+    }
+
+    fn page_size(&self, asked: i32) -> usize {
+        let most = self.shared.setup().settings.page_size;
+        usize::try_from(asked)
+            .ok()
+            .filter(|&asked| asked > 0)
+            .map_or(most, |asked| asked.min(most))
+    }
+
+    fn list_replicas(
+        &self,
+        request: &proto::ListResourcesRequest,
+    ) -> Result<proto::ListResourcesResponse, Status> {
+        self.caller()?;
+        if request.resource_type != KUBE_SERVER {
+            return Err(Status::unimplemented("resource type not implemented"));
+        }
+        if request.limit < 0 || !["", "default"].contains(&request.namespace.as_str()) {
+            return Err(Status::invalid_argument(
+                "negative limit, or unknown namespace",
+            ));
+        }
+        let prefix = match request.predicate_expression.as_str() {
+            "" => String::new(),
+            predicate => predicate
+                .strip_prefix("name == ")
+                .and_then(|quoted| serde_json::from_str::<String>(quoted).ok())
+                .map(|cluster| cluster + "/")
+                .ok_or_else(|| Status::invalid_argument("cannot parse the predicate"))?,
+        };
+        if self.require(Right::SeeClusters, KUBE_SERVER).is_err() {
+            return Ok(Default::default());
+        }
+        let size = self.page_size(request.limit);
+        let state = self.shared.state();
+        let replicas = state
+            .store
+            .replicas(request.start_key.as_str().max(&prefix));
+        let mut replicas = replicas.take_while(|(key, _)| key.starts_with(&prefix));
+        let page = replicas.by_ref().take(size);
+        Ok(proto::ListResourcesResponse {
+            resources: page
+                .map(|(_, server)| proto::PaginatedResource {
+                    kubernetes_server: Some(server.clone()),
+                })
+                .collect(),
+            next_key: replicas
+                .next()
+                .map(|(key, _)| key.clone())
+                .unwrap_or_default(),
+        })
+    }
+
+    fn watch(&self, watch: &proto::Watch) -> Result<Events, Status> {
+        self.caller()?;
+        let readable = |watched: &&types::WatchKind| match watched.kind.as_str() {
+            KUBE_SERVER => true,
+            token::KIND => self.require(Right::ReadTokens, token::KIND).is_ok(),
+            _ => false,
+        };
+        let kinds: Vec<_> = watch.kinds.iter().filter(readable).cloned().collect();
+        if watch.kinds.is_empty() || kinds.len() < watch.kinds.len() && !watch.allow_partial_success
+        {
+            return Err(Status::permission_denied(
+                "access denied to watch these kinds",
+            ));
+        }
+        if kinds.is_empty() {
+            return Err(Status::invalid_argument("none of the kinds can be watched"));
+        }
+        Ok(self.shared.change(|state| state.store.watch(kinds)))
+    }
+
+    fn reissue(&self, request: &proto::UserCertsRequest) -> Result<proto::Certs, Status> {
+        let caller = self.caller()?;
+        let cluster = &request.kubernetes_cluster;
+        let kubernetes_only = request.usage() == Usage::Kubernetes;
+        if kubernetes_only && cluster.is_empty() {
+            return Err(Status::invalid_argument("missing KubernetesCluster field"));
+        }
+        if request.username != caller.user {
+            return Err(Status::permission_denied(
+                "access denied: cannot impersonate",
+            ));
+        }
+        if !caller.may_reissue {
+            return Err(Status::permission_denied(
+                "identity is not allowed to reissue certificates",
+            ));
+        }
+        if request.use_role_requests || !request.role_requests.is_empty() {
+            return Err(Status::permission_denied(
+                "impersonated roles cannot request other roles",
+            ));
+        }
+        let setup = self.shared.setup();
+        let expires = wire::time(request.expires)
+            .map(|asked| {
+                asked
+                    .min(caller.expires)
+                    .min(pki::expiry(setup.settings.max_ttl))
+            })
+            .filter(|&expires| expires > Utc::now())
+            .ok_or_else(|| Status::permission_denied("client credentials have expired"))?;
+        if !["", CLUSTER_NAME].contains(&request.route_to_cluster.as_str()) {
+            return Err(Status::not_found("no such remote cluster"));
+        }
+        let key = pki::public_key(&request.tls_public_key).map_err(|error| {
+            Status::invalid_argument(format!("parsing the TLS public key: {error}"))
+        })?;
+        if !cluster.is_empty() && !self.shared.state().store.has_agent(cluster) {
+            return Err(Status::invalid_argument(format!(
+                "Kubernetes cluster {cluster:?} is not registered"
+            )));
+        }
+        let pin = (!cluster.is_empty()).then(|| cluster.clone());
+        let claims = Claims {
+            pin,
+            kubernetes_only,
+            expires,
+            ..caller.clone()
+        };
+        let user_ca = setup.authorities.user();
+        let leaf = user_ca
+            .issue(&claims, &key)
+            .map_err(|error| Status::unknown(error.to_string()))?;
+        Ok(proto::Certs {
+            tls: leaf.into(),
+            tls_ca_certs: vec![user_ca.pem().into()],
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl AuthService for Connection {
+    async fn ping(&self, request: Request<proto::PingRequest>) -> Reply<proto::PingResponse> {
+        self.call(Method::Ping, "", &request, |_| {
+            Ok(proto::PingResponse {
+                cluster_name: CLUSTER_NAME.into(),
+                server_version: SERVER_VERSION.into(),
+                proxy_public_addr: self.shared.setup().settings.public_addr.clone(),
+            })
+        })
+        .await
+    }
+
+    async fn get_token(
+        &self,
+        request: Request<types::ResourceRequest>,
+    ) -> Reply<types::ProvisionTokenV2> {
+        let name = &request.get_ref().name;
+        self.call(Method::GetToken, name, &request, |_| {
+            self.require(Right::ReadTokens, name)?;
+            self.shared
+                .state()
+                .store
+                .token(name)
+                .map(Token::to_wire)
+                .ok_or_else(|| missing(name))
+        })
+        .await
+    }
+
+    async fn get_tokens(&self, request: Request<()>) -> Reply<types::ProvisionTokenV2List> {
+        self.call(Method::GetTokens, "", &request, |()| {
+            self.require_listing()?;
+            let unstored = [
+                Token::new(STATIC_TOKEN, &["Proxy", "Node"]).expiring(DateTime::UNIX_EPOCH),
+                Token::new("invitation-of-a-user", &["Signup"]),
+            ];
+            let state = self.shared.state();
+            let tokens = state.store.tokens("", Duration::ZERO).chain(&unstored);
+            Ok(types::ProvisionTokenV2List {
+                provision_tokens: tokens.map(Token::to_wire).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn list_provision_tokens(
+        &self,
+        request: Request<proto::ListProvisionTokensRequest>,
+    ) -> Reply<proto::ListProvisionTokensResponse> {
+        self.call(Method::ListProvisionTokens, "", &request, |request| {
+            let setup = self.shared.setup();
+            if !setup.settings.paged_tokens {
+                return Err(Status::unimplemented("unknown method ListProvisionTokens"));
+            }
+            self.require_listing()?;
+            let size = self.page_size(request.limit);
+            let state = self.shared.state();
+            let mut tokens = state
+                .store
+                .tokens(&request.start_key, setup.settings.list_lag);
+            Ok(proto::ListProvisionTokensResponse {
+                tokens: tokens.by_ref().take(size).map(Token::to_wire).collect(),
+                next_key: tokens
+                    .next()
+                    .map(|token| token.name.clone())
+                    .unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn create_token_v2(&self, request: Request<proto::CreateTokenV2Request>) -> Reply<()> {
+        let token = request.get_ref().token.clone().unwrap_or_default();
+        let name = token
+            .metadata
+            .as_ref()
+            .map(|metadata| metadata.name.clone())
+            .unwrap_or_default();
+        self.call(Method::CreateToken, &name, &request, |_| {
+            self.require(Right::CreateTokens, &name)?;
+            let token = Token::validate(token)?;
+            self.shared.change(|state| {
+                if state.store.token(&name).is_some() {
+                    return Err(Status::already_exists(format!(
+                        "token {name:?} already exists"
+                    )));
+                }
+                state.store.put_token(token);
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    async fn delete_token(&self, request: Request<types::ResourceRequest>) -> Reply<()> {
+        let name = &request.get_ref().name;
+        self.call(Method::DeleteToken, name, &request, |_| {
+            self.require(Right::DeleteTokens, name)?;
+            if name == STATIC_TOKEN {
+                return Err(Status::invalid_argument(format!(
+                    "token {name} is statically configured"
+                )));
+            }
+            let by = Deleter::User(self.caller()?.user.clone());
+            let deleted = self
+                .shared
+                .change(|state| state.store.delete_token(name, by));
+            deleted.then_some(()).ok_or_else(|| missing(name))
+        })
+        .await
+    }
+
+    async fn list_resources(
+        &self,
+        request: Request<proto::ListResourcesRequest>,
+    ) -> Reply<proto::ListResourcesResponse> {
+        self.call(Method::ListResources, "", &request, |request| {
+            self.list_replicas(request)
+        })
+        .await
+    }
+
+    type WatchEventsStream = Events;
+
+    async fn watch_events(&self, request: Request<proto::Watch>) -> Reply<Events> {
+        self.call(Method::WatchEvents, "", &request, |watch| self.watch(watch))
+            .await
+    }
+
+    async fn generate_user_certs(
+        &self,
+        request: Request<proto::UserCertsRequest>,
+    ) -> Reply<proto::Certs> {
+        let cluster = &request.get_ref().kubernetes_cluster;
+        self.call(Method::GenerateUserCerts, cluster, &request, |request| {
+            self.reissue(request)
+        })
+        .await
+    }
+}
+
+fn missing(name: &str) -> Status {
+    if name.is_empty() {
+        return Status::invalid_argument("missing parameter token");
+    }
+    Status::not_found(format!("provisioning token {name:?} not found"))
+}
+
+fn is_supported(version: &str) -> bool {
+    let release = version.split(['-', '+']).next().unwrap_or_default();
+    let numbers: Result<Vec<u64>, _> = release.split('.').map(str::parse).collect();
+    matches!(numbers.as_deref(), Ok([major, _, _]) if *major >= OLDEST_CLIENT_MAJOR)
+}

@@ -1,0 +1,236 @@
+//! A stand-in for Teleport: real TLS and gRPC on loopback, with Teleport's routing and checks.
+//!
+//! ```text
+//! balancer port ─► WebSocket upgrade ─┐
+//! proxy port ─────────────────────────┴► by SNI and ALPN ─► web | Auth | Kubernetes proxy
+//! Auth port ─► Auth                      Kubernetes port (TLS routing off) ─► Kubernetes proxy
+//! ```
+//!
+//! It does not enforce Teleport's limit on HTTP/2 keepalive pings, and speaks no SSH.
+
+mod auth;
+mod calls;
+pub mod client;
+mod controls;
+mod credentials;
+mod kubernetes;
+mod pki;
+mod router;
+mod settings;
+mod store;
+mod token;
+mod trust;
+mod web;
+pub mod wire;
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::Result;
+use tempfile::NamedTempFile;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    calls::{Call, Fault, Hello, Method, Port},
+    credentials::{BOT_USER, Flaw, Identity, IdentitySpec},
+    pki::{Claims, KeyKind},
+    settings::{BOT_ROLE, Right, Settings},
+    token::{Deleter, Deletion, Token},
+};
+use self::{
+    pki::Authority,
+    store::{ANNOUNCE_TTL, Store},
+    trust::{Authorities, Generation, Servers},
+};
+use crate::lock;
+
+/// The Teleport cluster's name.
+pub const CLUSTER_NAME: &str = "teleport.example.com";
+pub const SERVER_VERSION: &str = "18.7.6";
+
+/// A handle on a running stand-in, which stops when the last handle is dropped.
+#[derive(Clone)]
+pub struct Teleport {
+    shared: Arc<Shared>,
+    running: Arc<Running>,
+}
+
+impl Teleport {
+    /// Starts on the current runtime.
+    pub async fn start() -> Result<Self> {
+        let bind = || TcpListener::bind("127.0.0.1:0");
+        let (proxy, auth, balancer, kubernetes) = tokio::try_join!(bind(), bind(), bind(), bind())?;
+        let authorities = Authorities {
+            current: Generation::new(CLUSTER_NAME)?,
+            previous: None,
+            web: Authority::new("Testbed web CA")?.into(),
+        };
+        let web_ca = NamedTempFile::new()?;
+        std::fs::write(&web_ca, authorities.web.pem())?;
+
+        let settings = Settings::new(proxy.local_addr()?.to_string());
+        let shared = Arc::new(Shared {
+            proxy_addr: proxy.local_addr()?,
+            auth_addr: auth.local_addr()?,
+            balancer_addr: balancer.local_addr()?,
+            kubernetes_addr: kubernetes.local_addr()?,
+            setup: Mutex::new(Setup::new(settings, authorities)?),
+            state: Mutex::default(),
+            changes: watch::Sender::new(()),
+        });
+        let mut tasks = JoinSet::new();
+        for (listener, port) in [
+            (proxy, Port::Proxy),
+            (auth, Port::Auth),
+            (balancer, Port::Balancer),
+            (kubernetes, Port::Kubernetes),
+        ] {
+            tasks.spawn(router::listen(shared.clone(), listener, port));
+        }
+        tasks.spawn(keep_time(shared.clone()));
+        let running = Arc::new(Running {
+            shared: shared.clone(),
+            tasks,
+            web_ca,
+        });
+        Ok(Self { shared, running })
+    }
+
+    /// The proxy's web port.
+    pub fn proxy_addr(&self) -> SocketAddr {
+        self.shared.proxy_addr
+    }
+
+    pub fn auth_addr(&self) -> SocketAddr {
+        self.shared.auth_addr
+    }
+
+    /// A layer-7 balancer before the proxy: it ends TLS, so only the WebSocket upgrade reaches Auth.
+    pub fn balancer_addr(&self) -> SocketAddr {
+        self.shared.balancer_addr
+    }
+
+    /// The Kubernetes proxy's own port, which serves while TLS routing is off.
+    pub fn kubernetes_addr(&self) -> SocketAddr {
+        self.shared.kubernetes_addr
+    }
+
+    /// The CA of the web certificate, for `SSL_CERT_FILE`.
+    pub fn web_ca_file(&self) -> &Path {
+        self.running.web_ca.path()
+    }
+}
+
+struct Running {
+    shared: Arc<Shared>,
+    tasks: JoinSet<()>,
+    web_ca: NamedTempFile,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.tasks.abort_all();
+        self.shared.state().connections.cancel();
+    }
+}
+
+/// Replaced as a whole, so that a connection or call sees one consistent set-up.
+struct Setup {
+    settings: Settings,
+    authorities: Authorities,
+    servers: Servers,
+}
+
+impl Setup {
+    fn new(settings: Settings, authorities: Authorities) -> Result<Arc<Self>> {
+        let servers = Servers::new(&authorities, &settings)?;
+        Ok(Arc::new(Self {
+            settings,
+            authorities,
+            servers,
+        }))
+    }
+}
+
+#[derive(Default)]
+struct State {
+    store: Store,
+    calls: Vec<Call>,
+    hellos: Vec<Hello>,
+    pongs: usize,
+    faults: HashMap<Method, (Fault, usize)>,
+    /// Cancelled while Teleport is down.
+    connections: CancellationToken,
+    api_server: Option<kube::Client>,
+}
+
+struct Shared {
+    proxy_addr: SocketAddr,
+    auth_addr: SocketAddr,
+    balancer_addr: SocketAddr,
+    kubernetes_addr: SocketAddr,
+    setup: Mutex<Arc<Setup>>,
+    state: Mutex<State>,
+    changes: watch::Sender<()>,
+}
+
+impl Shared {
+    fn setup(&self) -> Arc<Setup> {
+        lock(&self.setup).clone()
+    }
+
+    fn set_up(&self, edit: impl FnOnce(&mut Settings, &mut Authorities)) -> Result<()> {
+        let mut setup = lock(&self.setup);
+        let (mut settings, mut authorities) = (setup.settings.clone(), setup.authorities.clone());
+        edit(&mut settings, &mut authorities);
+        *setup = Setup::new(settings, authorities)?;
+        Ok(())
+    }
+
+    /// The state, with no expired token in it.
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        if state.store.expire_tokens() {
+            self.changes.send_replace(());
+        }
+        state
+    }
+
+    /// Changes the state, and wakes those who wait on it.
+    fn change<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
+        let result = edit(&mut self.state());
+        self.changes.send_replace(());
+        result
+    }
+
+    fn spawn_connection(&self, serve: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(
+            self.state()
+                .connections
+                .clone()
+                .run_until_cancelled_owned(serve),
+        );
+    }
+}
+
+/// Tells watchers of expired tokens, and keeps the agents' records alive.
+async fn keep_time(shared: Arc<Shared>) {
+    let mut expiry = tokio::time::interval(Duration::from_millis(100));
+    let period = ANNOUNCE_TTL / 2;
+    let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+    loop {
+        tokio::select! {
+            _ = expiry.tick() => drop(shared.state()),
+            _ = heartbeat.tick() => shared.state().store.heartbeat(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

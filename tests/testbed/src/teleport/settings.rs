@@ -1,0 +1,89 @@
+//! How the stand-in is set up. All of it can change while it runs.
+
+use std::{collections::HashMap, time::Duration};
+
+use chrono::TimeDelta;
+
+/// The role that identities have by default. It starts with every right.
+pub const BOT_ROLE: &str = "berth";
+
+/// What a Teleport role may allow. Watching and listing `kube_server` is allowed to every role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    ReadTokens,
+    ListTokens,
+    CreateTokens,
+    DeleteTokens,
+    /// `kubernetes_labels`. Without it, lists of agents are silently empty.
+    SeeClusters,
+    /// `kubernetes_groups`.
+    EnterClusters,
+}
+
+impl Right {
+    pub const ALL: [Self; 6] = [
+        Self::ReadTokens,
+        Self::ListTokens,
+        Self::CreateTokens,
+        Self::DeleteTokens,
+        Self::SeeClusters,
+        Self::EnterClusters,
+    ];
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `host:port` that the proxy advertises: its own, unless something stands in front.
+    pub public_addr: String,
+    /// When off, Kubernetes is served on a port of its own, and only there.
+    pub tls_routing: bool,
+    /// When off, `/webapi/find` and `/webapi/ping` answer 404.
+    pub find: bool,
+    /// Models a layer-4 front end that routes by host name: other names are cut off.
+    pub required_sni: Option<String>,
+    /// Whether the layer-7 balancer meets an unknown ALPN value with an alert, or ignores it.
+    pub balancer_rejects_alpn: bool,
+    pub websocket_ping_interval: Duration,
+    pub roles: HashMap<String, Vec<Right>>,
+    /// The roles' `max_session_ttl`: no reissued certificate lives longer.
+    pub max_ttl: TimeDelta,
+    pub page_size: usize,
+    /// When off, ListProvisionTokens is Unimplemented, as on older servers.
+    pub paged_tokens: bool,
+    /// How long ListProvisionTokens, which reads a cache, misses a new token.
+    pub list_lag: Duration,
+    /// How long every call waits before it is served.
+    pub delay: Duration,
+}
+
+impl Settings {
+    pub(super) fn new(public_addr: String) -> Self {
+        Self {
+            public_addr,
+            tls_routing: true,
+            find: true,
+            required_sni: None,
+            balancer_rejects_alpn: false,
+            websocket_ping_interval: Duration::from_secs(30),
+            roles: HashMap::from([(BOT_ROLE.into(), Right::ALL.into())]),
+            max_ttl: TimeDelta::hours(30),
+            page_size: 1000,
+            paged_tokens: true,
+            list_lag: Duration::ZERO,
+            delay: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn public_host(&self) -> &str {
+        self.public_addr
+            .rsplit_once(':')
+            .map_or(&self.public_addr, |(host, _)| host)
+    }
+
+    pub(super) fn allows(&self, roles: &[String], right: Right) -> bool {
+        roles
+            .iter()
+            .filter_map(|role| self.roles.get(role))
+            .any(|rights| rights.contains(&right))
+    }
+}

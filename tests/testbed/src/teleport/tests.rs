@@ -1,0 +1,177 @@
+//! The stand-in is only of use while it refuses what Teleport refuses.
+
+use chrono::{TimeDelta, Utc};
+use tonic::Code;
+
+use super::{
+    client::{Client, connect, reissue_request},
+    wire::{proto, types},
+    *,
+};
+
+async fn start(spec: IdentitySpec) -> (Teleport, Identity, Client) {
+    let teleport = Teleport::start().await.unwrap();
+    let identity = teleport.identity(&spec).unwrap();
+    let client = connect(teleport.proxy_addr(), &identity).await.unwrap();
+    (teleport, identity, client)
+}
+
+fn create(token: &Token) -> proto::CreateTokenV2Request {
+    proto::CreateTokenV2Request {
+        token: Some(token.to_wire()),
+    }
+}
+
+#[tokio::test]
+async fn tokens_are_validated_and_created_once() {
+    let (teleport, _, mut client) = start(IdentitySpec {
+        key: KeyKind::Rsa,
+        ..Default::default()
+    })
+    .await;
+    for bad in [
+        Token::new("a/b", &["Node"]),
+        Token::new("a", &[]),
+        Token::new("a", &["Node", "node"]),
+        Token::new("a", &["Captain"]),
+        Token::new("a", &["Node"]).labelled("a b", "c"),
+    ] {
+        let error = client.create_token_v2(create(&bad)).await.unwrap_err();
+        assert_eq!(error.code(), Code::InvalidArgument, "{bad:?}");
+    }
+    let token = Token::new("secret", &["kube"]);
+    teleport.inject(Method::CreateToken, Fault::LoseReply, 1);
+    for code in [Code::Unavailable, Code::AlreadyExists] {
+        assert_eq!(
+            client
+                .create_token_v2(create(&token))
+                .await
+                .unwrap_err()
+                .code(),
+            code
+        );
+    }
+    assert_eq!(teleport.tokens(), [Token::new("secret", &["Kube"])]);
+    assert!(
+        teleport
+            .join("a", "host", "secret", &["kube", "app"])
+            .is_err()
+    );
+    teleport.join("a", "host", "secret", &["kube"]).unwrap();
+}
+
+#[tokio::test]
+async fn an_expired_token_is_announced_as_deleted() {
+    let (teleport, _, mut client) = start(IdentitySpec::default()).await;
+    let watch = proto::Watch {
+        kinds: vec![types::WatchKind {
+            kind: "token".into(),
+        }],
+        allow_partial_success: false,
+    };
+    let mut events = client.watch_events(watch).await.unwrap().into_inner();
+    teleport.insert_token(
+        Token::new("brief", &["Node"]).expiring(Utc::now() + TimeDelta::milliseconds(50)),
+    );
+    for operation in [
+        proto::Operation::Init,
+        proto::Operation::Put,
+        proto::Operation::Delete,
+    ] {
+        assert_eq!(
+            events.message().await.unwrap().unwrap().operation(),
+            operation
+        );
+    }
+    assert_eq!(teleport.deletions()[0].by, Deleter::Expiry);
+}
+
+#[tokio::test]
+async fn a_reissued_certificate_is_pinned_cut_short_and_useless_at_auth() {
+    let (teleport, identity, mut client) = start(IdentitySpec::default()).await;
+    let request = reissue_request("a", &identity.public_key, Utc::now() + TimeDelta::days(9));
+    let early = client
+        .generate_user_certs(request.clone())
+        .await
+        .unwrap_err();
+    assert_eq!(early.code(), Code::InvalidArgument);
+
+    teleport.force_join("a", "host");
+    teleport
+        .configure(|settings| settings.max_ttl = TimeDelta::days(5))
+        .unwrap();
+    let certificate = client
+        .generate_user_certs(request)
+        .await
+        .unwrap()
+        .into_inner()
+        .tls;
+    let pinned = Identity {
+        certificate: String::from_utf8(certificate).unwrap(),
+        ..identity
+    };
+    let claims = Claims::of_kubeconfig(&teleport.render_kubeconfig("a", &pinned).unwrap()).unwrap();
+    assert_eq!(
+        (claims.pin.as_deref(), claims.expires),
+        (Some("a"), identity.expires)
+    );
+
+    let mut client = connect(teleport.auth_addr(), &pinned).await.unwrap();
+    assert_eq!(
+        client.get_tokens(()).await.unwrap_err().code(),
+        Code::PermissionDenied
+    );
+}
+
+#[tokio::test]
+async fn an_identity_gets_only_what_it_was_granted() {
+    let spec = IdentitySpec {
+        allow_reissue: false,
+        roles: vec!["visitor".into()],
+        ..Default::default()
+    };
+    let (teleport, identity, mut client) = start(spec).await;
+    teleport.force_join("a", "host");
+    let request = reissue_request("a", &identity.public_key, identity.expires);
+    assert_eq!(
+        client
+            .generate_user_certs(request)
+            .await
+            .unwrap_err()
+            .code(),
+        Code::PermissionDenied
+    );
+    assert_eq!(
+        client.get_tokens(()).await.unwrap_err().code(),
+        Code::PermissionDenied
+    );
+    let list = proto::ListResourcesRequest {
+        resource_type: "kube_server".into(),
+        ..Default::default()
+    };
+    assert_eq!(
+        client
+            .list_resources(list)
+            .await
+            .unwrap()
+            .into_inner()
+            .resources,
+        []
+    );
+}
+
+#[tokio::test]
+async fn only_the_new_authorities_count_after_a_rotation() {
+    let (teleport, old, _) = start(IdentitySpec::default()).await;
+    let works = async |identity: &Identity| match connect(teleport.proxy_addr(), identity).await {
+        Ok(mut client) => client.get_tokens(()).await.is_ok(),
+        Err(_) => false,
+    };
+    teleport.start_ca_rotation().unwrap();
+    let new = teleport.identity(&IdentitySpec::default()).unwrap();
+    assert!(works(&old).await && works(&new).await);
+    teleport.finish_ca_rotation().unwrap();
+    assert!(!works(&old).await && works(&new).await);
+    teleport.go_down();
+    assert!(!works(&new).await);
+}
