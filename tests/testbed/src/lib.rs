@@ -1,9 +1,12 @@
 //! A real control plane, and stand-ins for Teleport and tbot. None of it is linked into `berth`.
 
+pub mod agent;
 mod control_plane;
 pub mod net;
 pub mod process;
 pub mod proxy;
+mod release;
+pub mod tbot;
 pub mod teleport;
 mod tools;
 mod wait;

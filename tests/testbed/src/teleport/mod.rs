@@ -107,6 +107,11 @@ impl Teleport {
         self.shared.proxy_addr
     }
 
+    /// The address that the proxy advertises.
+    pub fn public_addr(&self) -> String {
+        self.shared.setup().settings.public_addr.clone()
+    }
+
     pub fn auth_addr(&self) -> SocketAddr {
         self.shared.auth_addr
     }
