@@ -1,0 +1,178 @@
+//! The ClusterAccess custom resource. Doc comments here become the CRD's descriptions.
+
+use chrono::{DateTime, Utc};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{names::Key, reason::Reason};
+
+/// Empty: berth makes one ClusterAccess for each Cluster, and one made by anyone else grants nothing.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1alpha1",
+    kind = "ClusterAccess",
+    plural = "clusteraccesses",
+    doc = "How far the Cluster of the same name has got towards a Teleport kubeconfig.",
+    namespaced,
+    status = "Status",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.kubeconfigExpiresAt"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+pub struct ClusterAccessSpec {}
+
+/// What berth last observed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The generation of this object that the status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The last value of the Cluster's annotation `berth.dev/renew` that was carried out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_renew: Option<String>,
+    /// The UID of the Cluster that the status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_uid: Option<String>,
+    /// The cluster's name in Teleport.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teleport_name: Option<String>,
+    /// The Secret that holds the key `kubeconfig.yaml` once it is usable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_secret_ref: Option<SecretRef>,
+    /// The Secret that holds the key `joinToken` for the cluster's machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_token_secret_ref: Option<SecretRef>,
+    /// The Secret that holds the agent's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_token_secret_ref: Option<SecretRef>,
+    /// When the published kubeconfig expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig_expires_at: Option<DateTime<Utc>>,
+    /// When the first of the published join tokens expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_expire_at: Option<DateTime<Utc>>,
+    /// When each stage was first reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageTime>,
+    /// `Ready`, then one condition for each part of the work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StageTime {
+    pub name: Stage,
+    pub reached_at: DateTime<Utc>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Placeholder,
+    Tokens,
+    AgentJoined,
+    Bot,
+    Kubeconfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    #[schemars(with = "String")]
+    pub kind: ConditionType,
+    pub status: Truth,
+    /// `Ready` when true; otherwise why not, as one CamelCase word.
+    pub reason: String,
+    /// What is being waited for, and what to do about it.
+    #[serde(default)]
+    pub message: String,
+    pub last_transition_time: DateTime<Utc>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+/// `Ready` first, then in the order in which a cluster meets them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ConditionType {
+    Ready,
+    TokensReady,
+    AgentConfigured,
+    AgentJoined,
+    BotReady,
+    KubeconfigReady,
+    Reachable,
+    /// Only with `--export`.
+    Exported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+impl Status {
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
+    }
+
+    pub fn is(&self, kind: ConditionType) -> bool {
+        self.condition(kind)
+            .is_some_and(|condition| condition.status == Truth::True)
+    }
+}
+
+impl Condition {
+    /// `None` when the condition is true.
+    pub fn problem(&self) -> Option<Reason> {
+        Reason::parse(&self.reason)
+    }
+}
+
+impl Stage {
+    pub const ALL: [Self; 5] = [
+        Self::Placeholder,
+        Self::Tokens,
+        Self::AgentJoined,
+        Self::Bot,
+        Self::Kubeconfig,
+    ];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Placeholder => "placeholder",
+            Self::Tokens => "tokens",
+            Self::AgentJoined => "agent_joined",
+            Self::Bot => "bot",
+            Self::Kubeconfig => "kubeconfig",
+        }
+    }
+}
+
+impl From<Key> for SecretRef {
+    fn from(key: Key) -> Self {
+        Self {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Every label, annotation and data key that we read or write on our objects.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Section {
+    Labels,
+    Annotations,
+    Data,
+}
+
+macro_rules! fields {
+    ($($section:ident { $($(#[$doc:meta])* $field:ident = $key:literal,)* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Field { $($($(#[$doc])* $field,)*)* }
+
+        impl Field {
+            pub fn section(self) -> Section {
+                match self { $($(Self::$field => Section::$section,)*)* }
+            }
+
+            pub fn key(self) -> &'static str {
+                match self { $($(Self::$field => $key,)*)* }
+            }
+
+            pub fn find(section: Section, key: &str) -> Option<Self> {
+                match (section, key) {
+                    $($((Section::$section, $key) => Some(Self::$field),)*)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+fields! {
+    Labels {
+        Role = "berth.dev/role",
+        ClusterName = "berth.dev/cluster-name",
+        ClusterNamespace = "berth.dev/cluster-namespace",
+        ClusterUid = "berth.dev/cluster-uid",
+        State = "berth.dev/state",
+        FluxWatch = "reconcile.fluxcd.io/watch",
+        ArgoSecretType = "argocd.argoproj.io/secret-type",
+        /// Only ever read: setting it on a Secret that tbot writes makes tbot crash.
+        ManagedBy = "app.kubernetes.io/managed-by",
+    }
+    Annotations {
+        /// The Cluster as `namespace/name`, which still says whose it is when the labels are lost.
+        Cluster = "berth.dev/cluster",
+        /// The installation that looks after it, as `namespace/watch filter`.
+        Instance = "berth.dev/instance",
+        ExpiresAt = "berth.dev/expires-at",
+        Reason = "berth.dev/reason",
+        IssuedAt = "berth.dev/issued-at",
+        /// A digest of the CAs, roles and address that the kubeconfig was issued for.
+        IssuedFor = "berth.dev/issued-for",
+        /// A digest of the `berth.dev/renew` value that the kubeconfig answers.
+        Renewal = "berth.dev/renewal",
+        /// A digest of the kubeconfig, which shows when someone else has replaced it.
+        Checksum = "berth.dev/checksum",
+        /// Present while the old operator's tbot output still writes the kubeconfig.
+        Adopted = "berth.dev/adopted",
+    }
+    Data {
+        Kubeconfig = "kubeconfig.yaml",
+        Ledger = "ledger.json",
+        JoinToken = "joinToken",
+        Values = "values",
+        FluxKubeconfig = "value",
+        ArgoName = "name",
+        ArgoServer = "server",
+        ArgoConfig = "config",
+        TbotWriteTest = ".write-test",
+        TbotIdentity = "identity",
+        TbotKey = "key",
+        TbotPublicKey = "key.pub",
+        TbotSshCertificate = "key-cert.pub",
+        TbotTlsCertificate = "tlscert",
+        TbotHostCa = "teleport-host-ca.crt",
+        TbotUserCa = "teleport-user-ca.crt",
+        TbotDatabaseCa = "teleport-database-ca.crt",
+    }
+}
+
+impl Field {
+    /// What tbot writes beside the kubeconfig. We note that these are there, never what they hold.
+    pub fn is_tbot_extra(self) -> bool {
+        self >= Self::TbotWriteTest
+    }
+}

@@ -1,0 +1,175 @@
+//! The record of a Cluster's join tokens. A token is written here before Teleport hears of it.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::names::Uid;
+use crate::credential::token::{Roles, Token};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LedgerError {
+    #[error("it is not a ledger")]
+    Damaged,
+    #[error("it has format version {0}, and this release reads version {FORMAT_VERSION}")]
+    Newer(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    version: u32,
+    pub state: LedgerState,
+    /// Oldest first.
+    pub tokens: Vec<Entry>,
+    /// When the last kubeconfig that was exported expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exported_until: Option<DateTime<Utc>>,
+    /// The UID of the Secret that holds this ledger. A copy restored from a backup has another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_uid: Option<Uid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LedgerState {
+    Active,
+    /// Its Cluster was deleted: every token is to be revoked.
+    Revoking,
+    /// It stays only to keep other namespaces from the name of an exported cluster.
+    Reserving,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub token: Token,
+    pub roles: Roles,
+    /// The cluster's name in Teleport.
+    pub cluster: String,
+    pub state: EntryState,
+    pub issued_at: DateTime<Utc>,
+    pub expires_at: DateTime<Utc>,
+    /// A digest of the `berth.dev/renew` value that this token answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum EntryState {
+    /// Not in Teleport yet, but published, so that an outage does not stop machines from booting.
+    First,
+    /// Not in Teleport yet, and not published until it is.
+    Successor,
+    Registered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Node,
+    Agent,
+}
+
+impl From<Roles> for Purpose {
+    fn from(roles: Roles) -> Self {
+        match roles {
+            Roles::Node => Self::Node,
+            Roles::Kube | Roles::KubeAndApp => Self::Agent,
+        }
+    }
+}
+
+impl Entry {
+    pub fn is_registered(&self) -> bool {
+        self.state == EntryState::Registered
+    }
+}
+
+impl Ledger {
+    pub fn new(tokens: Vec<Entry>) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            state: LedgerState::Active,
+            tokens,
+            exported_until: None,
+            secret_uid: None,
+        }
+    }
+
+    /// The parser's own errors are dropped, since they quote the text, which holds tokens.
+    pub fn parse(json: &[u8]) -> Result<Self, LedgerError> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        match serde_json::from_slice(json) {
+            Ok(Header {
+                version: FORMAT_VERSION,
+            }) => serde_json::from_slice(json).map_err(|_| LedgerError::Damaged),
+            Ok(Header { version }) if version > FORMAT_VERSION => Err(LedgerError::Newer(version)),
+            _ => Err(LedgerError::Damaged),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    /// Oldest first.
+    pub fn of(&self, purpose: Purpose) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.tokens
+            .iter()
+            .filter(move |entry| Purpose::from(entry.roles) == purpose)
+    }
+
+    /// The token that belongs in the Cluster's Secrets.
+    pub fn published(&self, purpose: Purpose) -> Option<&Entry> {
+        self.of(purpose)
+            .rfind(|entry| entry.state != EntryState::Successor)
+    }
+
+    pub fn holds(&self, token: &Token) -> bool {
+        self.tokens.iter().any(|entry| entry.token == *token)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users have this stored. It must open in every later release.
+    const VERSION_1: &str = r#"{"version":1,"state":"active","secretUid":"5e1f","exportedUntil":"2027-01-01T12:00:00Z","tokens":[
+        {"token":"aa","roles":"node","cluster":"mc-prod","state":"registered","issuedAt":"2027-01-01T00:00:00Z","expiresAt":"2027-01-31T00:00:00Z"},
+        {"token":"bb","roles":"kube,app","cluster":"mc-prod","state":"first","issuedAt":"2027-01-01T00:00:00Z","expiresAt":"2027-01-31T00:00:00Z"},
+        {"token":"cc","roles":"node","cluster":"mc-prod","state":"successor","issuedAt":"2027-01-21T00:00:00Z","expiresAt":"2027-02-20T00:00:00Z","renewal":"0f"}]}"#;
+
+    #[test]
+    fn version_1_opens_whole() {
+        let ledger = Ledger::parse(VERSION_1.as_bytes()).unwrap();
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&ledger.to_json()), json(VERSION_1));
+        assert_eq!(
+            ledger.published(Purpose::Node).unwrap().token.expose(),
+            "aa"
+        );
+        assert_eq!(
+            ledger.published(Purpose::Agent).unwrap().token.expose(),
+            "bb"
+        );
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage() {
+        assert_eq!(
+            Ledger::parse(br#"{"version":2,"tokens":{}}"#),
+            Err(LedgerError::Newer(2))
+        );
+        assert_eq!(
+            Ledger::parse(br#"{"version":1,"tokens":{}}"#),
+            Err(LedgerError::Damaged)
+        );
+        assert_eq!(Ledger::parse(b"junk"), Err(LedgerError::Damaged));
+    }
+}
