@@ -10,12 +10,14 @@ pub mod tbot;
 pub mod teleport;
 mod tools;
 mod wait;
+pub mod world;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use control_plane::{ControlPlane, Crd, Endpoint};
 pub use tools::Tool;
 pub use wait::{Attempt, PATIENCE, eventually, within};
+pub use world::World;
 
 /// Ignores poisoning: one failed test must not fail the others that share a value with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

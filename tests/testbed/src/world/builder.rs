@@ -1,0 +1,112 @@
+//! Setting a world up.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use tokio::sync::OnceCell;
+
+use super::{World, cluster_access};
+use crate::process::{Scratch, run};
+use crate::proxy::{ApiProxy, TcpProxy};
+use crate::teleport::{IdentitySpec, Teleport};
+use crate::{ControlPlane, Crd};
+
+const USUAL_CRDS: &[Crd] = &[Crd::Cluster, Crd::HelmRelease, Crd::App];
+
+pub struct Builder {
+    binary: PathBuf,
+    private: bool,
+    crds: Vec<Crd>,
+    collect_garbage: bool,
+    credentials: &'static str,
+}
+
+impl Builder {
+    pub(super) fn new(binary: &Path) -> Self {
+        Self {
+            binary: binary.into(),
+            private: false,
+            crds: USUAL_CRDS.into(),
+            collect_garbage: false,
+            credentials: "direct",
+        }
+    }
+
+    /// A control plane of its own, to restart or to change CRDs on. It costs seconds of CPU.
+    pub fn private(self) -> Self {
+        Self { private: true, ..self }
+    }
+
+    /// A private control plane with only these CRDs, besides ClusterAccess.
+    pub fn crds(self, crds: &[Crd]) -> Self {
+        Self { crds: crds.into(), ..self.private() }
+    }
+
+    /// A private control plane that collects garbage and deleted namespaces.
+    pub fn collect_garbage(self) -> Self {
+        Self { collect_garbage: true, ..self.private() }
+    }
+
+    /// Makes `berth` use the tbot source.
+    pub fn tbot_source(self) -> Self {
+        Self { credentials: "tbot", ..self }
+    }
+
+    /// Everything but `berth` itself, which [`World::start_berth`] starts.
+    pub async fn start(self) -> World {
+        let world = self.try_start().await;
+        world.unwrap_or_else(|error| panic!("the testbed did not start: {error:#}"))
+    }
+
+    pub async fn try_start(self) -> Result<World> {
+        static SHARED: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+        static WORLDS: AtomicUsize = AtomicUsize::new(0);
+
+        let plane = if self.private {
+            self.control_plane().await?
+        } else {
+            SHARED.get_or_try_init(|| self.control_plane()).await?.clone()
+        };
+        let id = format!("w{}", WORLDS.fetch_add(1, Ordering::Relaxed));
+        let client = plane.client()?;
+        let teleport = Teleport::start().await?;
+        let link = TcpProxy::start(teleport.proxy_addr()).await?;
+        teleport.configure(|settings| settings.public_addr = link.address().to_string())?;
+        teleport.forward_to(client.clone());
+        let world = World {
+            client,
+            teleport,
+            link,
+            api: ApiProxy::start(&plane).await?,
+            operator: format!("{id}-berth"),
+            output: format!("{id}-access"),
+            tenant: format!("{id}-tenant"),
+            files: Scratch::new()?,
+            sentinels: Mutex::default(),
+            binary: self.binary,
+            credentials: self.credentials,
+            plane,
+            id,
+        };
+        for suffix in ["berth", "access", "tenant"] {
+            world.create_namespace(suffix).await;
+        }
+        world.issue_identity(&IdentitySpec::default()).await;
+        Ok(world)
+    }
+
+    async fn control_plane(&self) -> Result<Arc<ControlPlane>> {
+        let plane = ControlPlane::start().await?;
+        let printed = run(Command::new(&self.binary).arg("crds")).await?;
+        let manifest = printed.checked().context("`berth crds` failed")?;
+        plane.install_manifest(&cluster_access(), manifest).await?;
+        futures::future::try_join_all(self.crds.iter().map(|crd| plane.install(*crd))).await?;
+        if self.collect_garbage {
+            plane.start_controller_manager().await?;
+        }
+        Ok(Arc::new(plane))
+    }
+}

@@ -1,0 +1,146 @@
+//! A Cluster and the objects that belong to it, under the names that users rely on.
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use super::{AGENT_APP, MANAGEMENT_CLUSTER, Object, Snapshot, World, cluster_access};
+use crate::Crd;
+
+/// Dereferences to the Cluster's own [`Object`].
+#[derive(Clone)]
+pub struct Cluster<'w> {
+    pub(super) world: &'w World,
+    object: Object,
+}
+
+impl Deref for Cluster<'_> {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.object
+    }
+}
+
+impl<'w> Cluster<'w> {
+    pub(super) fn new(world: &'w World, crd: Crd, namespace: &str, name: &str) -> Self {
+        let object = world.object(crd.resource(), namespace, name);
+        Self { world, object }
+    }
+
+    /// The same Cluster, read and written as `v1beta1`.
+    pub fn v1beta1(self) -> Self {
+        Self::new(self.world, Crd::ClusterV1beta1, &self.namespace, &self.name)
+    }
+
+    pub async fn create(self) -> Self {
+        self.create_with(json!({})).await
+    }
+
+    /// Creates it with the metadata or spec in `body`.
+    pub async fn create_with(self, mut body: Value) -> Self {
+        if body["spec"].is_null() {
+            body["spec"] = json!({"paused": false});
+        }
+        self.object.create(body).await;
+        self
+    }
+
+    pub async fn set_paused(&self, paused: bool) {
+        self.patch(json!({"spec": {"paused": paused}})).await;
+    }
+
+    pub fn teleport_name(&self) -> String {
+        format!("{MANAGEMENT_CLUSTER}-{}", self.name)
+    }
+
+    /// Watches the kubeconfig Secret until its `berth.dev/state` is `state`.
+    pub async fn state(&self, state: &str) -> Snapshot {
+        let (secret, what) = (self.secret(), format!("is {state}"));
+        secret.until(&what, |now| now.state() == Some(state)).await
+    }
+
+    /// Watches the kubeconfig Secret until it is ready, and returns the kubeconfig.
+    pub async fn kubeconfig(&self) -> String {
+        let ready = self.state("ready").await;
+        ready.kubeconfig().expect("a ready Secret has a kubeconfig")
+    }
+
+    /// Watches the ClusterAccess until the condition `kind` is True.
+    pub async fn condition(&self, kind: &str) -> Snapshot {
+        let holds = |now: &Snapshot| now.condition(kind)["status"] == "True";
+        self.access().until(&format!("is {kind}"), holds).await
+    }
+
+    /// Watches the ClusterAccess until the condition `kind` has `reason`.
+    pub async fn reason(&self, kind: &str, reason: &str) -> Snapshot {
+        let holds = |now: &Snapshot| now.condition(kind)["reason"] == reason;
+        let what = format!("has {kind} with the reason {reason}");
+        self.access().until(&what, holds).await
+    }
+
+    /// The kubeconfig Secret.
+    pub fn secret(&self) -> Object {
+        let name = format!("teleport-{}-kubeconfig", self.name);
+        self.world.secret(&self.world.output, &name)
+    }
+
+    pub fn access(&self) -> Object {
+        self.world.object(cluster_access(), &self.namespace, &self.name)
+    }
+
+    /// Named after the Cluster's UID, so the Cluster must exist.
+    pub async fn ledger(&self) -> Object {
+        let cluster = self.get().await.expect("the Cluster exists");
+        let name = format!("berth-tokens-{}", cluster.uid());
+        self.world.secret(&self.world.operator, &name)
+    }
+
+    pub fn node_token(&self) -> Object {
+        let name = format!("{}-teleport-join-token", self.name);
+        self.world.secret(&self.namespace, &name)
+    }
+
+    pub fn agent_config(&self) -> Object {
+        self.world.config_map(&self.namespace, &self.agent("-config"))
+    }
+
+    pub fn agent_token(&self) -> Object {
+        self.world.secret(&self.namespace, &self.agent("-token"))
+    }
+
+    pub fn user_values(&self) -> Object {
+        self.world.config_map(&self.namespace, &self.agent("-user-values"))
+    }
+
+    pub fn agent_helm_release(&self) -> Object {
+        self.world.helm_release(&self.namespace, &self.agent(""))
+    }
+
+    pub fn agent_app(&self) -> Object {
+        self.world.app(&self.namespace, &self.agent(""))
+    }
+
+    pub fn tbot_config(&self) -> Object {
+        let name = format!("teleport-tbot-{}-config", self.name);
+        self.world.config_map(&self.world.output, &name)
+    }
+
+    /// The Secret that tbot writes.
+    pub fn staging(&self) -> Object {
+        let name = format!("teleport-{}.tbot-kubeconfig", self.name);
+        self.world.secret(&self.world.output, &name)
+    }
+
+    /// The Events about the Cluster or its ClusterAccess.
+    pub async fn events(&self) -> Vec<Snapshot> {
+        let kind = kube::api::ApiResource::erase::<k8s_openapi::api::events::v1::Event>(&());
+        let mut events = self.world.list(kind, &self.namespace).await;
+        events.retain(|event| event["regarding"]["name"] == self.name);
+        events
+    }
+
+    fn agent(&self, suffix: &str) -> String {
+        format!("{}-{AGENT_APP}{suffix}", self.name)
+    }
+}

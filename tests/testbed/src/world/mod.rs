@@ -1,0 +1,215 @@
+//! All that one end-to-end test needs. Methods panic on failure, as assertions do.
+//!
+//! ```text
+//! berth ─► world.api (records, injects faults) ─► API server ◄─ the test, the stand-ins
+//!       └► world.link (refuses, cuts) ──────────► world.teleport
+//! ```
+
+mod berth;
+mod builder;
+mod cluster;
+pub mod fixture;
+mod metrics;
+mod object;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client};
+use serde_json::json;
+
+pub use self::berth::{Berth, Launch};
+pub use self::builder::Builder;
+pub use self::cluster::Cluster;
+pub use self::metrics::Metrics;
+pub use self::object::{Object, Revisions, Snapshot};
+use crate::process::{Output, Scratch, run, tail};
+use crate::proxy::{ApiProxy, Match, Request, TcpProxy};
+use crate::teleport::{Identity, IdentitySpec, Teleport};
+use crate::{ControlPlane, Crd, Tool, lock, within};
+
+pub const MANAGEMENT_CLUSTER: &str = "mc";
+/// The namespace label whose value, [`World::id`], keeps the worlds on one API server apart.
+pub const WORLD_LABEL: &str = "testbed/world";
+const AGENT_APP: &str = "teleport-kube-agent";
+
+pub fn cluster_access() -> ApiResource {
+    let kind = GroupVersionKind::gvk("berth.dev", "v1alpha1", "ClusterAccess");
+    ApiResource::from_gvk_with_plural(&kind, "clusteraccesses")
+}
+
+pub struct World {
+    pub id: String,
+    /// `--namespace`.
+    pub operator: String,
+    /// `--output-namespace`.
+    pub output: String,
+    /// The namespace of Clusters, unless a test makes others.
+    pub tenant: String,
+    /// An administrator's client that bypasses `api`.
+    pub client: Client,
+    /// What `berth` takes for the API server.
+    pub api: ApiProxy,
+    pub teleport: Teleport,
+    /// What `berth` and its kubeconfigs take for Teleport's proxy.
+    pub link: TcpProxy,
+    pub plane: Arc<ControlPlane>,
+    pub files: Scratch,
+    binary: PathBuf,
+    credentials: &'static str,
+    /// The names and UIDs of sentinel Clusters.
+    sentinels: Mutex<Vec<String>>,
+}
+
+impl World {
+    pub fn builder(berth: impl AsRef<Path>) -> Builder {
+        Builder::new(berth.as_ref())
+    }
+
+    /// Starts `berth run` with this world's settings and waits until it is ready.
+    pub async fn start_berth(&self) -> Berth {
+        self.berth().start().await
+    }
+
+    /// `berth` with this world's settings, to add flags to.
+    pub fn berth(&self) -> Launch {
+        self.cli()
+            .env("BERTH_NAMESPACE", &self.operator)
+            .env("BERTH_OUTPUT_NAMESPACE", &self.output)
+            .env("BERTH_NAMESPACE_SELECTOR", format!("{WORLD_LABEL}={}", self.id))
+            .env("BERTH_MANAGEMENT_CLUSTER", MANAGEMENT_CLUSTER)
+            .env("BERTH_PROXY_ADDR", self.link.address().to_string())
+            .env("SSL_CERT_FILE", self.teleport.web_ca_file())
+            .env("BERTH_CREDENTIALS", self.credentials)
+            // So long that a missing watch fails the test.
+            .env("BERTH_RESYNC", "1h")
+            .env("BERTH_METRICS_BIND_ADDRESS", "127.0.0.1:0")
+            .env("BERTH_HEALTH_PROBE_BIND_ADDRESS", "127.0.0.1:0")
+    }
+
+    /// `berth` with a kubeconfig and no other setting, as in a user's terminal.
+    pub fn cli(&self) -> Launch {
+        Launch::new(&self.binary, self.api.endpoint())
+    }
+
+    /// The Secret with `berth`'s Teleport identity. A world starts with a good one.
+    pub fn identity_secret(&self) -> Object {
+        self.secret(&self.operator, "identity-output")
+    }
+
+    /// Writes a new identity to [`World::identity_secret`].
+    pub async fn issue_identity(&self, spec: &IdentitySpec) -> Identity {
+        let identity = self.teleport.identity(spec).expect("an identity is issued");
+        let (secret, body) = (self.identity_secret(), json!({"stringData": {"identity": identity.file()}}));
+        match secret.get().await {
+            Some(_) => secret.patch(body).await,
+            None => secret.create(body).await,
+        };
+        identity
+    }
+
+    /// Runs the real kubectl as the administrator.
+    pub async fn kubectl(&self, args: &[&str]) -> Output {
+        self.kubectl_as(&self.plane.admin().kubeconfig(), args).await
+    }
+
+    /// Runs the real kubectl with the text of a kubeconfig.
+    pub async fn kubectl_as(&self, kubeconfig: &str, args: &[&str]) -> Output {
+        let running = async {
+            let home = Scratch::new()?;
+            let mut kubectl = Tool::Kubectl.command().await?;
+            kubectl
+                .env("KUBECONFIG", home.write("kubeconfig", kubeconfig)?)
+                .env("HOME", home.path())
+                .env("NO_PROXY", "*")
+                .args(args);
+            within("kubectl to end", run(&mut kubectl)).await
+        };
+        running.await.expect("kubectl runs")
+    }
+
+    /// Creates the namespace `<id>-<suffix>`, in `berth`'s scope, and returns its name.
+    pub async fn create_namespace(&self, suffix: &str) -> String {
+        let namespace = self.namespace(&format!("{}-{suffix}", self.id));
+        let body = json!({"metadata": {"labels": {WORLD_LABEL: self.id}}});
+        namespace.create(body).await;
+        namespace.name
+    }
+
+    /// Creates a Cluster in the tenant's namespace.
+    pub async fn create_cluster(&self, name: &str) -> Cluster<'_> {
+        self.cluster(name).create().await
+    }
+
+    pub fn cluster(&self, name: &str) -> Cluster<'_> {
+        self.cluster_in(&self.tenant, name)
+    }
+
+    pub fn cluster_in(&self, namespace: &str, name: &str) -> Cluster<'_> {
+        Cluster::new(self, Crd::Cluster, namespace, name)
+    }
+
+    pub fn object(&self, kind: ApiResource, namespace: &str, name: &str) -> Object {
+        Object::new(self.client.clone(), kind, namespace, name)
+    }
+
+    pub fn namespace(&self, name: &str) -> Object {
+        self.object(ApiResource::erase::<Namespace>(&()), "", name)
+    }
+
+    pub fn secret(&self, namespace: &str, name: &str) -> Object {
+        self.object(ApiResource::erase::<Secret>(&()), namespace, name)
+    }
+
+    pub fn config_map(&self, namespace: &str, name: &str) -> Object {
+        self.object(ApiResource::erase::<ConfigMap>(&()), namespace, name)
+    }
+
+    pub fn helm_release(&self, namespace: &str, name: &str) -> Object {
+        self.object(Crd::HelmRelease.resource(), namespace, name)
+    }
+
+    pub fn app(&self, namespace: &str, name: &str) -> Object {
+        self.object(Crd::App.resource(), namespace, name)
+    }
+
+    pub async fn list(&self, kind: ApiResource, namespace: &str) -> Vec<Snapshot> {
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
+        let list = api.list(&Default::default()).await.expect("the kind is listed");
+        list.into_iter().map(Snapshot::of).collect()
+    }
+
+    /// Has `berth` take a new Cluster as far as its agent's values. By then it has seen every
+    /// earlier change to a Cluster, and has had the time to act on it.
+    pub async fn sentinel(&self) {
+        let name = format!("sentinel-{}", lock(&self.sentinels).len());
+        let sentinel = self.create_cluster(&name).await;
+        let uid = sentinel.exists().await.uid().to_owned();
+        lock(&self.sentinels).extend([name, uid]);
+        sentinel.agent_config().exists().await;
+        sentinel.condition("TokensReady").await;
+    }
+
+    /// What `berth` wrote, or tried to, since [`ApiProxy::mark`], apart from Leases and sentinels.
+    pub fn writes_since(&self, mark: usize) -> Vec<Request> {
+        let sentinels = lock(&self.sentinels);
+        let mut writes = self.api.requests_since(mark, Match::writes());
+        writes.retain(|write| {
+            let subject = format!("{} {}", write.name, write.json()["regarding"]);
+            write.resource != "leases" && !sentinels.iter().any(|word| subject.contains(word))
+        });
+        writes
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let requests = self.api.requests(Match::any());
+            let lines: String = requests.iter().map(|one| format!("{one:?}\n")).collect();
+            eprintln!("---- last requests of berth ----\n{}", tail(&lines, 40));
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! One Kubernetes object by name: change it, wait for it, record it. Everything here panics on failure.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::stream::BoxStream;
+use futures::StreamExt;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::runtime::watcher::watch_object;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{PATIENCE, eventually, lock, within};
+
+/// A handle to an object that may or may not exist. It talks to the API server past the proxy.
+#[derive(Clone)]
+pub struct Object {
+    api: Api<DynamicObject>,
+    resource: ApiResource,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.resource.kind, self.namespace, self.name)
+    }
+}
+
+impl Object {
+    /// `namespace` is empty for a kind that has none.
+    pub fn new(client: Client, resource: ApiResource, namespace: &str, name: &str) -> Self {
+        Self {
+            api: match namespace {
+                "" => Api::all_with(client, &resource),
+                _ => Api::namespaced_with(client, namespace, &resource),
+            },
+            resource,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
+    fn checked<T>(&self, verb: &str, result: kube::Result<T>) -> T {
+        result.unwrap_or_else(|error| panic!("cannot {verb} {self}: {error}"))
+    }
+
+    pub async fn get(&self) -> Option<Snapshot> {
+        let object = self.checked("get", self.api.get_opt(&self.name).await);
+        object.map(Snapshot::of)
+    }
+
+    /// Creates it from `body`, to which the kind and the name are added.
+    pub async fn create(&self, mut body: Value) -> Snapshot {
+        body["apiVersion"] = json!(self.resource.api_version);
+        body["kind"] = json!(self.resource.kind);
+        body["metadata"]["name"] = json!(self.name);
+        let object = serde_json::from_value(body).expect("the body is an object");
+        let created = self.api.create(&PostParams::default(), &object).await;
+        Snapshot::of(self.checked("create", created))
+    }
+
+    /// Sends a JSON merge patch: `null` removes a key, and a list is replaced whole.
+    pub async fn patch(&self, patch: Value) -> Snapshot {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let patched = self.api.patch(&self.name, &params, &patch).await;
+        Snapshot::of(self.checked("patch", patched))
+    }
+
+    pub async fn patch_status(&self, status: Value) -> Snapshot {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": status})));
+        let patched = self.api.patch_status(&self.name, &params, &patch).await;
+        Snapshot::of(self.checked("patch the status of", patched))
+    }
+
+    /// Sets a label, or with `None` removes it.
+    pub async fn label(&self, key: &str, value: Option<&str>) -> Snapshot {
+        self.patch(json!({"metadata": {"labels": {key: value}}})).await
+    }
+
+    /// Sets an annotation, or with `None` removes it.
+    pub async fn annotate(&self, key: &str, value: Option<&str>) -> Snapshot {
+        self.patch(json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    /// Asks for deletion; see [`Object::gone`].
+    pub async fn delete(&self) {
+        let deleted = self.api.delete(&self.name, &DeleteParams::default()).await;
+        self.checked("delete", deleted);
+    }
+
+    /// Deletes it and strips its finalizers.
+    pub async fn force_delete(&self) {
+        self.delete().await;
+        let strip = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+        match self.api.patch(&self.name, &PatchParams::default(), &strip).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            stripped => drop(self.checked("strip the finalizers of", stripped)),
+        }
+    }
+
+    /// Watches until it exists and `holds`.
+    pub async fn until(&self, what: &str, holds: impl Fn(&Snapshot) -> bool) -> Snapshot {
+        let found = self.watch_for(what, |now| now.is_some_and(&holds)).await;
+        found.expect("it exists")
+    }
+
+    pub async fn exists(&self) -> Snapshot {
+        self.until("exists", |_| true).await
+    }
+
+    pub async fn gone(&self) {
+        self.watch_for("is gone", |now| now.is_none()).await;
+    }
+
+    async fn watch_for(&self, what: &str, holds: impl Fn(Option<&Snapshot>) -> bool) -> Option<Snapshot> {
+        let mut last = None;
+        let mut revisions = self.revisions();
+        let watching = async {
+            while let Some(revision) = revisions.next().await {
+                last = revision;
+                if holds(last.as_ref()) {
+                    return true;
+                }
+            }
+            false
+        };
+        let held = tokio::time::timeout(PATIENCE, watching).await == Ok(true);
+        assert!(held, "gave up waiting until {self} {what}; last saw {last:?}");
+        last
+    }
+
+    /// Records every revision from now on, beginning with the present one.
+    pub async fn record(&self) -> Revisions {
+        let mut revisions = self.revisions();
+        let first = within(&format!("a watch on {self}"), revisions.next()).await;
+        let seen = Arc::new(Mutex::new(Vec::from_iter(first)));
+        let record = seen.clone();
+        let recording = async move {
+            while let Some(revision) = revisions.next().await {
+                lock(&record).push(revision);
+            }
+        };
+        Revisions {
+            object: self.clone(),
+            seen,
+            _task: AbortOnDropHandle::new(tokio::spawn(recording)),
+        }
+    }
+
+    /// Outlasts a restart of the API server.
+    fn revisions(&self) -> BoxStream<'static, Option<Snapshot>> {
+        let revisions = watch_object(self.api.clone(), &self.name).filter_map(async |event| {
+            if event.is_err() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Some(event.ok()?.map(Snapshot::of))
+        });
+        revisions.boxed()
+    }
+}
+
+pub struct Revisions {
+    object: Object,
+    seen: Arc<Mutex<Vec<Option<Snapshot>>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Revisions {
+    /// Every revision up to the present one. `None` stands for a time when there was no object.
+    pub async fn all(&self) -> Vec<Option<Snapshot>> {
+        eventually("the record to catch up", async || {
+            let now = self.object.get().await;
+            let seen = lock(&self.seen).clone();
+            let last = seen.last()?.as_ref().map(Snapshot::version);
+            (last == now.as_ref().map(Snapshot::version)).then_some(seen)
+        })
+        .await
+    }
+}
+
+/// An object at one moment. Index it like JSON: `snapshot["spec"]["paused"]`.
+#[derive(Clone, PartialEq)]
+pub struct Snapshot(Value);
+
+impl Deref for Snapshot {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+/// Shows the keys of the data, not the values.
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = self.0.clone();
+        if let Some(metadata) = shown["metadata"].as_object_mut() {
+            metadata.remove("managedFields");
+        }
+        if let Some(data) = self["data"].as_object() {
+            shown["data"] = data.keys().cloned().collect();
+        }
+        write!(f, "{shown}")
+    }
+}
+
+impl Snapshot {
+    pub(super) fn of(object: DynamicObject) -> Self {
+        Self(json!(object))
+    }
+
+    pub fn name(&self) -> &str {
+        self["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self["metadata"]["uid"].as_str().unwrap_or_default()
+    }
+
+    pub fn version(&self) -> &str {
+        self["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        let all = self["metadata"]["finalizers"].as_array();
+        all.is_some_and(|all| all.iter().any(|one| one == finalizer))
+    }
+
+    /// A value of a ConfigMap, or the decoded value of a Secret.
+    pub fn data(&self, key: &str) -> Option<String> {
+        let value = self["data"][key].as_str()?;
+        // Items of a list carry no kind, but only a Secret has a type.
+        if self["type"].is_null() {
+            return Some(value.into());
+        }
+        let bytes = BASE64_STANDARD.decode(value).expect("a Secret holds base64");
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The entry of `status.conditions` with this type, or null.
+    pub fn condition(&self, kind: &str) -> &Value {
+        let mut all = self["status"]["conditions"].as_array().into_iter().flatten();
+        all.find(|one| one["type"] == kind).unwrap_or(&Value::Null)
+    }
+
+    /// A kubeconfig Secret's `berth.dev/state`.
+    pub fn state(&self) -> Option<&str> {
+        self.label("berth.dev/state")
+    }
+
+    /// A kubeconfig Secret's `kubeconfig.yaml`.
+    pub fn kubeconfig(&self) -> Option<String> {
+        self.data("kubeconfig.yaml")
+    }
+}
