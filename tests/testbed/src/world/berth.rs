@@ -2,12 +2,23 @@
 
 use std::ffi::OsStr;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use super::Metrics;
 use crate::process::{Output, Process, Scratch, Signal, tail};
 use crate::{Endpoint, eventually, net, within};
+
+/// Builds `berth` for a program of the testbed's, in that program's profile, and returns its path.
+pub fn build_berth() -> anyhow::Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+        .args(["build", "--bin", "berth"])
+        .args((!cfg!(debug_assertions)).then_some("--release"));
+    anyhow::ensure!(cargo.status()?.success(), "cannot build berth");
+    Ok(std::env::current_exe()?.with_file_name("berth"))
+}
 
 /// A `berth` about to be started. The world's settings are in its environment, so flags win.
 pub struct Launch {
@@ -28,7 +39,8 @@ impl Launch {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -65,9 +77,13 @@ impl Launch {
         let home = Scratch::new().expect("a temporary directory");
         let kubeconfig = home.write("kubeconfig", self.endpoint.kubeconfig());
         if !self.command.get_envs().any(|(key, _)| key == "KUBECONFIG") {
-            self.command.env("KUBECONFIG", kubeconfig.expect("the kubeconfig is written"));
+            self.command
+                .env("KUBECONFIG", kubeconfig.expect("the kubeconfig is written"));
         }
-        self.command.env("HOME", home.path()).args(subcommand).args(&self.args);
+        self.command
+            .env("HOME", home.path())
+            .args(subcommand)
+            .args(&self.args);
         Berth {
             process: Process::spawn(&mut self.command).expect("berth starts"),
             _home: home,
@@ -92,7 +108,9 @@ impl Berth {
         eventually(&format!("a log line with {words:?}"), async || {
             let ended = self.process.exit_status();
             let logs = self.logs();
-            let mut lines = logs.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            let mut lines = logs
+                .split_inclusive('\n')
+                .filter(|line| line.ends_with('\n'));
             let line = lines.find(|line| words.iter().all(|word| line.contains(word)));
             assert!(line.is_some() || ended.is_none(), "berth ended: {ended:?}");
             line.map(str::to_owned)
@@ -139,7 +157,9 @@ impl Berth {
 
     /// How many passes it has finished, over all Clusters.
     pub async fn passes(&self) -> u64 {
-        self.metrics().await.count("berth_reconcile_duration_seconds", &[])
+        self.metrics()
+            .await
+            .count("berth_reconcile_duration_seconds", &[])
     }
 
     /// Waits for `count` more passes. With `--resync 1s`, this gives a wrong write its chance.

@@ -37,22 +37,34 @@ impl Builder {
 
     /// A control plane of its own, to restart or to change CRDs on. It costs seconds of CPU.
     pub fn private(self) -> Self {
-        Self { private: true, ..self }
+        Self {
+            private: true,
+            ..self
+        }
     }
 
     /// A private control plane with only these CRDs, besides ClusterAccess.
     pub fn crds(self, crds: &[Crd]) -> Self {
-        Self { crds: crds.into(), ..self.private() }
+        Self {
+            crds: crds.into(),
+            ..self.private()
+        }
     }
 
     /// A private control plane that collects garbage and deleted namespaces.
     pub fn collect_garbage(self) -> Self {
-        Self { collect_garbage: true, ..self.private() }
+        Self {
+            collect_garbage: true,
+            ..self.private()
+        }
     }
 
     /// Makes `berth` use the tbot source.
     pub fn tbot_source(self) -> Self {
-        Self { credentials: "tbot", ..self }
+        Self {
+            credentials: "tbot",
+            ..self
+        }
     }
 
     /// Everything but `berth` itself, which [`World::start_berth`] starts.
@@ -68,7 +80,10 @@ impl Builder {
         let plane = if self.private {
             self.control_plane().await?
         } else {
-            SHARED.get_or_try_init(|| self.control_plane()).await?.clone()
+            SHARED
+                .get_or_try_init(|| self.control_plane())
+                .await?
+                .clone()
         };
         let id = format!("w{}", WORLDS.fetch_add(1, Ordering::Relaxed));
         let client = plane.client()?;

@@ -4,8 +4,9 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{AGENT_APP, MANAGEMENT_CLUSTER, Object, Snapshot, World, cluster_access};
-use crate::Crd;
+use super::{AGENT_APP, MANAGEMENT_CLUSTER, Object, Snapshot, World, cluster_access, fixture};
+use crate::agent::Agent;
+use crate::{Crd, eventually};
 
 /// Dereferences to the Cluster's own [`Object`].
 #[derive(Clone)]
@@ -54,6 +55,27 @@ impl<'w> Cluster<'w> {
         format!("{MANAGEMENT_CLUSTER}-{}", self.name)
     }
 
+    /// Has the agent join Teleport with the values that `berth` wrote, once there are any.
+    pub async fn join(&self) -> Agent {
+        self.install_agent().await;
+        eventually("the agent to join", async || self.try_join().await).await
+    }
+
+    /// Creates the agent's HelmRelease, unless it has one or an App.
+    pub async fn install_agent(&self) {
+        let release = self.agent_helm_release();
+        if release.get().await.is_none() && self.agent_app().get().await.is_none() {
+            release.create(fixture::helm_release("0.11.0")).await;
+        }
+    }
+
+    /// One attempt of the installed agent to join.
+    pub async fn try_join(&self) -> anyhow::Result<Agent> {
+        let agent = Agent::install(&self.world.client, &self.namespace, &self.agent("")).await?;
+        agent.join(&self.world.teleport)?;
+        Ok(agent)
+    }
+
     /// Watches the kubeconfig Secret until its `berth.dev/state` is `state`.
     pub async fn state(&self, state: &str) -> Snapshot {
         let (secret, what) = (self.secret(), format!("is {state}"));
@@ -86,7 +108,8 @@ impl<'w> Cluster<'w> {
     }
 
     pub fn access(&self) -> Object {
-        self.world.object(cluster_access(), &self.namespace, &self.name)
+        self.world
+            .object(cluster_access(), &self.namespace, &self.name)
     }
 
     /// Named after the Cluster's UID, so the Cluster must exist.
@@ -102,7 +125,8 @@ impl<'w> Cluster<'w> {
     }
 
     pub fn agent_config(&self) -> Object {
-        self.world.config_map(&self.namespace, &self.agent("-config"))
+        self.world
+            .config_map(&self.namespace, &self.agent("-config"))
     }
 
     pub fn agent_token(&self) -> Object {
@@ -110,7 +134,8 @@ impl<'w> Cluster<'w> {
     }
 
     pub fn user_values(&self) -> Object {
-        self.world.config_map(&self.namespace, &self.agent("-user-values"))
+        self.world
+            .config_map(&self.namespace, &self.agent("-user-values"))
     }
 
     pub fn agent_helm_release(&self) -> Object {

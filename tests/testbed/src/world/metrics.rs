@@ -16,7 +16,10 @@ impl Metrics {
             };
             (found == name && labels.iter().all(has)).then(|| value.parse().ok())?
         };
-        self.text.lines().filter_map(value_if_chosen).reduce(|a, b| a + b)
+        self.text
+            .lines()
+            .filter_map(value_if_chosen)
+            .reduce(|a, b| a + b)
     }
 
     /// How many observations the histogram `name` has with these labels.

@@ -15,18 +15,20 @@ mod object;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::json;
 
-pub use self::berth::{Berth, Launch};
+pub use self::berth::{Berth, Launch, build_berth};
 pub use self::builder::Builder;
 pub use self::cluster::Cluster;
 pub use self::metrics::Metrics;
 pub use self::object::{Object, Revisions, Snapshot};
 use crate::process::{Output, Scratch, run, tail};
 use crate::proxy::{ApiProxy, Match, Request, TcpProxy};
+use crate::tbot::{self, Tbot};
 use crate::teleport::{Identity, IdentitySpec, Teleport};
 use crate::{ControlPlane, Crd, Tool, lock, within};
 
@@ -78,7 +80,10 @@ impl World {
         self.cli()
             .env("BERTH_NAMESPACE", &self.operator)
             .env("BERTH_OUTPUT_NAMESPACE", &self.output)
-            .env("BERTH_NAMESPACE_SELECTOR", format!("{WORLD_LABEL}={}", self.id))
+            .env(
+                "BERTH_NAMESPACE_SELECTOR",
+                format!("{WORLD_LABEL}={}", self.id),
+            )
             .env("BERTH_MANAGEMENT_CLUSTER", MANAGEMENT_CLUSTER)
             .env("BERTH_PROXY_ADDR", self.link.address().to_string())
             .env("SSL_CERT_FILE", self.teleport.web_ca_file())
@@ -102,7 +107,10 @@ impl World {
     /// Writes a new identity to [`World::identity_secret`].
     pub async fn issue_identity(&self, spec: &IdentitySpec) -> Identity {
         let identity = self.teleport.identity(spec).expect("an identity is issued");
-        let (secret, body) = (self.identity_secret(), json!({"stringData": {"identity": identity.file()}}));
+        let (secret, body) = (
+            self.identity_secret(),
+            json!({"stringData": {"identity": identity.file()}}),
+        );
         match secret.get().await {
             Some(_) => secret.patch(body).await,
             None => secret.create(body).await,
@@ -110,9 +118,43 @@ impl World {
         identity
     }
 
+    /// Starts the tbot stand-in, with quick retries.
+    pub async fn start_tbot(&self) -> Tbot {
+        self.start_tbot_with(tbot::Options::quick()).await
+    }
+
+    /// Creates tbot's Deployment and, unless it has one or an App, its HelmRelease.
+    pub async fn start_tbot_with(&self, options: tbot::Options) -> Tbot {
+        let (release, deployment) = (self.tbot_helm_release(), self.tbot_deployment());
+        if release.get().await.is_none() && self.tbot_app().get().await.is_none() {
+            release.create(fixture::helm_release("1.0.0")).await;
+        }
+        if deployment.get().await.is_none() {
+            deployment.create(tbot::deployment()).await;
+        }
+        Tbot::start(&self.client, &self.teleport, &self.output, options)
+    }
+
+    pub fn tbot_helm_release(&self) -> Object {
+        self.helm_release(&self.output, tbot::NAME)
+    }
+
+    pub fn tbot_app(&self) -> Object {
+        self.app(&self.output, tbot::NAME)
+    }
+
+    pub fn tbot_deployment(&self) -> Object {
+        self.object(
+            ApiResource::erase::<Deployment>(&()),
+            &self.output,
+            tbot::NAME,
+        )
+    }
+
     /// Runs the real kubectl as the administrator.
     pub async fn kubectl(&self, args: &[&str]) -> Output {
-        self.kubectl_as(&self.plane.admin().kubeconfig(), args).await
+        self.kubectl_as(&self.plane.admin().kubeconfig(), args)
+            .await
     }
 
     /// Runs the real kubectl with the text of a kubeconfig.
@@ -141,6 +183,15 @@ impl World {
     /// Creates a Cluster in the tenant's namespace.
     pub async fn create_cluster(&self, name: &str) -> Cluster<'_> {
         self.cluster(name).create().await
+    }
+
+    /// Creates a Cluster, has its agent join, and waits until it is Ready and Reachable.
+    pub async fn ready_cluster(&self, name: &str) -> Cluster<'_> {
+        let cluster = self.create_cluster(name).await;
+        cluster.join().await;
+        cluster.condition("Ready").await;
+        cluster.condition("Reachable").await;
+        cluster
     }
 
     pub fn cluster(&self, name: &str) -> Cluster<'_> {
@@ -177,7 +228,10 @@ impl World {
 
     pub async fn list(&self, kind: ApiResource, namespace: &str) -> Vec<Snapshot> {
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
-        let list = api.list(&Default::default()).await.expect("the kind is listed");
+        let list = api
+            .list(&Default::default())
+            .await
+            .expect("the kind is listed");
         list.into_iter().map(Snapshot::of).collect()
     }
 

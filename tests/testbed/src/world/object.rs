@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::stream::BoxStream;
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::runtime::watcher::watch_object;
 use kube::{Api, Client};
@@ -72,19 +72,24 @@ impl Object {
     }
 
     pub async fn patch_status(&self, status: Value) -> Snapshot {
-        let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"status": status})));
+        let (params, patch) = (
+            PatchParams::default(),
+            Patch::Merge(json!({"status": status})),
+        );
         let patched = self.api.patch_status(&self.name, &params, &patch).await;
         Snapshot::of(self.checked("patch the status of", patched))
     }
 
     /// Sets a label, or with `None` removes it.
     pub async fn label(&self, key: &str, value: Option<&str>) -> Snapshot {
-        self.patch(json!({"metadata": {"labels": {key: value}}})).await
+        self.patch(json!({"metadata": {"labels": {key: value}}}))
+            .await
     }
 
     /// Sets an annotation, or with `None` removes it.
     pub async fn annotate(&self, key: &str, value: Option<&str>) -> Snapshot {
-        self.patch(json!({"metadata": {"annotations": {key: value}}})).await
+        self.patch(json!({"metadata": {"annotations": {key: value}}}))
+            .await
     }
 
     /// Asks for deletion; see [`Object::gone`].
@@ -97,7 +102,11 @@ impl Object {
     pub async fn force_delete(&self) {
         self.delete().await;
         let strip = Patch::Merge(json!({"metadata": {"finalizers": null}}));
-        match self.api.patch(&self.name, &PatchParams::default(), &strip).await {
+        match self
+            .api
+            .patch(&self.name, &PatchParams::default(), &strip)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
             stripped => drop(self.checked("strip the finalizers of", stripped)),
         }
@@ -117,7 +126,11 @@ impl Object {
         self.watch_for("is gone", |now| now.is_none()).await;
     }
 
-    async fn watch_for(&self, what: &str, holds: impl Fn(Option<&Snapshot>) -> bool) -> Option<Snapshot> {
+    async fn watch_for(
+        &self,
+        what: &str,
+        holds: impl Fn(Option<&Snapshot>) -> bool,
+    ) -> Option<Snapshot> {
         let mut last = None;
         let mut revisions = self.revisions();
         let watching = async {
@@ -130,7 +143,10 @@ impl Object {
             false
         };
         let held = tokio::time::timeout(PATIENCE, watching).await == Ok(true);
-        assert!(held, "gave up waiting until {self} {what}; last saw {last:?}");
+        assert!(
+            held,
+            "gave up waiting until {self} {what}; last saw {last:?}"
+        );
         last
     }
 
@@ -152,8 +168,8 @@ impl Object {
         }
     }
 
-    /// Outlasts a restart of the API server.
-    fn revisions(&self) -> BoxStream<'static, Option<Snapshot>> {
+    /// The present revision, then each later one. Outlasts a restart of the API server.
+    pub fn revisions(&self) -> BoxStream<'static, Option<Snapshot>> {
         let revisions = watch_object(self.api.clone(), &self.name).filter_map(async |event| {
             if event.is_err() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -223,7 +239,9 @@ impl Snapshot {
     }
 
     pub fn version(&self) -> &str {
-        self["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+        self["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or_default()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -246,13 +264,24 @@ impl Snapshot {
         if self["type"].is_null() {
             return Some(value.into());
         }
-        let bytes = BASE64_STANDARD.decode(value).expect("a Secret holds base64");
+        let bytes = BASE64_STANDARD
+            .decode(value)
+            .expect("a Secret holds base64");
         Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// [`Snapshot::data`] read as YAML.
+    pub fn yaml(&self, key: &str) -> Value {
+        let text = self.data(key).expect("the key exists");
+        serde_saphyr::from_str(&text).expect("the value is YAML")
     }
 
     /// The entry of `status.conditions` with this type, or null.
     pub fn condition(&self, kind: &str) -> &Value {
-        let mut all = self["status"]["conditions"].as_array().into_iter().flatten();
+        let mut all = self["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
         all.find(|one| one["type"] == kind).unwrap_or(&Value::Null)
     }
 
