@@ -17,11 +17,17 @@ async fn shared_plane() -> Result<&'static ControlPlane> {
 }
 
 fn named(name: &str) -> ObjectMeta {
-    ObjectMeta { name: Some(name.into()), ..Default::default() }
+    ObjectMeta {
+        name: Some(name.into()),
+        ..Default::default()
+    }
 }
 
 async fn create(api: &Api<ConfigMap>, name: &str) -> kube::Result<ConfigMap> {
-    let map = ConfigMap { metadata: named(name), ..Default::default() };
+    let map = ConfigMap {
+        metadata: named(name),
+        ..Default::default()
+    };
     api.create(&Default::default(), &map).await
 }
 
@@ -44,7 +50,11 @@ async fn a_failed_write_is_not_applied_and_one_with_a_lost_reply_is() -> Result<
     assert!(create(&maps, "lost").await.is_err());
     maps.get("lost").await?;
 
-    let writes = proxy.requests(Match::verb(Verb::Create).resource("configmaps").namespace("default"));
+    let writes = proxy.requests(
+        Match::verb(Verb::Create)
+            .resource("configmaps")
+            .namespace("default"),
+    );
     let statuses: Vec<_> = writes.iter().map(|write| write.status).collect();
     assert_eq!(statuses, [Some(429), Some(201), None]);
     Ok(())
@@ -64,7 +74,11 @@ async fn watches_can_be_held_silenced_and_cut() -> Result<()> {
     };
     let second = second.at;
     proxy.silence_watches(Match::any().when(move |watch| watch.at == second));
-    let hold = proxy.inject(Match::verb(Verb::Watch).when(move |watch| watch.at < second).hold());
+    let hold = proxy.inject(
+        Match::verb(Verb::Watch)
+            .when(move |watch| watch.at < second)
+            .hold(),
+    );
     let mut free = watch("watched").await?;
 
     create(&maps, "watched").await?;
@@ -84,8 +98,13 @@ async fn watches_can_be_held_silenced_and_cut() -> Result<()> {
 #[tokio::test]
 async fn a_service_account_is_known_and_has_no_rights() -> Result<()> {
     let plane = shared_plane().await?;
-    let account = ServiceAccount { metadata: named("nobody"), ..Default::default() };
-    Api::default_namespaced(plane.client()?).create(&Default::default(), &account).await?;
+    let account = ServiceAccount {
+        metadata: named("nobody"),
+        ..Default::default()
+    };
+    Api::default_namespaced(plane.client()?)
+        .create(&Default::default(), &account)
+        .await?;
     let token = plane.service_account_token("default", "nobody").await?;
     let maps = Api::default_namespaced(plane.admin().with_token(&token).client()?);
     assert_eq!(code(create(&maps, "forbidden").await), Some(403));
@@ -96,15 +115,24 @@ async fn a_service_account_is_known_and_has_no_rights() -> Result<()> {
 async fn after_compaction_objects_remain_and_old_watches_are_gone() -> Result<()> {
     let plane = ControlPlane::start().await?;
     let maps = Api::default_namespaced(plane.client()?);
-    let old = create(&maps, "first").await?.resource_version().unwrap_or_default();
+    let old = create(&maps, "first")
+        .await?
+        .resource_version()
+        .unwrap_or_default();
     create(&maps, "second").await?;
 
     plane.compact().await?;
 
     eventually("the object", async || maps.get("second").await).await;
-    let watch = eventually("a watch", async || maps.watch(&Default::default(), &old).await).await;
+    let watch = eventually("a watch", async || {
+        maps.watch(&Default::default(), &old).await
+    })
+    .await;
     let event = within("an event", watch.boxed().try_next()).await?;
-    assert!(matches!(&event, Some(WatchEvent::Error(status)) if status.code == 410), "{event:?}");
+    assert!(
+        matches!(&event, Some(WatchEvent::Error(status)) if status.code == 410),
+        "{event:?}"
+    );
     Ok(())
 }
 

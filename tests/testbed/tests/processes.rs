@@ -20,7 +20,11 @@ async fn own_things(ending: &str) -> Result<()> {
     let (child, directory) = HELD.get_or_init(|| (child, directory));
     let grandchild = eventually("a pid", async || child.stdout().trim().parse::<u32>()).await;
     child.signal(Signal::Stop);
-    let line = format!("owns {} {grandchild} {};", child.pid(), directory.path().display());
+    let line = format!(
+        "owns {} {grandchild} {};",
+        child.pid(),
+        directory.path().display()
+    );
     eprintln!("{line}");
     match ending {
         "return" => Ok(()),
@@ -49,7 +53,15 @@ async fn nothing_outlives_its_owner() -> Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
         let owner = Process::spawn(command.args([TEST, "--nocapture"]).env(ENDING, ending))?;
         let owned = eventually("the owner's report", async || {
-            Some(owner.stderr().split_once("owns ")?.1.split_once(';')?.0.to_owned())
+            Some(
+                owner
+                    .stderr()
+                    .split_once("owns ")?
+                    .1
+                    .split_once(';')?
+                    .0
+                    .to_owned(),
+            )
         })
         .await;
         let [child, grandchild, directory] = owned.splitn(3, ' ').collect::<Vec<_>>()[..] else {
@@ -63,9 +75,15 @@ async fn nothing_outlives_its_owner() -> Result<()> {
         owner.output().await;
 
         for pid in [child, grandchild] {
-            eventually("the process to end", async || matches!(is_alive(pid).await, Ok(false))).await;
+            eventually("the process to end", async || {
+                matches!(is_alive(pid).await, Ok(false))
+            })
+            .await;
         }
-        eventually("the directory to go", async || !Path::new(directory).exists()).await;
+        eventually("the directory to go", async || {
+            !Path::new(directory).exists()
+        })
+        .await;
     }
     Ok(())
 }

@@ -1,0 +1,200 @@
+//! `cargo demo`: the real `berth` on a real API server, with stand-ins for Teleport and tbot.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use futures::stream::BoxStream;
+use futures::{StreamExt, future};
+use kube::api::DynamicObject;
+use kube::{Api, ResourceExt};
+use testbed::teleport::IdentitySpec;
+use testbed::world::{Berth, Cluster, MANAGEMENT_CLUSTER, Object, Snapshot, build_berth};
+use testbed::{Crd, Tool, World, tbot, within};
+
+const CLUSTERS: [&str; 3] = ["alpha", "bravo", "charlie"];
+/// Stands for the minutes that a real cluster takes to boot.
+const BOOT: Duration = Duration::from_secs(1);
+
+/// Shows berth at work on a throw-away control plane.
+#[derive(Parser)]
+#[command(bin_name = "cargo demo")]
+struct Options {
+    /// Stay up afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+    /// Where kubeconfigs come from
+    #[arg(long, value_enum, default_value = "direct")]
+    credentials: Source,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Source {
+    Direct,
+    Tbot,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let builder = World::builder(build_berth()?).private();
+    println!("Starting etcd, kube-apiserver, a stand-in for Teleport, and berth.\n");
+    let (world, _tbot) = match options.credentials {
+        Source::Direct => (builder.try_start().await?, None),
+        Source::Tbot => {
+            let world = builder.tbot_source().try_start().await?;
+            let tbot = world.start_tbot_with(tbot::Options::default()).await;
+            (world, Some(tbot))
+        }
+    };
+    let berth = world
+        .berth()
+        .without("BERTH_NAMESPACE_SELECTOR")
+        .start()
+        .await;
+
+    for name in CLUSTERS {
+        show_timeline(world.cluster(name)).await;
+    }
+    println!("$ kubectl get clusteraccess -A");
+    println!(
+        "{}",
+        world
+            .kubectl(&["get", "clusteraccess", "-A"])
+            .await
+            .checked()?
+    );
+    let cluster = world.cluster(CLUSTERS[0]);
+    println!(
+        "$ kubectl get namespaces   # with {}, through Teleport",
+        cluster.secret().name
+    );
+    let listed = world
+        .kubectl_as(&cluster.kubeconfig().await, &["get", "namespaces"])
+        .await;
+    print!("{}", listed.checked()?);
+
+    if options.keep {
+        show_addresses(&world, &berth).await?;
+        tokio::select! {
+            interrupted = tokio::signal::ctrl_c() => interrupted?,
+            failed = play_agents(&world) => failed?,
+        }
+    }
+    Ok(())
+}
+
+/// Prints each step when a watch reports it, counting from just before the Cluster is sent.
+async fn show_timeline(cluster: Cluster<'_>) {
+    let (secret, access) = (watch(cluster.secret()).await, watch(cluster.access()).await);
+    let start = Instant::now();
+    let show = |step: &str| {
+        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+        println!("{:<8}{milliseconds:>8.1} ms  {step}", cluster.name);
+    };
+    let workload = async {
+        cluster.clone().create().await;
+        show("Cluster created");
+        tokio::time::sleep(BOOT).await;
+        cluster.join().await;
+        show("agent joined Teleport (after a pause that stands for booting)");
+    };
+    let secret_steps: Vec<Step> = vec![
+        ("placeholder Secret exists: pending", |it| {
+            it.state() == Some("pending")
+        }),
+        ("Secret filled: ready", |it| it.state() == Some("ready")),
+    ];
+    let status_steps: Vec<Step> = vec![
+        ("status: join tokens ready", |it| {
+            it.condition("TokensReady")["status"] == "True"
+        }),
+        ("status: bot ready", |it| {
+            it.condition("BotReady")["status"] == "True"
+        }),
+    ];
+    let (secret, status) = (
+        follow(secret, secret_steps, show),
+        follow(access, status_steps, show),
+    );
+    within(
+        "the Secret to fill",
+        future::join3(workload, secret, status),
+    )
+    .await;
+    println!();
+}
+
+type Revisions = BoxStream<'static, Option<Snapshot>>;
+type Step = (&'static str, fn(&Snapshot) -> bool);
+
+/// Opens the watch ahead of time, so that opening it is not part of what is timed.
+async fn watch(object: Object) -> Revisions {
+    let mut revisions = object.revisions();
+    revisions.next().await;
+    let _ = tokio::time::timeout(Duration::from_millis(100), revisions.next()).await;
+    revisions
+}
+
+async fn follow(mut revisions: Revisions, mut steps: Vec<Step>, show: impl Fn(&str)) {
+    while !steps.is_empty()
+        && let Some(revision) = revisions.next().await
+    {
+        let reached = |(_, holds): &mut Step| revision.as_ref().is_some_and(holds);
+        steps
+            .extract_if(.., reached)
+            .for_each(|(step, _)| show(step));
+    }
+}
+
+async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
+    let identity = world.teleport.identity(&IdentitySpec::default())?;
+    let identity = world.files.write("identity", identity.file())?;
+    println!("\nStill running; Ctrl-C stops and removes everything.\n");
+    println!(
+        "  export KUBECONFIG={}\n",
+        world.plane.kubeconfig().display()
+    );
+    for (what, value) in [
+        ("kubectl", Tool::Kubectl.path().await?.display().to_string()),
+        (
+            "Metrics",
+            format!("http://{}/metrics", berth.address("metrics").await),
+        ),
+        ("Teleport stand-in", world.link.address().to_string()),
+        ("Identity file", identity.display().to_string()),
+        (
+            "Its web CA",
+            world.teleport.web_ca_file().display().to_string(),
+        ),
+        ("Management cluster", MANAGEMENT_CLUSTER.into()),
+        ("berth's namespace", world.operator.clone()),
+        ("Kubeconfigs in", world.output.clone()),
+    ] {
+        println!("  {what:<20}{value}");
+    }
+    println!(
+        "\nCreate a Cluster of your own, and its agent joins a moment later:\n\n  \
+         echo '{{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {{name: delta}}, \
+         spec: {{paused: false}}}}' | kubectl create -f -"
+    );
+    Ok(())
+}
+
+/// Has the agent of every Cluster that the user creates join.
+async fn play_agents(world: &World) -> Result<()> {
+    let clusters = Api::<DynamicObject>::all_with(world.client.clone(), &Crd::Cluster.resource());
+    loop {
+        tokio::time::sleep(BOOT).await;
+        for found in clusters.list(&Default::default()).await? {
+            let namespace = found.namespace().context("a Cluster has a namespace")?;
+            let cluster = world.cluster_in(&namespace, &found.name_any());
+            let has_values = cluster.agent_token().get().await.is_some();
+            if has_values && !world.teleport.has_agent(&cluster.teleport_name()) {
+                cluster.install_agent().await;
+                // It fails until berth has referenced the values, and is tried again.
+                let _ = cluster.try_join().await;
+            }
+        }
+    }
+}
