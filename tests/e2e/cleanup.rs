@@ -1,0 +1,69 @@
+//! What a deleted Cluster leaves in Kubernetes: nothing.
+
+use serde_json::json;
+use testbed::proxy::{Match, Verb};
+
+#[tokio::test]
+async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
+    let world = crate::world().tbot_source().start().await;
+    let _tbot = world.start_tbot().await;
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+    world.sentinel().await;
+    let mark = world.api.mark();
+
+    cluster.delete().await;
+    cluster.gone().await;
+    cluster.secret().gone().await;
+
+    for object in [
+        ledger,
+        cluster.access(),
+        cluster.node_token(),
+        cluster.agent_config(),
+        cluster.agent_token(),
+        cluster.tbot_config(),
+        cluster.staging(),
+    ] {
+        assert_eq!(object.get().await, None);
+    }
+    let placeholder = cluster.secret().name;
+    let writes = world.writes_since(mark);
+    assert_eq!(
+        (writes[0].verb, &writes[0].name),
+        (Verb::Patch, &placeholder),
+        "{writes:#?}"
+    );
+    let deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));
+    assert_eq!(deletes.last().unwrap().name, placeholder, "{deletes:#?}");
+}
+
+#[tokio::test]
+async fn the_claim_is_held_while_another_finalizer_keeps_the_cluster() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let theirs = json!({"metadata": {"finalizers": ["example.com/machines"]}});
+    let cluster = world.cluster("alpha").create_with(theirs).await;
+    cluster.join().await;
+    cluster.state("ready").await;
+
+    cluster.delete().await;
+
+    let left = cluster
+        .until("loses our finalizer", |it| {
+            !it.has_finalizer("berth.dev/cleanup")
+        })
+        .await;
+    assert!(left.has_finalizer("example.com/machines"));
+    world.sentinel().await;
+    let secret = cluster.secret().get().await.expect("the claim is held");
+    assert_eq!(secret.state(), Some("failed"));
+    assert_eq!(secret.annotation("berth.dev/reason"), Some("Deleting"));
+    assert_eq!(secret.kubeconfig(), None);
+
+    cluster
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await;
+    cluster.secret().gone().await;
+}

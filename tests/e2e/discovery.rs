@@ -1,0 +1,67 @@
+//! CRDs are found by discovery, and may arrive after `berth` has started.
+
+use testbed::proxy::Match;
+use testbed::world::{Snapshot, fixture};
+use testbed::{Crd, World};
+
+fn uses_only(world: &World, version: &str) {
+    let requests = world.api.requests(Match::any().resource("clusters"));
+    let prefix = format!("/apis/cluster.x-k8s.io/{version}/");
+    assert!(!requests.is_empty());
+    assert!(
+        requests.iter().all(|it| it.path.starts_with(&prefix)),
+        "{requests:#?}"
+    );
+}
+
+#[tokio::test]
+async fn v1beta2_is_preferred_where_both_are_served() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+
+    world
+        .create_cluster("alpha")
+        .await
+        .condition("TokensReady")
+        .await;
+
+    uses_only(&world, "v1beta2");
+}
+
+#[tokio::test]
+async fn every_crd_may_arrive_late_and_cluster_api_may_be_old() {
+    let world = crate::world().crds(&[]).start().await;
+    let berth = world.berth().spawn(&["run"]);
+    let lookups = || {
+        world
+            .api
+            .requests(Match::any().when(|it| it.path == "/apis/cluster.x-k8s.io"))
+    };
+    testbed::eventually("a look for Cluster API", async || {
+        lookups().iter().any(|it| it.status == Some(404))
+    })
+    .await;
+
+    world.plane.install(Crd::ClusterV1beta1).await.unwrap();
+    let cluster = world.cluster("alpha").v1beta1().create().await;
+    world.teleport.force_join(&cluster.teleport_name(), "agent");
+    cluster.state("ready").await;
+    berth.ready().await;
+    uses_only(&world, "v1beta1");
+    let owner = &cluster.node_token().exists().await["metadata"]["ownerReferences"][0];
+    assert_eq!(owner["apiVersion"], "cluster.x-k8s.io/v1beta1");
+
+    world.plane.install(Crd::App).await.unwrap();
+    world.plane.install(Crd::HelmRelease).await.unwrap();
+    let refers = |list| move |it: &Snapshot| it["spec"][list][0].is_object();
+    cluster.agent_app().create(fixture::app("0.11.0")).await;
+    cluster
+        .agent_app()
+        .until("refers to our values", refers("extraConfigs"))
+        .await;
+    let release = cluster.agent_helm_release();
+    release.create(fixture::helm_release("0.11.0")).await;
+    release
+        .until("refers to our values", refers("valuesFrom"))
+        .await;
+}
