@@ -3,3 +3,4 @@
 pub mod api;
 pub mod credential;
 pub mod input;
+pub mod teleport;

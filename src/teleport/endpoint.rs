@@ -1,0 +1,162 @@
+//! Where the proxy serves Kubernetes.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::{
+    Client, Error, NetError, Settings,
+    net::{auth::AUTH_NAME, tcp, tls, web, within},
+};
+use crate::{credential::kubeconfig::KubeEndpoint, input::address::HostPort};
+
+const FIND: &str = "/webapi/find";
+const DEFAULT_KUBE_PORT: u16 = 3026;
+
+#[derive(Deserialize)]
+struct Found {
+    proxy: Proxy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Proxy {
+    tls_routing_enabled: bool,
+    /// Despite its name, this has the web address.
+    ssh: Listener,
+    kube: Listener,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Listener {
+    public_addr: String,
+    listen_addr: String,
+}
+
+impl Client {
+    /// Asks the proxy. If its answer cannot be read, assumes TLS routing at the address Auth gives.
+    pub async fn kube_endpoint(&self) -> Result<KubeEndpoint, Error> {
+        let settings = self.settings();
+        match within(settings.timeout, FIND, find(settings)).await {
+            Ok(proxy) => Ok(proxy.kube_endpoint(&settings.proxy_addr)),
+            Err(error) => {
+                tracing::debug!(%error, "assuming TLS routing");
+                let advertised = self.ping().await?.proxy_public_addr;
+                Ok(routed(&web_address(&advertised, &settings.proxy_addr)))
+            }
+        }
+    }
+}
+
+async fn find(
+    Settings {
+        proxy_addr,
+        environment,
+        ..
+    }: &Settings,
+) -> Result<Proxy, NetError> {
+    let stream = tcp::connect(proxy_addr, environment).await?;
+    let stream = tls::public(stream, proxy_addr, environment).await?;
+    let response = web::get(stream, proxy_addr, FIND).await?;
+    if !response.status().is_success() {
+        return Err(NetError::new(FIND, response.status()));
+    }
+    serde_json::from_slice(response.body())
+        .map(|Found { proxy }| proxy)
+        .map_err(|_| NetError::new(FIND, "the answer is not Teleport's"))
+}
+
+impl Proxy {
+    fn kube_endpoint(&self, dialed: &HostPort) -> KubeEndpoint {
+        let web = web_address(&self.ssh.public_addr, dialed);
+        if self.tls_routing_enabled {
+            return routed(&web);
+        }
+        let address = HostPort::parse_or_port(&self.kube.public_addr, DEFAULT_KUBE_PORT)
+            .unwrap_or_else(|_| {
+                let port = self
+                    .kube
+                    .listen_addr
+                    .rsplit_once(':')
+                    .and_then(|(_, port)| port.parse().ok());
+                web.with_port(port.unwrap_or(DEFAULT_KUBE_PORT))
+            });
+        KubeEndpoint {
+            server: format!("https://{address}"),
+            tls_server_name: None,
+        }
+    }
+}
+
+/// The proxy's certificate covers the address it advertises, but not an alias that we may dial.
+fn web_address(advertised: &str, dialed: &HostPort) -> HostPort {
+    HostPort::parse_or_port(advertised, dialed.port()).unwrap_or_else(|_| dialed.clone())
+}
+
+fn routed(web: &HostPort) -> KubeEndpoint {
+    let host = web.host();
+    let nameless = host == "localhost" || host.parse::<IpAddr>().is_ok();
+    let domain = if nameless { AUTH_NAME } else { host };
+    KubeEndpoint {
+        server: format!("https://{web}"),
+        tls_server_name: Some(format!("kube-teleport-proxy-alpn.{domain}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn endpoint(proxy: Value) -> KubeEndpoint {
+        Proxy::deserialize(proxy)
+            .unwrap()
+            .kube_endpoint(&"alias.example.com:3080".parse().unwrap())
+    }
+
+    #[test]
+    fn with_tls_routing_the_server_name_selects_kubernetes() {
+        for (advertised, server, domain) in [
+            ("t.example.com:443", "t.example.com:443", "t.example.com"),
+            ("", "alias.example.com:3080", "alias.example.com"),
+            ("[::1]:443", "[::1]:443", "teleport.cluster.local"),
+            ("localhost", "localhost:3080", "teleport.cluster.local"),
+        ] {
+            let found =
+                endpoint(json!({"tls_routing_enabled": true, "ssh": {"public_addr": advertised}}));
+            assert_eq!(found.server, format!("https://{server}"));
+            assert_eq!(
+                found.tls_server_name,
+                Some(format!("kube-teleport-proxy-alpn.{domain}"))
+            );
+        }
+    }
+
+    #[test]
+    fn without_tls_routing_kubernetes_has_its_own_port() {
+        for (kube, server) in [
+            (
+                json!({"public_addr": "k.example.com:443", "listen_addr": ":1"}),
+                "k.example.com:443",
+            ),
+            (
+                json!({"public_addr": "k.example.com"}),
+                "k.example.com:3026",
+            ),
+            (json!({"listen_addr": "0.0.0.0:4026"}), "t.example.com:4026"),
+            (json!({}), "t.example.com:3026"),
+        ] {
+            let found =
+                endpoint(json!({"kube": kube, "ssh": {"public_addr": "t.example.com:443"}}));
+            assert_eq!(
+                found,
+                KubeEndpoint {
+                    server: format!("https://{server}"),
+                    tls_server_name: None
+                }
+            );
+        }
+    }
+}

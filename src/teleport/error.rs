@@ -1,0 +1,195 @@
+//! Failed calls. Teleport quotes tokens in its status messages, so only the code is kept.
+
+use std::{error::Error as _, fmt, time::Duration};
+
+use tonic::{Code, Status};
+
+use super::NetError;
+use crate::credential::kubeconfig::KubeconfigError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// No answer, or one that says to try again.
+    Unreachable,
+    /// The bot lacks a right.
+    Denied,
+    /// The identity was written without `allow_reissue`.
+    ReissueDenied,
+    /// Teleport knows no agent for the cluster, or not yet.
+    AgentUnknown,
+    /// The same call would fail the same way again.
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    Ping,
+    CreateToken,
+    GetToken,
+    DeleteToken,
+    ListProvisionTokens,
+    GetTokens,
+    ListResources,
+    WatchEvents,
+    GenerateUserCerts,
+}
+
+impl Method {
+    pub fn name(self) -> &'static str {
+        self.name_and_needs().0
+    }
+
+    fn name_and_needs(self) -> (&'static str, &'static str) {
+        const UNLOCKED: &str = "an identity that is neither expired nor locked";
+        const LIST_TOKENS: &str = "a role with `list` and `read` on `token`";
+        match self {
+            Self::Ping => ("Ping", UNLOCKED),
+            Self::CreateToken => ("CreateTokenV2", "a role with `create` on `token`"),
+            Self::GetToken => ("GetToken", "a role with `read` on `token`"),
+            Self::DeleteToken => ("DeleteToken", "a role with `delete` on `token`"),
+            Self::ListProvisionTokens => ("ListProvisionTokens", LIST_TOKENS),
+            Self::GetTokens => ("GetTokens", LIST_TOKENS),
+            Self::ListResources => (
+                "ListResources",
+                "a role with `list` and `read` on `kube_server`",
+            ),
+            Self::WatchEvents => ("WatchEvents", "a role with `read` on `kube_server`"),
+            Self::GenerateUserCerts => ("GenerateUserCerts", UNLOCKED),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    Setup(NetError),
+    Transport(NetError),
+    TimedOut(Duration),
+    Answered(Code),
+    MayNotReissue,
+    StreamEnded,
+    Unexpected(&'static str),
+    Unusable(KubeconfigError),
+}
+
+impl Failure {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Setup(_) | Self::Transport(_) | Self::StreamEnded => Code::Unavailable,
+            Self::TimedOut(_) => Code::DeadlineExceeded,
+            Self::Answered(code) => *code,
+            Self::MayNotReissue => Code::PermissionDenied,
+            Self::Unexpected(_) | Self::Unusable(_) => Code::Internal,
+        }
+    }
+
+    pub fn of(self, method: Method) -> Error {
+        Error {
+            method: Some(method),
+            failure: self,
+        }
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        // Only a status that was made on our side has a source.
+        match status.source() {
+            Some(source) => Self::Transport(NetError::caused_by("the connection failed", source)),
+            None => Self::Answered(status.code()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Error {
+    method: Option<Method>,
+    pub(super) failure: Failure,
+}
+
+impl Error {
+    pub(super) fn setup(cause: NetError) -> Self {
+        Self {
+            method: None,
+            failure: Failure::Setup(cause),
+        }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        match self.failure {
+            Failure::Transport(_) | Failure::TimedOut(_) | Failure::StreamEnded => {
+                ErrorKind::Unreachable
+            }
+            Failure::Setup(_) | Failure::Unexpected(_) | Failure::Unusable(_) => {
+                ErrorKind::Rejected
+            }
+            Failure::MayNotReissue => ErrorKind::ReissueDenied,
+            Failure::Answered(code) => match code {
+                Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
+                Code::InvalidArgument | Code::NotFound
+                    if self.method == Some(Method::GenerateUserCerts) =>
+                {
+                    ErrorKind::AgentUnknown
+                }
+                Code::Unavailable
+                | Code::DeadlineExceeded
+                | Code::ResourceExhausted
+                | Code::Cancelled
+                | Code::Aborted
+                | Code::Internal
+                | Code::Unknown => ErrorKind::Unreachable,
+                _ => ErrorKind::Rejected,
+            },
+        }
+    }
+
+    pub(super) fn is_answer(&self, code: Code) -> bool {
+        self.failure == Failure::Answered(code)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, needs) = self.method.map_or(("client", ""), Method::name_and_needs);
+        write!(f, "Teleport {name}: ")?;
+        match &self.failure {
+            Failure::Setup(cause) => cause.fmt(f),
+            Failure::Transport(cause) => write!(f, "{cause}; check Teleport's address, the network and the identity"),
+            Failure::TimedOut(limit) => {
+                write!(f, "timed out after {limit:?}; check Teleport's health, or raise --teleport-timeout")
+            }
+            Failure::MayNotReissue => f.write_str(
+                "the identity may not reissue certificates; set `allow_reissue: true` on tbot's identity output",
+            ),
+            Failure::StreamEnded => f.write_str("the server ended the stream"),
+            Failure::Unexpected(what) => f.write_str(what),
+            Failure::Unusable(cause) => cause.fmt(f),
+            Failure::Answered(code) => match self.kind() {
+                ErrorKind::Denied => write!(f, "access denied; the bot needs {needs}"),
+                ErrorKind::AgentUnknown => f.write_str("no agent has registered this cluster; check that it can join"),
+                _ => write!(f, "answered {}; see the log of Teleport's Auth service", code_name(*code)),
+            },
+        }
+    }
+}
+
+pub(super) fn code_name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "Ok",
+        Code::Cancelled => "Cancelled",
+        Code::Unknown => "Unknown",
+        Code::InvalidArgument => "InvalidArgument",
+        Code::DeadlineExceeded => "DeadlineExceeded",
+        Code::NotFound => "NotFound",
+        Code::AlreadyExists => "AlreadyExists",
+        Code::PermissionDenied => "PermissionDenied",
+        Code::ResourceExhausted => "ResourceExhausted",
+        Code::FailedPrecondition => "FailedPrecondition",
+        Code::Aborted => "Aborted",
+        Code::OutOfRange => "OutOfRange",
+        Code::Unimplemented => "Unimplemented",
+        Code::Internal => "Internal",
+        Code::Unavailable => "Unavailable",
+        Code::DataLoss => "DataLoss",
+        Code::Unauthenticated => "Unauthenticated",
+    }
+}

@@ -1,0 +1,163 @@
+//! TLS, with two kinds of trust: public roots for the web, Teleport's host CAs for the rest.
+
+use std::{io, sync::Arc};
+
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    WantsVerifier,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::{NetError, Stream};
+use crate::{credential::x509, input::address::HostPort, teleport::Environment};
+
+/// HTTPS as a browser would speak it, but for HTTP/1.1 only.
+pub async fn public(
+    stream: Stream,
+    address: &HostPort,
+    environment: &Environment,
+) -> Result<Stream, NetError> {
+    let tls = Tls::public(address, "http/1.1", environment).await?;
+    Ok(Box::new(tls.connect(stream, address).await?))
+}
+
+/// All that a handshake needs.
+pub struct Tls {
+    connector: TlsConnector,
+    sni: ServerName<'static>,
+}
+
+/// Who we are to a server that Teleport's host CA vouches for, and who it must be.
+pub struct Mutual<'a> {
+    pub key: Arc<CertifiedKey>,
+    pub host_cas_pem: &'a str,
+    pub sni: &'a str,
+    pub verified_name: &'a str,
+    pub alpn: &'a [&'a str],
+}
+
+impl Tls {
+    pub async fn public(
+        address: &HostPort,
+        alpn: &str,
+        environment: &Environment,
+    ) -> Result<Self, NetError> {
+        let roots = environment.public_roots().await;
+        let config = builder()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Self::new(config, address.host(), &[alpn])
+    }
+
+    pub fn mutual(mutual: Mutual) -> Result<Self, NetError> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(x509::certificates(mutual.host_cas_pem).map_err(setup)?);
+        let verifier = FixedName {
+            name: server_name(mutual.verified_name)?,
+            verifier: WebPkiServerVerifier::builder_with_provider(
+                roots.into(),
+                default_provider().into(),
+            )
+            .build()
+            .map_err(setup)?,
+        };
+        let config = builder()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(mutual.key)));
+        Self::new(config, mutual.sni, mutual.alpn)
+    }
+
+    fn new(mut config: ClientConfig, sni: &str, alpn: &[&str]) -> Result<Self, NetError> {
+        config.alpn_protocols = alpn
+            .iter()
+            .map(|protocol| protocol.as_bytes().to_vec())
+            .collect();
+        Ok(Self {
+            connector: Arc::new(config).into(),
+            sni: server_name(sni)?,
+        })
+    }
+
+    pub async fn handshake(&self, stream: Stream) -> io::Result<TlsStream<Stream>> {
+        self.connector.connect(self.sni.clone(), stream).await
+    }
+
+    pub async fn connect(
+        &self,
+        stream: Stream,
+        peer: &HostPort,
+    ) -> Result<TlsStream<Stream>, NetError> {
+        self.handshake(stream)
+            .await
+            .map_err(|error| NetError::caused_by(format_args!("TLS handshake with {peer}"), &error))
+    }
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, NetError> {
+    ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(setup)
+}
+
+fn server_name(name: &str) -> Result<ServerName<'static>, NetError> {
+    ServerName::try_from(name.to_owned())
+        .map_err(|_| setup("the server name (SNI) is not a host name"))
+}
+
+fn setup(cause: impl std::fmt::Display) -> NetError {
+    NetError::new("setting up TLS", cause)
+}
+
+/// The stock verifier, held to one name whatever SNI is sent: a front end may route on the
+/// proxy's name, which Auth's certificate does not bear.
+#[derive(Debug)]
+struct FixedName {
+    name: ServerName<'static>,
+    verifier: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for FixedName {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
+        _sni: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.verifier
+            .verify_server_cert(leaf, intermediates, &self.name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.verifier
+            .verify_tls12_signature(message, leaf, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.verifier
+            .verify_tls13_signature(message, leaf, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.verifier.supported_verify_schemes()
+    }
+}

@@ -1,0 +1,42 @@
+//! One HTTP/1.1 request on a connection of its own.
+
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::rt::TokioIo;
+use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
+
+use super::{NetError, Stream};
+use crate::input::address::HostPort;
+
+pub const USER_AGENT: &str = concat!("berth/", env!("CARGO_PKG_VERSION"));
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub async fn get(
+    stream: Stream,
+    address: &HostPort,
+    path: &str,
+) -> Result<Response<Bytes>, NetError> {
+    exchange(stream, address, path)
+        .await
+        .map_err(|error| NetError::caused_by(format_args!("GET https://{address}{path}"), &*error))
+}
+
+async fn exchange(
+    stream: Stream,
+    address: &HostPort,
+    path: &str,
+) -> Result<Response<Bytes>, BoxError> {
+    let request = Request::get(path)
+        .header(header::HOST, address.to_string())
+        .header(header::USER_AGENT, USER_AGENT)
+        .header(header::ACCEPT, "application/json")
+        .body(Empty::<Bytes>::new())?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}

@@ -1,0 +1,148 @@
+//! Where Teleport is, and what lies between us and it.
+
+use std::{sync::Arc, time::Duration};
+
+use hyper_util::client::proxy::matcher::Matcher;
+use rustls::RootCertStore;
+
+use crate::input::address::HostPort;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub proxy_addr: HostPort,
+    /// Dial Auth here, and not through the proxy.
+    pub auth_addr: Option<HostPort>,
+    /// Sent in place of the usual server name; it does not change which name is verified.
+    pub sni: Option<String>,
+    /// The deadline of each call, dialing included.
+    pub timeout: Duration,
+    pub environment: Environment,
+}
+
+/// The environment variables that Teleport's own clients obey.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    upgrade: Option<String>,
+    pub(super) forward_proxy: ForwardProxy,
+    public_roots: Option<Arc<RootCertStore>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum ForwardProxy {
+    #[default]
+    Unset,
+    /// Fails each dial, which is better than going round a proxy that was asked for.
+    Malformed,
+    Set(Arc<Matcher>),
+}
+
+impl Environment {
+    pub fn from_process() -> Self {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let first = |names: &[&str]| {
+            let values = names.iter().filter_map(|name| variable(name));
+            values
+                .map(|value| value.trim().to_owned())
+                .find(|value| !value.is_empty())
+        };
+        let forward_proxy = match first(&["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"])
+        {
+            Some(url) => {
+                ForwardProxy::new(&url, &first(&["NO_PROXY", "no_proxy"]).unwrap_or_default())
+            }
+            None => ForwardProxy::Unset,
+        };
+        Self {
+            upgrade: first(&["TELEPORT_TLS_ROUTING_CONN_UPGRADE"]),
+            forward_proxy,
+            public_roots: None,
+        }
+    }
+
+    /// Trusts these for the proxy's web certificate, in place of the system's.
+    pub fn with_public_roots(self, roots: Arc<RootCertStore>) -> Self {
+        Self {
+            public_roots: Some(roots),
+            ..self
+        }
+    }
+
+    /// The system's roots are large and seldom needed, so they are read each time.
+    pub(super) async fn public_roots(&self) -> Arc<RootCertStore> {
+        if let Some(roots) = &self.public_roots {
+            return roots.clone();
+        }
+        let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(found.unwrap_or_default().certs);
+        Arc::new(roots)
+    }
+
+    /// Whether the WebSocket upgrade is forced on or off for this proxy.
+    pub(super) fn upgrade_override(&self, proxy: &HostPort) -> Option<bool> {
+        let mut for_all = false;
+        for entry in self
+            .upgrade
+            .as_ref()?
+            .split([',', ';'])
+            .filter(|entry| !entry.is_empty())
+        {
+            match entry.split_once('=') {
+                Some((address, value)) if address.parse().as_ref() == Ok(proxy) => {
+                    return Some(is_yes(value));
+                }
+                Some(_) => {}
+                None => for_all = is_yes(entry),
+            }
+        }
+        Some(for_all)
+    }
+}
+
+impl ForwardProxy {
+    fn new(url: &str, exceptions: &str) -> Self {
+        let for_all = || Matcher::builder().all(url);
+        // A matcher drops a URL that it cannot read, and then intercepts nothing.
+        match for_all()
+            .build()
+            .intercept(&http::Uri::from_static("https://teleport"))
+        {
+            Some(_) => Self::Set(Arc::new(for_all().no(exceptions).build())),
+            None => Self::Malformed,
+        }
+    }
+}
+
+fn is_yes(word: &str) -> bool {
+    ["yes", "yeah", "y", "true", "1", "on"].contains(&word.trim().to_ascii_lowercase().as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_upgrade_override_reads_as_teleport_reads_it() {
+        let proxy = "a.example.com:443".parse().unwrap();
+        for (value, expected) in [
+            ("", None),
+            ("true", Some(true)),
+            ("Yeah", Some(true)),
+            ("off", Some(false)),
+            ("perhaps", Some(false)),
+            ("on,", Some(true)),
+            ("a.example.com:443=1;no", Some(true)),
+            ("yes, a.example.com:443=nope", Some(false)),
+            ("b.example.com:443=false,true", Some(true)),
+            ("a.example.com:3080=true", Some(false)),
+        ] {
+            let environment = Environment::from_variables(|name| {
+                (name == "TELEPORT_TLS_ROUTING_CONN_UPGRADE").then(|| value.to_owned())
+            });
+            assert_eq!(environment.upgrade_override(&proxy), expected, "{value}");
+        }
+    }
+}

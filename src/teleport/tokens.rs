@@ -1,0 +1,206 @@
+//! Join tokens.
+
+use chrono::DateTime;
+use tonic::Code;
+
+use super::{
+    Client, Error,
+    client::{PAGE_SIZE, next_page},
+    error::Method,
+    proto::{CreateTokenV2Request, ListProvisionTokensRequest},
+    timestamp,
+    types::{Metadata, ProvisionTokenSpecV2, ProvisionTokenV2, ResourceRequest},
+};
+use crate::credential::token::{Registration, Roles, Token};
+
+pub(super) const KIND: &str = "token";
+const JOIN_METHOD: &str = "token";
+const CLUSTER_LABEL: &str = "cluster";
+const ROLES_LABEL: &str = "roles";
+const MANAGEMENT_CLUSTER_LABEL: &str = "berth.dev/management-cluster";
+/// Go's zero time, which stands for "never".
+const YEAR_ONE: i64 = -62_135_596_800;
+
+impl Client {
+    /// Never overwrites. A name in use counts as success: it is our own earlier call, whose reply was lost.
+    pub async fn create_token(
+        &self,
+        token: &Token,
+        registration: &Registration,
+    ) -> Result<(), Error> {
+        let request = CreateTokenV2Request {
+            token: Some(encode(token, registration)),
+        };
+        match self
+            .call(Method::CreateToken, self.auth().create_token_v2(request))
+            .await
+        {
+            Err(error) if error.is_answer(Code::AlreadyExists) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// May return a token that has expired.
+    pub async fn get_token(&self, token: &Token) -> Result<Option<Registration>, Error> {
+        match self
+            .call(Method::GetToken, self.auth().get_token(named(token)))
+            .await
+        {
+            Err(error) if error.is_answer(Code::NotFound) => Ok(None),
+            result => result.map(|token| Some(registration(&token))),
+        }
+    }
+
+    pub async fn delete_token(&self, token: &Token) -> Result<(), Error> {
+        match self
+            .call(Method::DeleteToken, self.auth().delete_token(named(token)))
+            .await
+        {
+            Err(error) if error.is_answer(Code::NotFound) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// The tokens that have a `cluster` label. One that was just created may be missing.
+    pub async fn list_tokens(&self) -> Result<Vec<(Token, Registration)>, Error> {
+        match self.list_tokens_by_page().await {
+            Err(error) if error.is_answer(Code::Unimplemented) => {
+                let all = self
+                    .call(Method::GetTokens, self.auth().get_tokens(()))
+                    .await?;
+                Ok(all
+                    .provision_tokens
+                    .into_iter()
+                    .filter_map(labelled)
+                    .collect())
+            }
+            result => result,
+        }
+    }
+
+    async fn list_tokens_by_page(&self) -> Result<Vec<(Token, Registration)>, Error> {
+        const METHOD: Method = Method::ListProvisionTokens;
+        let mut tokens = Vec::new();
+        let mut next = Some(String::new());
+        while let Some(start_key) = next {
+            let request = ListProvisionTokensRequest {
+                limit: PAGE_SIZE,
+                start_key: start_key.clone(),
+            };
+            let page = self
+                .call(METHOD, self.auth().list_provision_tokens(request))
+                .await?;
+            tokens.extend(page.tokens.into_iter().filter_map(labelled));
+            next = next_page(METHOD, &start_key, page.next_key)?;
+        }
+        Ok(tokens)
+    }
+}
+
+pub(super) fn named(token: &Token) -> ResourceRequest {
+    ResourceRequest {
+        name: token.expose().into(),
+    }
+}
+
+fn system_roles(roles: Roles) -> &'static [&'static str] {
+    match roles {
+        Roles::Node => &["Node"],
+        Roles::Kube => &["Kube"],
+        Roles::KubeAndApp => &["Kube", "App"],
+    }
+}
+
+pub(super) fn encode(token: &Token, registration: &Registration) -> ProvisionTokenV2 {
+    let labels = [
+        (CLUSTER_LABEL, registration.cluster.as_deref()),
+        (ROLES_LABEL, registration.roles.map(Roles::csv)),
+        (
+            MANAGEMENT_CLUSTER_LABEL,
+            registration.management_cluster.as_deref(),
+        ),
+    ];
+    let roles = registration.roles.map(system_roles).unwrap_or_default();
+    ProvisionTokenV2 {
+        kind: KIND.into(),
+        version: "v2".into(),
+        metadata: Some(Metadata {
+            name: token.expose().into(),
+            namespace: super::NAMESPACE.into(),
+            labels: labels
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.into(), value?.into())))
+                .collect(),
+            expires: registration.expires_at.map(timestamp),
+            ..Metadata::default()
+        }),
+        spec: Some(ProvisionTokenSpecV2 {
+            roles: roles.iter().copied().map(String::from).collect(),
+            join_method: JOIN_METHOD.into(),
+            ..ProvisionTokenSpecV2::default()
+        }),
+    }
+}
+
+pub(super) fn registration(token: &ProvisionTokenV2) -> Registration {
+    let metadata = token.metadata.as_ref();
+    let label = |key| metadata?.labels.get(key).cloned();
+    Registration {
+        roles: token.spec.as_ref().and_then(roles),
+        cluster: label(CLUSTER_LABEL),
+        management_cluster: label(MANAGEMENT_CLUSTER_LABEL),
+        expires_at: metadata
+            .and_then(|metadata| metadata.expires)
+            .filter(|time| time.seconds > YEAR_ONE)
+            .and_then(|time| {
+                DateTime::from_timestamp(time.seconds, time.nanos.try_into().unwrap_or(0))
+            }),
+    }
+}
+
+fn roles(spec: &ProvisionTokenSpecV2) -> Option<Roles> {
+    if !matches!(spec.join_method.as_str(), "" | JOIN_METHOD) || !spec.bot_name.is_empty() {
+        return None;
+    }
+    let granted = |role: &&str| {
+        spec.roles
+            .iter()
+            .any(|granted| granted.eq_ignore_ascii_case(role))
+    };
+    [Roles::Node, Roles::Kube, Roles::KubeAndApp]
+        .into_iter()
+        .find(|roles| {
+            let wanted = system_roles(*roles);
+            wanted.len() == spec.roles.len() && wanted.iter().all(granted)
+        })
+}
+
+fn labelled(token: ProvisionTokenV2) -> Option<(Token, Registration)> {
+    let registration = registration(&token);
+    registration.cluster.as_ref()?;
+    Some((token.metadata?.name.try_into().ok()?, registration))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_grants_we_would_ask_for_are_recognised() {
+        for (granted, join_method, expected) in [
+            ("Node", "token", Some(Roles::Node)),
+            ("kube", "", Some(Roles::Kube)),
+            ("App,Kube", "token", Some(Roles::KubeAndApp)),
+            ("Kube,Proxy", "token", None),
+            ("App", "token", None),
+            ("Node", "iam", None),
+        ] {
+            let spec = ProvisionTokenSpecV2 {
+                roles: granted.split(',').map(String::from).collect(),
+                join_method: join_method.into(),
+                ..ProvisionTokenSpecV2::default()
+            };
+            assert_eq!(roles(&spec), expected, "{granted} by {join_method}");
+        }
+    }
+}
