@@ -23,7 +23,7 @@ use super::{
 };
 use crate::credential::identity::Identity;
 
-const MAX_CALLS: usize = 32;
+pub(super) const MAX_CALLS: usize = 32;
 /// Apart from [`MAX_CALLS`], so that a flood of token calls never delays a kubeconfig.
 const MAX_ISSUING_CALLS: usize = 32;
 /// Teleport hangs up on a client that pings more often than once a minute.

@@ -8,6 +8,8 @@ mod issue;
 mod net;
 mod probe;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 pub use agents::{Agent, Change, Watch};

@@ -104,6 +104,10 @@ impl Environment {
 
 impl ForwardProxy {
     fn new(url: &str, exceptions: &str) -> Self {
+        // A matcher would apply `*` to names only, not to IP addresses.
+        if exceptions.split(',').any(|entry| entry.trim() == "*") {
+            return Self::Unset;
+        }
         let for_all = || Matcher::builder().all(url);
         // A matcher drops a URL that it cannot read, and then intercepts nothing.
         match for_all()
