@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use testbed::process::Output;
+use testbed::{Crd, eventually};
 
 #[track_caller]
 fn is_refused(output: &Output, naming: &str) {
@@ -102,5 +103,33 @@ async fn a_name_that_yaml_would_retype_stays_text() {
             .unwrap();
         let quoted = |quote| agent.contains(&format!("kubeClusterName: {quote}{name}{quote}"));
         assert!(quoted('"') || quoted('\''), "{agent}");
+    }
+}
+
+#[tokio::test]
+async fn a_malformed_cluster_does_not_stop_the_others() {
+    let world = crate::world().crds(&[]).start().await;
+    let (resource, lax) = (Crd::Cluster.resource(), Crd::Cluster.schemaless_manifest());
+    world.plane.install_manifest(&resource, lax).await.unwrap();
+    let listed = json!({"spec": {"paused": "perhaps"}});
+    world.cluster("listed").create_with(listed).await;
+    let berth = world.start_berth().await;
+    world
+        .cluster("watched")
+        .create_with(json!({"spec": [1]}))
+        .await;
+
+    world
+        .create_cluster("alpha")
+        .await
+        .condition("TokensReady")
+        .await;
+
+    for name in ["listed", "watched"] {
+        let cluster = world.cluster(name);
+        eventually("it to be handled or reported", async || {
+            cluster.secret().get().await.is_some() || berth.logs().contains(&format!("/{name}"))
+        })
+        .await;
     }
 }

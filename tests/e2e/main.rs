@@ -15,6 +15,7 @@ mod pause;
 mod placeholder;
 mod scope;
 mod tbot_config;
+mod waiting;
 mod watches;
 
 fn world() -> testbed::world::Builder {

@@ -56,7 +56,8 @@ impl Crd {
             .with_context(|| format!("BERTH_TEST_CRDS is set: cannot read {}", file.display()))
     }
 
-    fn schemaless_manifest(self) -> String {
+    /// Our own CRD, which accepts anything.
+    pub fn schemaless_manifest(self) -> String {
         let (group, kind, served) = self.names();
         let resource = self.resource();
         let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});

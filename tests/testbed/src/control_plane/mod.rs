@@ -10,7 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{Method, Request, header};
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
@@ -201,7 +204,8 @@ impl ControlPlane {
             let discovered = client.list_api_group_resources(&resource.api_version);
             let kinds = discovered.await?.resources;
             ensure!(kinds.iter().any(|kind| kind.name == resource.plural));
-            Ok(objects.list(&ListParams::default().limit(1)).await?)
+            objects.list(&ListParams::default().limit(1)).await?;
+            backdate(&client, &name).await
         })
         .await;
         Ok(())
@@ -226,6 +230,18 @@ impl ControlPlane {
         .await;
         Ok(())
     }
+}
+
+/// The API server delays by 2 s every create of a kind that was established less than 5 s ago.
+async fn backdate(client: &Client, crd: &str) -> Result<()> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    let mut status = crds.get(crd).await?.status.unwrap_or_default();
+    for condition in status.conditions.iter_mut().flatten() {
+        condition.last_transition_time = Some(Time(Timestamp::UNIX_EPOCH));
+    }
+    let patch = Patch::Merge(json!({"status": status}));
+    crds.patch_status(crd, &Default::default(), &patch).await?;
+    Ok(())
 }
 
 async fn start_etcd(directory: &Scratch, address: SocketAddr) -> Result<Process> {
