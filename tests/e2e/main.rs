@@ -8,6 +8,7 @@ mod claims;
 mod cleanup;
 mod cluster_access;
 mod discovery;
+mod enrolment;
 mod fill;
 mod healing;
 mod observability;
