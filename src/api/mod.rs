@@ -6,3 +6,4 @@ pub mod field;
 pub mod ledger;
 pub mod names;
 pub mod reason;
+pub mod retry;

@@ -1,0 +1,318 @@
+//! Requests to the API server, each sent once and under a deadline.
+//!
+//! Bodies are read here and never by kube, which logs those that it cannot parse.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Response, header::CONTENT_TYPE};
+use kube::{
+    client::Body,
+    core::{
+        ApiResource, DynamicObject, Request, Resource, Status,
+        params::{
+            DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+        },
+        request,
+    },
+};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    error::{Action, Cause, Error, Refusal, describe},
+    lease::Leadership,
+    transport::{SetupError, Transport},
+};
+use crate::{
+    api::names::{FIELD_MANAGER, Key},
+    telemetry::Metrics,
+};
+
+const WARM_CONNECTIONS: usize = 4;
+const WARM_INTERVAL: Duration = Duration::from_secs(20);
+
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
+
+#[derive(Clone)]
+pub struct Client {
+    transport: Transport,
+    pub(super) timeout: Duration,
+    pub(super) metrics: Arc<Metrics>,
+    leadership: Leadership,
+}
+
+impl Client {
+    /// Has a pool of connections of its own, which its clones share.
+    pub fn new(
+        config: &kube::Config,
+        timeout: Duration,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, SetupError> {
+        Ok(Self {
+            transport: Transport::new(config)?,
+            timeout,
+            metrics,
+            leadership: Leadership::always(),
+        })
+    }
+
+    /// Refuses to send a write while this process does not lead.
+    pub fn fenced(self, leadership: Leadership) -> Self {
+        Self { leadership, ..self }
+    }
+
+    pub(super) fn without_pool(mut self) -> Self {
+        self.transport.pooled = self.transport.fresh.clone();
+        self
+    }
+
+    /// Holds a few connections open, so that a write after a quiet spell pays for no handshake.
+    pub async fn keep_warm(self) -> Infallible {
+        loop {
+            let pings = (0..WARM_CONNECTIONS).map(|_| self.get_path::<IgnoredAny>("/version"));
+            futures::future::join_all(pings).await;
+            sleep(WARM_INTERVAL).await;
+        }
+    }
+
+    /// `None` only if the server says that this very object is missing.
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+    ) -> Result<Option<T>, Error> {
+        let request = beside(resource, key).get(&key.name, &GetParams::default());
+        match self.call(action("get", resource, key), request).await {
+            Err(error) if error.refusal() == Some(Refusal::NoSuchObject) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        object: &Value,
+    ) -> Result<T, Error> {
+        let request = beside(resource, key).create(&as_berth(), object.to_string().into());
+        self.call(action("create", resource, key), request).await
+    }
+
+    pub async fn merge_patch<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        patch: &Value,
+    ) -> Result<T, Error> {
+        let request = patch_request(resource, key, patch, "application/merge-patch+json");
+        self.call(action("patch", resource, key), request).await
+    }
+
+    pub async fn json_patch<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        patch: &Value,
+    ) -> Result<T, Error> {
+        let request = patch_request(resource, key, patch, "application/json-patch+json");
+        self.call(action("patch", resource, key), request).await
+    }
+
+    pub(super) async fn replace<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        object: &Value,
+    ) -> Result<T, Error> {
+        let request =
+            beside(resource, key).replace(&key.name, &as_berth(), object.to_string().into());
+        self.call(action("update", resource, key), request).await
+    }
+
+    pub async fn replace_status<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        object: &Value,
+    ) -> Result<T, Error> {
+        let body = object.to_string().into();
+        let request =
+            beside(resource, key).replace_subresource("status", &key.name, &as_berth(), body);
+        self.call(action("update the status of", resource, key), request)
+            .await
+    }
+
+    /// Deletes that one revision of that one object, or fails with a conflict.
+    pub async fn delete(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        uid: &str,
+        resource_version: &str,
+    ) -> Result<(), Error> {
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(uid.to_owned()),
+            resource_version: Some(resource_version.to_owned()),
+        });
+        let request = beside(resource, key).delete(&key.name, &params);
+        let IgnoredAny = self.call(action("delete", resource, key), request).await?;
+        Ok(())
+    }
+
+    /// Whether the cluster-scoped object exists and matches. The server judges the selector.
+    pub async fn exists_with_labels(
+        &self,
+        resource: &ApiResource,
+        name: &str,
+        selector: &str,
+    ) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Option<Vec<IgnoredAny>>,
+        }
+        let params = ListParams::default().fields(&named(name)).labels(selector);
+        let action = Action {
+            verb: "list",
+            resource: &resource.plural,
+            namespace: None,
+            name: Some(name),
+        };
+        let list: List = self
+            .call(action, collection(resource, None).list_metadata(&params))
+            .await?;
+        Ok(list.items.is_some_and(|items| !items.is_empty()))
+    }
+
+    pub(super) async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        let action = Action {
+            verb: "get",
+            resource: path,
+            namespace: None,
+            name: None,
+        };
+        let request = http::Request::get(path).body(Vec::new());
+        self.call(action, request.map_err(request::Error::BuildRequest))
+            .await
+    }
+
+    /// The deadline ends with the headers: the caller must bound its wait for the body.
+    pub(super) async fn open(&self, action: Action<'_>, request: Built) -> Result<Body, Error> {
+        self.exchange(action, request, |body| async { Ok(body) })
+            .await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        action: Action<'_>,
+        request: Built,
+    ) -> Result<T, Error> {
+        let body: Bytes = self.exchange(action, request, Body::collect_bytes).await?;
+        serde_json::from_slice(&body).map_err(|_| action.failed(Cause::Unreadable))
+    }
+
+    async fn exchange<T, F>(
+        &self,
+        action: Action<'_>,
+        request: Built,
+        read: impl FnOnce(Body) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let request =
+            request.map_err(|error| action.failed(Cause::Transport(error.to_string())))?;
+        let method = request.method().clone();
+        if method != Method::GET && !self.leadership.is_leader() {
+            return Err(action.failed(Cause::NotLeader));
+        }
+        let started = Instant::now();
+        let answer = timeout(self.timeout, async {
+            let response = self.transport.pooled.send(request.map(Body::from)).await?;
+            let code = response.status();
+            let result = if code.is_success() {
+                Ok(read(response.into_body()).await?)
+            } else {
+                Err(action.refused(&status_of(response).await?))
+            };
+            kube::Result::Ok((code, result))
+        });
+        let record = |code: &str| {
+            self.metrics
+                .kube_request(method.as_str(), code, started.elapsed())
+        };
+        match answer.await {
+            Ok(Ok((code, result))) => {
+                record(code.as_str());
+                result
+            }
+            Ok(Err(error)) => {
+                record("error");
+                Err(action.failed(Cause::Transport(describe(&error))))
+            }
+            Err(_) => {
+                record("timeout");
+                Err(action.failed(Cause::Timeout(self.timeout)))
+            }
+        }
+    }
+}
+
+/// A load balancer's refusal, or that for an unknown path, has no Status in its body.
+async fn status_of(response: Response<Body>) -> kube::Result<Status> {
+    let code = response.status().as_u16();
+    let body = response.into_body().collect_bytes().await?;
+    let status: Status = serde_json::from_slice(&body).unwrap_or_default();
+    Ok(status.with_code(code))
+}
+
+pub(super) fn collection(resource: &ApiResource, namespace: Option<&str>) -> Request {
+    Request::new(DynamicObject::url_path(resource, namespace))
+}
+
+/// The field selector for one name.
+pub(super) fn named(name: &str) -> String {
+    let name = name
+        .replace('\\', r"\\")
+        .replace(',', r"\,")
+        .replace('=', r"\=");
+    format!("metadata.name={name}")
+}
+
+fn beside(resource: &ApiResource, key: &Key) -> Request {
+    collection(resource, Some(&key.namespace))
+}
+
+fn action<'a>(verb: &'static str, resource: &'a ApiResource, key: &'a Key) -> Action<'a> {
+    Action {
+        verb,
+        resource: &resource.plural,
+        namespace: Some(&key.namespace),
+        name: Some(&key.name),
+    }
+}
+
+fn as_berth() -> PostParams {
+    PostParams {
+        field_manager: Some(FIELD_MANAGER.to_owned()),
+        dry_run: false,
+    }
+}
+
+fn patch_request(
+    resource: &ApiResource,
+    key: &Key,
+    patch: &Value,
+    media_type: &'static str,
+) -> Built {
+    let params = PatchParams::apply(FIELD_MANAGER);
+    let mut request = beside(resource, key).patch(&key.name, &params, &Patch::Merge(patch))?;
+    request
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    Ok(request)
+}

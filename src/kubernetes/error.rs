@@ -1,0 +1,220 @@
+//! Why a request failed, in words that are safe to log and to put in a status.
+
+use std::{fmt, iter, sync::Arc, time::Duration};
+
+use kube::core::{Status, response::reason};
+
+const MAX_MESSAGE_CHARS: usize = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    Conflict,
+    NotFound,
+    NamespaceTerminating,
+    BadRequest,
+    NotLeader,
+    Other,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {}: {}", .0.action, .0.cause)]
+pub struct Error(Arc<Failure>);
+
+#[derive(Debug)]
+struct Failure {
+    action: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("this process is not the leader")]
+    NotLeader,
+    #[error("the API server did not answer within {0:?}")]
+    Timeout(Duration),
+    #[error("{0}")]
+    Transport(String),
+    /// A parser's own words can quote the data.
+    #[error("the API server's answer is cut short or cannot be read")]
+    Unreadable,
+    #[error("{text}")]
+    Refused { refusal: Refusal, text: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    NoSuchObject,
+    NamespaceTerminating,
+    /// The server cannot go on from the resourceVersion asked for.
+    Expired,
+    Code(u16),
+}
+
+/// What a request tries to do.
+#[derive(Clone, Copy)]
+pub(super) struct Action<'a> {
+    pub verb: &'static str,
+    pub resource: &'a str,
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match (&self.0.cause, self.refusal()) {
+            (Cause::NotLeader, _) => ErrorKind::NotLeader,
+            (_, Some(Refusal::Code(409))) => ErrorKind::Conflict,
+            (_, Some(Refusal::Code(404) | Refusal::NoSuchObject)) => ErrorKind::NotFound,
+            (_, Some(Refusal::Code(400))) => ErrorKind::BadRequest,
+            (_, Some(Refusal::NamespaceTerminating)) => ErrorKind::NamespaceTerminating,
+            _ => ErrorKind::Other,
+        }
+    }
+
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        match self.0.cause {
+            Cause::Refused { refusal, .. } => Some(refusal),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_timeout(&self) -> bool {
+        matches!(self.0.cause, Cause::Timeout(_))
+    }
+}
+
+impl Action<'_> {
+    pub fn failed(&self, cause: Cause) -> Error {
+        let action = self.to_string();
+        Error(Arc::new(Failure { action, cause }))
+    }
+
+    pub fn refused(&self, status: &Status) -> Error {
+        let details = status.details.as_ref();
+        let caused_by =
+            |reason| details.is_some_and(|d| d.causes.iter().any(|c| c.reason == reason));
+        let names = |kind, name| details.is_some_and(|d| d.kind == kind && Some(&*d.name) == name);
+        let refusal = match status.code {
+            404 if names(self.resource, self.name) => Refusal::NoSuchObject,
+            403 if caused_by("NamespaceTerminating") => Refusal::NamespaceTerminating,
+            410 => Refusal::Expired,
+            _ if caused_by("ResourceVersionTooLarge") => Refusal::Expired,
+            code => Refusal::Code(code),
+        };
+
+        let mut text = status.code.to_string();
+        // An admission webhook may put anything in the reason.
+        if !status.reason.is_empty() && reason::is_known(&status.reason) {
+            text = format!("{text} {}", status.reason);
+        }
+        if refusal == Refusal::NamespaceTerminating {
+            text += ": the namespace is being deleted";
+        } else if status.code == 404 && names("namespaces", self.namespace) {
+            text += ": the namespace does not exist";
+        } else if !self.is_confidential() && !status.message.is_empty() {
+            text += ": ";
+            text.extend(status.message.chars().take(MAX_MESSAGE_CHARS));
+        }
+        if refusal == Refusal::Code(403) {
+            text += " (check RBAC, quotas and admission policies)";
+        }
+        self.failed(Cause::Refused { refusal, text })
+    }
+
+    /// The server's messages can quote the object, and these objects hold tokens.
+    fn is_confidential(&self) -> bool {
+        matches!(self.resource, "secrets" | "configmaps")
+    }
+}
+
+impl fmt::Display for Action<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        match (self.namespace, self.name) {
+            (Some(namespace), Some(name)) => write!(f, " {namespace}/{name}"),
+            (Some(namespace), None) => write!(f, " in {namespace}"),
+            (None, Some(name)) => write!(f, " {name}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+/// The root cause, which is the part that tells a person something.
+pub(super) fn describe(error: &kube::Error) -> String {
+    let chain = iter::successors(Some(error as &dyn std::error::Error), |error| {
+        error.source()
+    });
+    // Such an error can quote what a credential plugin printed.
+    if chain
+        .clone()
+        .any(|error| error.is::<kube::client::AuthError>())
+    {
+        return "the credentials for the API server cannot be loaded".to_owned();
+    }
+    chain.last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn refused(resource: &str, status: Value) -> Error {
+        let action = Action {
+            verb: "create",
+            resource,
+            namespace: Some("org"),
+            name: Some("a"),
+        };
+        action.refused(&serde_json::from_value(status).unwrap())
+    }
+
+    #[test]
+    fn the_servers_words_are_kept_only_for_objects_without_tokens() {
+        let status = json!({"code": 422, "reason": "Invalid", "message": "bad value hunter2"});
+        assert_eq!(
+            refused("clusters", status.clone()).to_string(),
+            "cannot create clusters org/a: 422 Invalid: bad value hunter2"
+        );
+        for status in [status, json!({"code": 403, "reason": "hunter2"})] {
+            for resource in ["secrets", "configmaps"] {
+                let error = refused(resource, status.clone());
+                assert!(!format!("{error} {error:?}").contains("hunter2"));
+            }
+        }
+    }
+
+    #[test]
+    fn a_missing_object_is_told_from_a_missing_kind_or_namespace() {
+        let missing = |details| refused("secrets", json!({"code": 404, "details": details}));
+        let object = missing(json!({"kind": "secrets", "name": "a"}));
+        assert_eq!(object.refusal(), Some(Refusal::NoSuchObject));
+        assert_eq!(missing(json!({})).refusal(), Some(Refusal::Code(404)));
+        let namespace = missing(json!({"kind": "namespaces", "name": "org"}));
+        assert!(
+            namespace
+                .to_string()
+                .ends_with("the namespace does not exist")
+        );
+    }
+
+    #[test]
+    fn causes_in_the_details_are_recognised() {
+        let caused = |code: u16, reason: &str| {
+            refused(
+                "secrets",
+                json!({"code": code, "details": {"causes": [{"reason": reason}]}}),
+            )
+        };
+        assert_eq!(
+            caused(403, "NamespaceTerminating").kind(),
+            ErrorKind::NamespaceTerminating
+        );
+        assert_eq!(
+            caused(504, "ResourceVersionTooLarge").refusal(),
+            Some(Refusal::Expired)
+        );
+        assert!(caused(403, "").to_string().contains("RBAC"));
+    }
+}

@@ -1,0 +1,130 @@
+//! Whether this process may write, right now.
+
+use std::future::pending;
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+/// One unbroken spell of leading.
+#[derive(Clone, Copy)]
+pub(super) struct Term {
+    began: Instant,
+    ends: Instant,
+}
+
+#[derive(Clone)]
+pub struct Leadership(Option<watch::Receiver<Option<Term>>>);
+
+/// The elector's end of a [`Leadership`].
+pub(super) struct Mandate(watch::Sender<Option<Term>>);
+
+impl Leadership {
+    /// For a process that has no rival.
+    pub fn always() -> Self {
+        Self(None)
+    }
+
+    /// Asks the clock, so it is right even when no task has run since the process was frozen.
+    pub fn is_leader(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|term| current(*term.borrow()).is_some())
+    }
+
+    /// A wait for the end also returns if the term ended and a new one has begun since.
+    pub async fn until(&self, leading: bool) {
+        let Some(mut terms) = self.0.clone() else {
+            return if leading {
+            } else {
+                pending().await
+            };
+        };
+        if leading {
+            if terms
+                .wait_for(|term| current(*term).is_some())
+                .await
+                .is_err()
+            {
+                pending().await
+            }
+            return;
+        }
+        let began = terms.borrow().map(|term| term.began);
+        loop {
+            let term = current(*terms.borrow_and_update());
+            let Some(term) = term.filter(|term| Some(term.began) == began) else {
+                return;
+            };
+            tokio::select! {
+                () = sleep_until(term.ends) => {}
+                Ok(()) = terms.changed() => {}
+            }
+        }
+    }
+}
+
+impl Mandate {
+    pub fn new() -> Self {
+        Self(watch::Sender::new(None))
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        Leadership(Some(self.0.subscribe()))
+    }
+
+    pub fn extend(&self, ends: Instant) {
+        self.0.send_modify(|term| {
+            let began = current(*term).map_or_else(Instant::now, |term| term.began);
+            *term = Some(Term { began, ends });
+        });
+    }
+
+    pub fn end(&self) {
+        self.0.send_replace(None);
+    }
+}
+
+fn current(term: Option<Term>) -> Option<Term> {
+    term.filter(|term| Instant::now() < term.ends)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use futures::FutureExt;
+    use tokio::time::advance;
+
+    use super::*;
+
+    const TERM: Duration = Duration::from_secs(8);
+
+    #[tokio::test(start_paused = true)]
+    async fn leadership_lapses_by_the_clock_alone() {
+        let mandate = Mandate::new();
+        let leadership = mandate.leadership();
+        assert!(!leadership.is_leader());
+        mandate.extend(Instant::now() + TERM);
+        assert!(leadership.is_leader());
+        advance(TERM).await;
+        assert!(!leadership.is_leader());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_continues_the_term_but_a_gap_ends_it() {
+        let mandate = Mandate::new();
+        let leadership = mandate.leadership();
+        mandate.extend(Instant::now() + TERM);
+        let mut lost = pin!(leadership.until(false));
+        for _ in 0..3 {
+            assert!(lost.as_mut().now_or_never().is_none());
+            advance(TERM / 2).await;
+            mandate.extend(Instant::now() + TERM);
+        }
+        advance(TERM).await;
+        mandate.extend(Instant::now() + TERM);
+        assert!(lost.now_or_never().is_some());
+    }
+}

@@ -1,0 +1,309 @@
+//! Leader election on a Lease. Every write names the revision last read, so only one claim can win.
+
+mod decide;
+mod leadership;
+
+use std::{convert::Infallible, env, fs, future::pending, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
+use kube::core::ApiResource;
+use serde_json::json;
+use tokio::{
+    sync::watch::{Receiver, Sender, channel},
+    time::{Instant, sleep, timeout},
+};
+use tracing::{info, warn};
+
+pub use self::leadership::Leadership;
+use self::{
+    decide::{Holder, Timing, wait_before_claim},
+    leadership::Mandate,
+};
+use super::{
+    Client, Error, ErrorKind,
+    client::named,
+    watch::{self, Discovery, Event, Sink, Source},
+};
+use crate::{
+    api::{names::Key, retry},
+    random,
+    telemetry::Metrics,
+};
+
+/// Shutdown waits no longer for the API server: the Lease then runs out by itself.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Elector {
+    client: Client,
+    key: Key,
+    identity: String,
+    timing: Timing,
+    silence: Duration,
+    metrics: Arc<Metrics>,
+    mandate: Mandate,
+    seen: Option<Seen>,
+    /// When our last confirmed write was sent.
+    renewed: Option<Instant>,
+}
+
+struct Seen {
+    lease: Option<Lease>,
+    holder: Holder,
+    since: Instant,
+}
+
+impl Elector {
+    /// `client` must not be fenced.
+    pub fn new(
+        mut client: Client,
+        lease: Key,
+        duration: Duration,
+        silence: Duration,
+        metrics: Arc<Metrics>,
+    ) -> (Self, Leadership) {
+        let (timing, mandate) = (Timing(duration), Mandate::new());
+        let leadership = mandate.leadership();
+        client.timeout = client.timeout.min(timing.request_timeout());
+        let elector = Self {
+            client,
+            key: lease,
+            identity: identity(),
+            timing,
+            silence,
+            metrics,
+            mandate,
+            seen: None,
+            renewed: None,
+        };
+        (elector, leadership)
+    }
+
+    /// Campaigns, renews, and after a loss campaigns again. May be cancelled at any point.
+    pub async fn run(&mut self) -> Infallible {
+        info!(lease = %self.key, identity = self.identity, "standing for election");
+        let (sender, revisions) = channel(None);
+        let source = Source {
+            label: "leases",
+            kind: Discovery::Builtin(leases()),
+            namespace: Some(self.key.namespace.to_string()),
+            labels: None,
+            fields: Some(named(&self.key.name)),
+            metadata_only: false,
+        };
+        let watch = watch::follow(
+            self.client.clone(),
+            source,
+            self.silence,
+            Arc::new(Revisions(sender)),
+        );
+        let watch = async {
+            let error = watch.await;
+            warn!(%error, "polling the Lease, which slows a handover");
+            pending().await
+        };
+        let announce = announce(self.mandate.leadership(), self.metrics.clone());
+        tokio::select! {
+            never = watch => never,
+            never = announce => never,
+            never = self.campaign(revisions) => never,
+        }
+    }
+
+    /// Hands the Lease over, if it is ours. Call it once all work has stopped.
+    pub async fn release(mut self) {
+        self.mandate.end();
+        self.metrics.set_leader(false);
+        let vacate = async {
+            loop {
+                // A renewal that was cancelled on its way may land at any moment.
+                match self.vacate().await {
+                    Err(error) if error.kind() == ErrorKind::Conflict => {}
+                    result => return result,
+                }
+            }
+        };
+        match timeout(RELEASE_TIMEOUT, vacate).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warn!(%error, "cannot release the Lease"),
+            Err(_) => warn!("cannot release the Lease in time"),
+        }
+    }
+
+    async fn campaign(&mut self, mut revisions: Receiver<Option<String>>) -> Infallible {
+        let mut failures = 0u32;
+        let mut has_warned = false;
+        loop {
+            let Err(error) = self.step(&mut revisions, failures > 0).await else {
+                (failures, has_warned) = (0, false);
+                continue;
+            };
+            // To lose a race is no fault.
+            if error.kind() != ErrorKind::Conflict && !has_warned {
+                warn!(%error, "cannot take part in the election");
+                has_warned = true;
+            }
+            failures = failures.saturating_add(1);
+            sleep(retry::backoff(
+                failures,
+                self.timing.renew_every(),
+                random::fraction(),
+            ))
+            .await;
+        }
+    }
+
+    async fn step(
+        &mut self,
+        revisions: &mut Receiver<Option<String>>,
+        is_in_doubt: bool,
+    ) -> Result<(), Error> {
+        if is_in_doubt || self.seen.is_none() {
+            self.read().await?;
+        }
+        let wait = self.wait();
+        if wait.is_zero() {
+            return self.claim().await;
+        }
+        // The watch only wakes us; and if it fails, the timer does.
+        let is_news = tokio::select! {
+            Ok(()) = revisions.changed() => revisions.borrow().as_deref() != self.revision(),
+            () = sleep(wait.min(self.timing.renew_every())) => self.holder() != Some(Holder::Us),
+        };
+        if is_news { self.read().await } else { Ok(()) }
+    }
+
+    fn wait(&self) -> Duration {
+        let renewed = self
+            .renewed
+            .map(|at| at.elapsed())
+            .filter(|ago| *ago < self.timing.term());
+        self.seen.as_ref().map_or(Duration::MAX, |seen| {
+            wait_before_claim(self.timing, seen.holder, seen.since.elapsed(), renewed)
+        })
+    }
+
+    async fn read(&mut self) -> Result<(), Error> {
+        let lease = self.client.get(&leases(), &self.key).await?;
+        self.observe(lease);
+        Ok(())
+    }
+
+    fn observe(&mut self, lease: Option<Lease>) {
+        if self.seen.as_ref().is_some_and(|seen| seen.lease == lease) {
+            return;
+        }
+        let holder = match &lease {
+            Some(lease) => Holder::of(&lease.spec.clone().unwrap_or_default(), &self.identity),
+            None if self.seen.is_some() => Holder::Deleted,
+            None => Holder::NeverSeen,
+        };
+        if matches!(holder, Holder::Nobody | Holder::Other { .. }) {
+            self.renewed = None;
+            self.mandate.end();
+        }
+        self.seen = Some(Seen {
+            lease,
+            holder,
+            since: Instant::now(),
+        });
+    }
+
+    async fn claim(&mut self) -> Result<(), Error> {
+        let mut lease = self.lease().cloned().unwrap_or_default();
+        lease.metadata.name = Some(self.key.name.to_string());
+        let now = Some(MicroTime(Timestamp::now()));
+        let spec = lease.spec.get_or_insert_default();
+        if self.holder() != Some(Holder::Us) {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.timing.0.as_secs_f64().ceil() as i32);
+
+        // Rivals start counting when they see the write, which is after we sent it.
+        let sent = Instant::now();
+        let written = match self.lease() {
+            Some(_) => {
+                self.client
+                    .replace(&leases(), &self.key, &json!(lease))
+                    .await?
+            }
+            None => {
+                self.client
+                    .create(&leases(), &self.key, &json!(lease))
+                    .await?
+            }
+        };
+        self.renewed = Some(sent);
+        self.mandate.extend(sent + self.timing.term());
+        self.observe(Some(written));
+        Ok(())
+    }
+
+    async fn vacate(&mut self) -> Result<(), Error> {
+        self.read().await?;
+        if let (Some(Holder::Us), Some(mut lease)) = (self.holder(), self.lease().cloned()) {
+            lease.spec.get_or_insert_default().holder_identity = None;
+            let _: Lease = self
+                .client
+                .replace(&leases(), &self.key, &json!(lease))
+                .await?;
+            info!("released the Lease");
+        }
+        Ok(())
+    }
+
+    fn lease(&self) -> Option<&Lease> {
+        self.seen.as_ref()?.lease.as_ref()
+    }
+
+    fn revision(&self) -> Option<&str> {
+        self.lease()?.metadata.resource_version.as_deref()
+    }
+
+    fn holder(&self) -> Option<Holder> {
+        Some(self.seen.as_ref()?.holder)
+    }
+}
+
+/// Passes on the Lease's latest resourceVersion, or `None` when it is deleted.
+struct Revisions(Sender<Option<String>>);
+
+impl Sink for Revisions {
+    type Object = Lease;
+
+    fn on(&self, event: Event<Lease>) {
+        let revision = match event {
+            Event::Listed(lease) | Event::Applied(lease) => lease.metadata.resource_version,
+            Event::Deleted(_) => None,
+            Event::ListStarted(_) | Event::ListDone | Event::Absent | Event::Failed(_) => return,
+        };
+        self.0.send_replace(revision);
+    }
+}
+
+async fn announce(leadership: Leadership, metrics: Arc<Metrics>) -> Infallible {
+    loop {
+        leadership.until(true).await;
+        metrics.set_leader(true);
+        info!("leading");
+        leadership.until(false).await;
+        metrics.set_leader(false);
+        warn!("no longer leading; standing by");
+    }
+}
+
+fn leases() -> ApiResource {
+    ApiResource::erase::<Lease>(&())
+}
+
+/// The host's name is for people. The rest tells a restarted container from its former self.
+fn identity() -> String {
+    let host = env::var("HOSTNAME").or_else(|_| fs::read_to_string("/etc/hostname"));
+    let host = host.as_deref().unwrap_or("berth").trim();
+    format!("{host}_{}", hex::encode(random::bytes::<8>()))
+}

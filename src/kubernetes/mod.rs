@@ -1,0 +1,12 @@
+//! Talking to the API server: requests, watches and the Lease. Nothing here knows what a Cluster is.
+
+mod client;
+pub mod config;
+mod error;
+pub mod lease;
+mod transport;
+pub mod watch;
+
+pub use client::Client;
+pub use error::{Error, ErrorKind};
+pub use transport::SetupError;

@@ -1,0 +1,111 @@
+//! Connections to the API server. kube's own leave Nagle's algorithm on and retry writes unasked.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Request, Uri, header::USER_AGENT};
+use hyper_util::{
+    client::{
+        legacy::{
+            self,
+            connect::{Connect, HttpConnector, proxy::Tunnel},
+        },
+        proxy::matcher::Matcher,
+    },
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::client::{Body, ConfigExt};
+use tower::{BoxError, ServiceBuilder};
+
+const AGENT: &str = concat!("berth/", env!("CARGO_PKG_VERSION"));
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 3;
+const MAX_IDLE_CONNECTIONS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("the API server can be reached only through an http:// proxy")]
+    Proxy,
+    #[error("cannot set up a client for the API server: {}", super::error::describe(.0))]
+    Client(Box<kube::Error>),
+}
+
+impl From<kube::Error> for SetupError {
+    fn from(error: kube::Error) -> Self {
+        Self::Client(error.into())
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Transport {
+    pub pooled: kube::Client,
+    /// Dials for each request: whatever silenced a watch may have silenced idle connections too.
+    pub fresh: kube::Client,
+}
+
+impl Transport {
+    pub fn new(config: &kube::Config) -> Result<Self, SetupError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE_AFTER));
+        tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+        tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+        match &config.proxy_url {
+            None => Self::over(config, config.rustls_https_connector_with_connector(tcp)?),
+            Some(proxy) => {
+                let tunnel = tunnel(proxy, &config.cluster_url, tcp)?;
+                Self::over(
+                    config,
+                    config.rustls_https_connector_with_connector(tunnel)?,
+                )
+            }
+        }
+    }
+
+    fn over<C>(config: &kube::Config, connector: C) -> Result<Self, SetupError>
+    where
+        C: Connect + Clone + Send + Sync + 'static,
+    {
+        let layers = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .map_request(|mut request: Request<Body>| {
+                request
+                    .headers_mut()
+                    .insert(USER_AGENT, HeaderValue::from_static(AGENT));
+                request
+            })
+            .map_err(BoxError::from);
+        let keeping = |idle_connections| {
+            let http: legacy::Client<C, Body> = legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_max_idle_per_host(idle_connections)
+                .build(connector.clone());
+            kube::Client::new(layers.service(http), &config.default_namespace)
+        };
+        Ok(Self {
+            pooled: keeping(MAX_IDLE_CONNECTIONS),
+            fresh: keeping(0),
+        })
+    }
+}
+
+fn tunnel(
+    proxy: &Uri,
+    server: &Uri,
+    tcp: HttpConnector,
+) -> Result<Tunnel<HttpConnector>, SetupError> {
+    let proxy = Matcher::builder()
+        .all(proxy.to_string())
+        .build()
+        .intercept(server)
+        .filter(|proxy| proxy.uri().scheme_str() == Some("http"))
+        .ok_or(SetupError::Proxy)?;
+    let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+    Ok(match proxy.basic_auth() {
+        Some(credentials) => tunnel.with_auth(credentials.clone()),
+        None => tunnel,
+    })
+}

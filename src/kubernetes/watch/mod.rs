@@ -1,0 +1,165 @@
+//! Follows one kind of object for as long as the process lives: discover, list, watch, and recover.
+
+mod discovery;
+mod health;
+mod list;
+mod object;
+mod stream;
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures::TryStreamExt;
+use http_body_util::BodyExt;
+use kube::{client::Body, core::ApiResource};
+use serde::de::DeserializeOwned;
+use tokio::{io::AsyncBufRead, sync::oneshot, time::sleep};
+use tokio_util::io::StreamReader;
+
+pub use self::discovery::Discovery;
+use self::health::{Health, Restart};
+use super::{
+    Client, Error, ErrorKind,
+    error::{Action, Refusal},
+};
+use crate::api::retry;
+
+pub struct Source {
+    /// The `kind` of its metrics.
+    pub label: &'static str,
+    pub kind: Discovery,
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+    pub metadata_only: bool,
+}
+
+pub trait Sink: Send + Sync + 'static {
+    type Object: DeserializeOwned + Send + 'static;
+
+    fn on(&self, event: Event<Self::Object>);
+}
+
+/// The watch runs beside the list, so `Applied` and `Deleted` may come before `ListDone`, and
+/// before an older `Listed` of the same object.
+pub enum Event<T> {
+    /// Nothing from an earlier list or watch follows.
+    ListStarted(Arc<ApiResource>),
+    Listed(T),
+    ListDone,
+    Applied(T),
+    Deleted(T),
+    /// There is no such CRD.
+    Absent,
+    /// Will be tried again. A watch resumes where it was, without a new list.
+    Failed(Error),
+}
+
+/// Notices within `silence` if the watch goes quiet. Returns only when the server rejects the list
+/// as malformed, which no retry can mend.
+pub async fn follow<S: Sink>(
+    client: Client,
+    source: Source,
+    silence: Duration,
+    sink: Arc<S>,
+) -> Error {
+    let health = Health::new(source.label, client.metrics.clone());
+    let follower = Follower {
+        client,
+        source,
+        silence,
+        sink,
+        health,
+    };
+    loop {
+        let resource = follower.resource().await;
+        let error = match follower.list_and_watch(&resource).await {
+            Ended::List(error) if error.kind() == ErrorKind::BadRequest => return error,
+            Ended::List(error) | Ended::Watch(error) => error,
+        };
+        let is_expired = error.refusal() == Some(Refusal::Expired);
+        let is_uninstalled =
+            error.kind() == ErrorKind::NotFound && follower.source.kind.is_custom();
+        if is_expired {
+            follower.health.restarted(Restart::Expired);
+        }
+        // Both are routine, unless they come again and again.
+        if !(is_expired || is_uninstalled) || !follower.health.excuse() {
+            follower.fail(error).await;
+        }
+    }
+}
+
+struct Follower<S> {
+    client: Client,
+    source: Source,
+    silence: Duration,
+    sink: Arc<S>,
+    health: Health,
+}
+
+enum Ended {
+    List(Error),
+    Watch(Error),
+}
+
+impl<S: Sink> Follower<S> {
+    /// Waits until the server has the kind.
+    async fn resource(&self) -> Arc<ApiResource> {
+        let mut looks = 0u32;
+        loop {
+            match self.source.kind.resolve(&self.client).await {
+                Ok(Some(resource)) => return Arc::new(resource),
+                Ok(None) => {
+                    if self.health.absent() {
+                        self.sink.on(Event::Absent);
+                    }
+                    looks = looks.saturating_add(1);
+                    sleep(retry::look_again(looks)).await;
+                }
+                Err(error) => self.fail(error).await,
+            }
+        }
+    }
+
+    async fn list_and_watch(&self, resource: &Arc<ApiResource>) -> Ended {
+        self.health.listing();
+        self.sink.on(Event::ListStarted(resource.clone()));
+        let (found_version, version) = oneshot::channel();
+        let list = async {
+            self.list(resource, found_version).await?;
+            self.health.listed();
+            self.sink.on(Event::ListDone);
+            Ok(())
+        };
+        let watch = async {
+            match version.await {
+                Ok(version) => self.watch(resource, version).await,
+                Err(_list_failed) => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            Err(error) = list => Ended::List(error),
+            error = watch => Ended::Watch(error),
+        }
+    }
+
+    /// Reports the error, and waits until it is time for the next try.
+    async fn fail(&self, error: Error) {
+        let pause = self.health.failed(&error);
+        self.sink.on(Event::Failed(error));
+        sleep(pause).await;
+    }
+
+    fn action<'a>(&'a self, verb: &'static str, resource: &'a ApiResource) -> Action<'a> {
+        Action {
+            verb,
+            resource: &resource.plural,
+            namespace: self.source.namespace.as_deref(),
+            name: None,
+        }
+    }
+}
+
+fn reader(body: Body) -> impl AsyncBufRead + Send + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
+}

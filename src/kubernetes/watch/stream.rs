@@ -1,0 +1,135 @@
+//! One watch after another, each going on from where the last one stopped.
+
+use std::time::Duration;
+
+use kube::core::{ApiResource, params::WatchParams};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt},
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    Event, Follower, Restart, Sink,
+    object::{self, Header},
+    reader,
+};
+use crate::kubernetes::{
+    Client, Error, ErrorKind,
+    client::collection,
+    error::{Action, Cause, Refusal},
+};
+
+/// Far more than etcd stores in one value.
+const MAX_EVENT_BYTES: u64 = 64 << 20;
+/// A watch that closes sooner than this proves nothing, and the next waits out the rest.
+const SHORTEST_LIFE: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: Change,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Change {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+impl<S: Sink> Follower<S> {
+    /// Returns when only a new list can help.
+    pub(super) async fn watch(&self, resource: &ApiResource, mut version: String) -> Error {
+        let mut client = self.client.clone().without_pool();
+        client.timeout = client.timeout.min(self.silence);
+        loop {
+            let opened = Instant::now();
+            let error = match self.stream(&client, resource, &mut version).await {
+                Ok(()) if opened.elapsed() >= SHORTEST_LIFE => {
+                    self.health.delivered();
+                    continue;
+                }
+                Ok(()) => {
+                    sleep_until(opened + SHORTEST_LIFE).await;
+                    continue;
+                }
+                Err(error) => error,
+            };
+            if error.refusal() == Some(Refusal::Expired)
+                || matches!(error.kind(), ErrorKind::NotFound | ErrorKind::BadRequest)
+            {
+                return error;
+            }
+            self.health.restarted(if error.is_timeout() {
+                Restart::Silent
+            } else {
+                Restart::Error
+            });
+            self.fail(error).await;
+        }
+    }
+
+    async fn stream(
+        &self,
+        client: &Client,
+        resource: &ApiResource,
+        version: &mut String,
+    ) -> Result<(), Error> {
+        let action = self.action("watch", resource);
+        // The server closes a healthy watch first, so silence always means trouble.
+        let seconds = (self.silence * 4 / 5).as_secs().clamp(1, u32::MAX.into());
+        let mut params = WatchParams::default().timeout(seconds as u32);
+        params.label_selector = self.source.labels.clone();
+        params.field_selector = self.source.fields.clone();
+        let collection = collection(resource, action.namespace);
+        let request = if self.source.metadata_only {
+            collection.watch_metadata(&params, version)
+        } else {
+            collection.watch(&params, version)
+        };
+        let mut body = reader(client.open(action, request).await?);
+        self.health.watching();
+        loop {
+            let (mut line, mut limited) = (Vec::new(), (&mut body).take(MAX_EVENT_BYTES));
+            match timeout(self.silence, limited.read_until(b'\n', &mut line)).await {
+                Ok(Ok(0)) => return Ok(()),
+                Ok(Ok(_)) => *version = self.deliver(action, &line)?,
+                Ok(Err(_)) => return Err(action.failed(Cause::Unreadable)),
+                Err(_) => return Err(action.failed(Cause::Timeout(self.silence))),
+            }
+            self.health.delivered();
+        }
+    }
+
+    /// Returns the resourceVersion to go on from.
+    fn deliver(&self, action: Action<'_>, line: &[u8]) -> Result<String, Error> {
+        let unreadable = |_| action.failed(Cause::Unreadable);
+        let Line { r#type, object } = serde_json::from_slice(line).map_err(unreadable)?;
+        let header = Header::of(object);
+        let parse = || object::parse(self.source.label, object);
+        let event = match r#type {
+            Change::Error => {
+                let status = serde_json::from_str(object.get()).map_err(unreadable)?;
+                return Err(action.refused(&status));
+            }
+            // To go on from no version would skip deletions.
+            _ if header.metadata.resource_version.is_empty() => {
+                return Err(action.failed(Cause::Unreadable));
+            }
+            Change::Added | Change::Modified => parse().map(Event::Applied),
+            // The sink may hold an earlier revision that did parse.
+            Change::Deleted => parse().or_else(|| header.to_object()).map(Event::Deleted),
+            Change::Bookmark => None,
+        };
+        if let Some(event) = event {
+            self.sink.on(event);
+        }
+        Ok(header.metadata.resource_version)
+    }
+}

@@ -1,0 +1,119 @@
+//! The two small servers: one for metrics, one for the kubelet's probes.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use axum::{Router, routing::get};
+use http::{StatusCode, header::CONTENT_TYPE};
+use tokio::net::TcpListener;
+
+use super::Metrics;
+
+/// Whether the caches have been warm. It never goes back.
+#[derive(Clone, Debug, Default)]
+pub struct Readiness(Arc<AtomicBool>);
+
+impl Readiness {
+    pub fn set_ready(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn answer(&self) -> (StatusCode, &'static str) {
+        if self.0.load(Ordering::Relaxed) {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the caches are not warm yet\n",
+            )
+        }
+    }
+}
+
+/// The addresses to try, in order.
+#[derive(Clone, Debug)]
+pub struct BindAddress(Vec<SocketAddr>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected :PORT or IP:PORT, such as :8080 or 127.0.0.1:8080")]
+pub struct BindAddressError;
+
+impl FromStr for BindAddress {
+    type Err = BindAddressError;
+
+    fn from_str(text: &str) -> Result<Self, BindAddressError> {
+        let text = text.trim();
+        let (host, port) = text.rsplit_once(':').ok_or(BindAddressError)?;
+        let port: u16 = port.parse().map_err(|_| BindAddressError)?;
+        Ok(Self(match host {
+            // The first serves both families, on a host that has IPv6.
+            "" => vec![
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+            ],
+            "localhost" => vec![(Ipv4Addr::LOCALHOST, port).into()],
+            _ => vec![text.parse().map_err(|_| BindAddressError)?],
+        }))
+    }
+}
+
+pub struct Server {
+    listener: TcpListener,
+    routes: Router,
+}
+
+impl Server {
+    pub async fn metrics(address: &BindAddress, metrics: Arc<Metrics>) -> io::Result<Self> {
+        let scrape = async move || match metrics.render() {
+            Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        };
+        Self::bind(
+            "metrics",
+            address,
+            Router::new().route("/metrics", get(scrape)),
+        )
+        .await
+    }
+
+    pub async fn probes(address: &BindAddress, readiness: Readiness) -> io::Result<Self> {
+        let routes = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(async move || readiness.answer()));
+        Self::bind("probes", address, routes).await
+    }
+
+    async fn bind(server: &str, address: &BindAddress, routes: Router) -> io::Result<Self> {
+        let listener = TcpListener::bind(address.0.as_slice()).await?;
+        let address = listener.local_addr()?;
+        tracing::info!(server, %address, "listening");
+        Ok(Self { listener, routes })
+    }
+
+    pub async fn serve(self) -> io::Result<()> {
+        axum::serve(self.listener, self.routes).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_bind_addresses_as_go_programs_take_them() {
+        let first = |text: &str| Some(text.parse::<BindAddress>().ok()?.0[0].to_string());
+        assert_eq!(first(":8080").unwrap(), "[::]:8080");
+        assert_eq!(first("localhost:0").unwrap(), "127.0.0.1:0");
+        assert_eq!(first("[::1]:80").unwrap(), "[::1]:80");
+        for bad in ["", "8080", ":65536", "example.com:80"] {
+            assert_eq!(first(bad), None, "{bad}");
+        }
+    }
+}

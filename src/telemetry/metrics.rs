@@ -1,0 +1,282 @@
+//! Every metric that berth exports. No label is per cluster.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
+
+use chrono::{DateTime, Utc};
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
+    core::Collector,
+};
+
+const BUCKETS: [f64; 22] = [
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+    5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0,
+];
+const NO_LABELS: &[&str] = &[];
+
+/// The fleet at the moment of a scrape.
+#[derive(Default)]
+pub struct Fleet {
+    /// How many Clusters have each state and reason.
+    pub clusters: HashMap<(&'static str, String), u64>,
+    pub oldest_pending: Duration,
+    /// The earliest expiry of each kind of credential.
+    pub next_expiry: Vec<(&'static str, DateTime<Utc>)>,
+}
+
+type FleetSource = Box<dyn Fn() -> Option<Fleet> + Send + Sync>;
+
+pub struct Metrics {
+    registry: Registry,
+    reconcile: HistogramVec,
+    stage: HistogramVec,
+    fill: HistogramVec,
+    queue_wait: HistogramVec,
+    kube_request: HistogramVec,
+    teleport_request: HistogramVec,
+    leader: GaugeVec,
+    watch_up: GaugeVec,
+    watch_contact: GaugeVec,
+    watch_restarts: IntCounterVec,
+    fleet: RwLock<FleetSource>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(
+                prometheus::process_collector::ProcessCollector::for_self(),
+            ))
+            .expect("the registry is empty");
+        gauge(&registry, "berth_build_info", "Always 1.", &["version"])
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1.0);
+        let histogram = |name: &str, help: &str, labels: &[&str]| {
+            let options = HistogramOpts::new(name, help).buckets(BUCKETS.into());
+            register(&registry, HistogramVec::new(options, labels))
+        };
+        let restarts = Opts::new("berth_watch_restarts_total", "Watches that broke off.");
+        let metrics = Self {
+            reconcile: histogram(
+                "berth_reconcile_duration_seconds",
+                "One pass over one Cluster.",
+                &["result"],
+            ),
+            stage: histogram(
+                "berth_stage_duration_seconds",
+                "From a Cluster's creation to each stage.",
+                &["stage"],
+            ),
+            fill: histogram(
+                "berth_fill_duration_seconds",
+                "From credentials being obtainable to the Secret being filled.",
+                &["source"],
+            ),
+            queue_wait: histogram(
+                "berth_queue_wait_seconds",
+                "From a Cluster being due to its pass starting.",
+                &["lane"],
+            ),
+            kube_request: histogram(
+                "berth_kube_request_duration_seconds",
+                "Requests to the API server.",
+                &["method", "code"],
+            ),
+            teleport_request: histogram(
+                "berth_teleport_request_duration_seconds",
+                "Calls to Teleport.",
+                &["method", "code"],
+            ),
+            leader: gauge(
+                &registry,
+                "berth_leader",
+                "1 if this process does the work, 0 on a standby.",
+                NO_LABELS,
+            ),
+            watch_up: gauge(
+                &registry,
+                "berth_watch_up",
+                "1 while the watch works.",
+                &["kind"],
+            ),
+            watch_contact: gauge(
+                &registry,
+                "berth_watch_last_contact_timestamp_seconds",
+                "When the watch last heard from the API server.",
+                &["kind"],
+            ),
+            watch_restarts: register(&registry, IntCounterVec::new(restarts, &["kind", "cause"])),
+            fleet: RwLock::new(Box::new(|| None)),
+            registry,
+        };
+        metrics.set_leader(false);
+        metrics
+    }
+
+    pub fn reconcile(&self, result: &str, took: Duration) {
+        observe(&self.reconcile, &[result], took);
+    }
+
+    pub fn stage(&self, stage: &str, took: Duration) {
+        observe(&self.stage, &[stage], took);
+    }
+
+    pub fn fill(&self, source: &str, took: Duration) {
+        observe(&self.fill, &[source], took);
+    }
+
+    pub fn queue_wait(&self, lane: &str, took: Duration) {
+        observe(&self.queue_wait, &[lane], took);
+    }
+
+    pub fn kube_request(&self, method: &str, code: &str, took: Duration) {
+        observe(&self.kube_request, &[method, code], took);
+    }
+
+    pub fn teleport_observer(self: &Arc<Self>) -> crate::teleport::Observer {
+        let histogram = self.teleport_request.clone();
+        Arc::new(move |method, code, took| observe(&histogram, &[method, code], took))
+    }
+
+    pub fn set_leader(&self, leading: bool) {
+        self.leader.with_label_values(NO_LABELS).set(leading.into());
+    }
+
+    /// `None` is for a kind that is not installed, which has no series.
+    pub fn watch_up(&self, kind: &str, up: Option<bool>) {
+        if let Some(up) = up {
+            self.watch_up.with_label_values(&[kind]).set(up.into());
+        } else {
+            // Fails only if there was no such series.
+            let _ = self.watch_up.remove_label_values(&[kind]);
+            let _ = self.watch_contact.remove_label_values(&[kind]);
+        }
+    }
+
+    pub fn watch_contact(&self, kind: &str) {
+        self.watch_contact
+            .with_label_values(&[kind])
+            .set(seconds(Utc::now()));
+    }
+
+    pub fn watch_restarted(&self, kind: &str, cause: &str) {
+        self.watch_restarts.with_label_values(&[kind, cause]).inc();
+    }
+
+    /// `source` is asked at each scrape, so that no series outlives what it counts.
+    pub fn set_fleet_source(&self, source: FleetSource) {
+        *self.fleet.write().unwrap_or_else(PoisonError::into_inner) = source;
+    }
+
+    /// Everything, in Prometheus's text format.
+    pub fn render(&self) -> prometheus::Result<String> {
+        let mut families = self.registry.gather();
+        let fleet = self.fleet.read().unwrap_or_else(PoisonError::into_inner)();
+        families.extend(fleet.iter().flat_map(|fleet| fleet.gauges().gather()));
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Fleet {
+    fn gauges(&self) -> Registry {
+        let registry = Registry::new();
+        let clusters = gauge(
+            &registry,
+            "berth_clusters",
+            "Clusters, by the state of their kubeconfig.",
+            &["state", "reason"],
+        );
+        for ((state, reason), count) in &self.clusters {
+            clusters
+                .with_label_values(&[*state, reason])
+                .set(*count as f64);
+        }
+        gauge(
+            &registry,
+            "berth_oldest_pending_seconds",
+            "The longest that a Cluster has been waiting for its kubeconfig.",
+            NO_LABELS,
+        )
+        .with_label_values(NO_LABELS)
+        .set(self.oldest_pending.as_secs_f64());
+        let expiry = gauge(
+            &registry,
+            "berth_next_expiry_timestamp_seconds",
+            "When the first credential of each kind expires.",
+            &["kind"],
+        );
+        for (kind, time) in &self.next_expiry {
+            expiry.with_label_values(&[kind]).set(seconds(*time));
+        }
+        registry
+    }
+}
+
+fn gauge(registry: &Registry, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+    register(registry, GaugeVec::new(Opts::new(name, help), labels))
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
+    made.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+        .expect("metric names are valid and distinct")
+}
+
+fn observe(histogram: &HistogramVec, labels: &[&str], took: Duration) {
+    histogram
+        .with_label_values(labels)
+        .observe(took.as_secs_f64());
+}
+
+fn seconds(time: DateTime<Utc>) -> f64 {
+    time.timestamp_millis() as f64 / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fleet_series_last_only_while_the_source_reports_them() {
+        let metrics = Metrics::new();
+        metrics.set_fleet_source(Box::new(|| {
+            let clusters = [(("failed", "NameConflict".to_owned()), 2)].into();
+            Some(Fleet {
+                clusters,
+                ..Fleet::default()
+            })
+        }));
+        let series = r#"berth_clusters{reason="NameConflict",state="failed"} 2"#;
+        assert!(metrics.render().unwrap().contains(series));
+
+        metrics.set_fleet_source(Box::new(|| None));
+        let text = metrics.render().unwrap();
+        assert!(!text.contains("berth_clusters") && !text.contains("berth_oldest_pending"));
+    }
+
+    #[test]
+    fn a_kind_that_is_not_installed_has_no_series() {
+        let metrics = Metrics::new();
+        metrics.watch_up("apps", Some(true));
+        metrics.watch_contact("apps");
+        assert!(
+            metrics
+                .render()
+                .unwrap()
+                .contains(r#"berth_watch_up{kind="apps"} 1"#)
+        );
+        metrics.watch_up("apps", None);
+        assert!(!metrics.render().unwrap().contains("apps"));
+    }
+}
