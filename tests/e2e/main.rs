@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod chart;
 mod claims;
 mod cleanup;
 mod cluster_access;
@@ -11,6 +12,7 @@ mod discovery;
 mod enrolment;
 mod fill;
 mod healing;
+mod monitoring;
 mod observability;
 mod pause;
 mod placeholder;
@@ -18,6 +20,7 @@ mod scope;
 mod tbot_config;
 mod waiting;
 mod watches;
+mod workflow;
 
 fn world() -> testbed::world::Builder {
     testbed::World::builder(env!("CARGO_BIN_EXE_berth"))

@@ -1,0 +1,268 @@
+//! The chart's RBAC is enough for everyone that it names, and gives them no more.
+
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+use kube::Api;
+use kube::api::{ApiResource, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+use testbed::proxy::Match;
+use testbed::tbot;
+use testbed::world::{Berth, Cluster, MANAGEMENT_CLUSTER, WORLD_LABEL, fixture};
+use testbed::{Endpoint, World, eventually};
+
+use super::{CHART, Helm, Manifest};
+use crate::world;
+
+async fn install(world: &World, mut values: Value) -> Manifest {
+    values["outputNamespace"] = json!(world.output);
+    values["teleport"]["proxyAddr"] = json!(world.link.address());
+    values["teleport"]["managementClusterName"] = json!(MANAGEMENT_CLUSTER);
+    let helm = Helm::against(&world.plane.kubeconfig());
+    let namespace = format!("--namespace={}", world.operator);
+    let install = ["install", "berth", CHART, "--skip-crds", &namespace];
+    helm.with_values(&install, values).await.success();
+    Manifest::parse(
+        &helm
+            .run(&["get", "manifest", "berth", &namespace])
+            .await
+            .success(),
+    )
+}
+
+struct Account(Endpoint);
+
+impl Account {
+    /// Its requests go through the world's recording proxy.
+    async fn of(world: &World, namespace: &str, name: &str) -> Self {
+        let token = world.plane.service_account_token(namespace, name).await;
+        Self(world.api.endpoint().with_token(&token.unwrap()))
+    }
+
+    /// `resource` is written as kubectl takes it: `secrets`, `deployments.apps/name`.
+    async fn may(&self, verb: &str, resource: &str, namespace: &str) -> bool {
+        let (resource, name) = resource.split_once('/').unwrap_or((resource, ""));
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let review = json!({"spec": {"resourceAttributes": {
+            "verb": verb, "group": group, "resource": resource, "name": name, "namespace": namespace,
+        }}});
+        let review: SelfSubjectAccessReview = serde_json::from_value(review).unwrap();
+        let reviews = Api::all(self.0.client().unwrap());
+        let answer = reviews.create(&PostParams::default(), &review).await;
+        answer.unwrap().status.unwrap().allowed
+    }
+
+    /// A new binding takes a moment to reach the authorizer.
+    async fn comes_to(&self, verb: &str, resource: &str, namespace: &str) {
+        let what = format!("the right to {verb} {resource}");
+        eventually(&what, async || self.may(verb, resource, namespace).await).await;
+    }
+}
+
+/// Starts berth as the Deployment would, except that it listens on loopback.
+async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
+    let name = manifest.pod("berth")["spec"]["serviceAccountName"].as_str();
+    let account = Account::of(world, &world.operator, name.unwrap()).await;
+    account.comes_to("list", "secrets", "").await;
+    account
+        .comes_to("get", "leases.coordination.k8s.io", &world.operator)
+        .await;
+    let args = manifest.flags().into_iter().map(|(flag, value)| {
+        let value = if flag.ends_with("-bind-address") {
+            "127.0.0.1:0"
+        } else {
+            &value
+        };
+        format!("{flag}={value}")
+    });
+    let launch = world.cli().endpoint(account.0.clone()).args(args);
+    let launch = launch.env("SSL_CERT_FILE", world.teleport.web_ca_file());
+    (launch.start().await, account)
+}
+
+/// Two Clusters, with an agent from Flux and from an App, up to a filled Secret.
+async fn enrol(world: &World) -> [Cluster<'_>; 2] {
+    let clusters = [world.cluster("flux"), world.cluster("app")];
+    clusters[1].agent_app().create(fixture::app("0.11.0")).await;
+    for cluster in &clusters {
+        cluster.clone().create().await.join().await;
+        cluster.condition("Ready").await;
+    }
+    clusters
+}
+
+async fn renew_and_delete(world: &World, cluster: &Cluster<'_>) {
+    cluster.condition("Reachable").await;
+    let token = cluster.node_token().exists().await.data("joinToken");
+    cluster.annotate("berth.dev/renew", Some("now")).await;
+    cluster
+        .node_token()
+        .until("is renewed", |now| now.data("joinToken") != token)
+        .await;
+    eventually("an Event", async || !cluster.events().await.is_empty()).await;
+
+    cluster.delete().await;
+    cluster.gone().await;
+    cluster.secret().gone().await;
+    assert!(
+        world
+            .teleport
+            .tokens_of(&cluster.teleport_name())
+            .is_empty()
+    );
+}
+
+async fn stops_with_no_call_forbidden(world: &World, berth: Berth) {
+    assert!(berth.stop().await.success());
+    let forbidden = Match::any().when(|request| request.status == Some(403));
+    let forbidden = world.api.requests(forbidden);
+    assert!(forbidden.is_empty(), "{forbidden:#?}");
+}
+
+#[tokio::test]
+async fn the_default_rights_cover_a_clusters_whole_life() {
+    // By default berth serves every namespace, so it cannot share an API server.
+    let world = world().private().start().await;
+    let manifest = install(&world, json!({})).await;
+    let (berth, account) = start_berth(&world, &manifest).await;
+
+    for cluster in enrol(&world).await {
+        renew_and_delete(&world, &cluster).await;
+    }
+    stops_with_no_call_forbidden(&world, berth).await;
+
+    for (verb, resource, namespace) in [
+        ("list", "namespaces", ""),
+        ("patch", "deployments.apps/teleport-tbot", &world.output),
+        ("update", "leases.coordination.k8s.io", "kube-system"),
+        ("delete", "clusters.cluster.x-k8s.io", &world.tenant),
+    ] {
+        assert!(
+            !account.may(verb, resource, namespace).await,
+            "{verb} {resource}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
+    let world = world().start().await;
+    let argocd = world.create_namespace("argocd").await;
+    world
+        .namespace(&world.tenant)
+        .label("berth.dev/export", Some("true"))
+        .await;
+    let values = json!({
+        "namespaceSelector": format!("{WORLD_LABEL}={}", world.id),
+        "credentials": {"source": "tbot", "tbotRestartAfter": "1s"},
+        "export": {"to": ["flux", "argocd"], "argocdNamespace": argocd},
+        "adopt": true,
+    });
+    let manifest = install(&world, values).await;
+    let (release, deployment) = (world.tbot_helm_release(), world.tbot_deployment());
+    release.create(fixture::helm_release("1.0.0")).await;
+    let unrestarted = deployment.create(tbot::deployment()).await;
+    let (berth, _) = start_berth(&world, &manifest).await;
+
+    // tbot starts late, so that berth has to restart it.
+    let late_tbot = async {
+        deployment
+            .until("is restarted", |now| now["spec"] != unrestarted["spec"])
+            .await;
+        world.start_tbot().await
+    };
+    let (clusters, _tbot) = tokio::join!(enrol(&world), late_tbot);
+    for cluster in clusters {
+        let exports = [
+            world.secret(&world.tenant, &format!("{}-teleport-access", cluster.name)),
+            world.secret(&argocd, &format!("berth-{}", cluster.name)),
+        ];
+        for export in &exports {
+            export.exists().await;
+        }
+        renew_and_delete(&world, &cluster).await;
+        for export in &exports {
+            export.gone().await;
+        }
+    }
+    stops_with_no_call_forbidden(&world, berth).await;
+}
+
+#[tokio::test]
+async fn without_managed_references_only_the_shared_tbot_may_be_patched() {
+    let world = world().start().await;
+    let values = json!({"agent": {"manageReferences": false}, "credentials": {"source": "tbot"}});
+    install(&world, values).await;
+    let berth = Account::of(&world, &world.operator, "berth").await;
+    berth.comes_to("list", "secrets", "").await;
+
+    for kind in [
+        "helmreleases.helm.toolkit.fluxcd.io",
+        "apps.application.giantswarm.io",
+        "deployments.apps",
+    ] {
+        let (tbot, other) = (format!("{kind}/{}", tbot::NAME), format!("{kind}/other"));
+        berth.comes_to("patch", &tbot, &world.output).await;
+        assert!(!berth.may("patch", &tbot, &world.tenant).await, "{kind}");
+        assert!(!berth.may("patch", &other, &world.output).await, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn the_charts_tbot_can_write_the_identity_and_no_other_secret() {
+    let world = world().start().await;
+    world.identity_secret().delete().await;
+    install(&world, json!({})).await;
+    let tbot = Account::of(&world, &world.operator, "berth-tbot").await;
+    tbot.comes_to("get", "secrets/identity-output", &world.operator)
+        .await;
+
+    let secrets = Api::<Secret>::namespaced(tbot.0.client().unwrap(), &world.operator);
+    let apply = async |name| {
+        let empty = Patch::Apply(Secret::default());
+        secrets
+            .patch(name, &PatchParams::apply("tbot"), &empty)
+            .await
+    };
+    apply("identity-output").await.unwrap();
+    let refusal = apply("other").await.unwrap_err();
+    assert!(refusal.to_string().contains("forbidden"), "{refusal}");
+    assert!(!tbot.may("list", "secrets", &world.operator).await);
+}
+
+#[tokio::test]
+async fn a_reader_can_wait_for_a_kubeconfig_but_not_read_the_identity_or_tokens() {
+    let world = world().start().await;
+    let ci = world.create_namespace("ci").await;
+    let account = world.object(ApiResource::erase::<ServiceAccount>(&()), &ci, "e2e");
+    account.create(json!({})).await;
+    let subject = json!({"kind": "ServiceAccount", "name": "e2e", "namespace": ci});
+    install(&world, json!({"readers": [subject]})).await;
+    let reader = Account::of(&world, &ci, "e2e").await;
+    reader.comes_to("watch", "secrets", &world.output).await;
+    reader
+        .comes_to("watch", "clusteraccesses.berth.dev", "")
+        .await;
+
+    let _berth = world.start_berth().await;
+    let launch = world.cli().endpoint(reader.0.clone());
+    let waiting = launch.spawn(&["wait", "a", "--print", "--namespace", &world.tenant]);
+    let kubeconfig = world.ready_cluster("a").await.kubeconfig().await;
+    assert_eq!(waiting.output().await.success().trim(), kubeconfig.trim());
+
+    let ready = r"--for=jsonpath={.metadata.labels.berth\.dev/state}=ready";
+    let wait = [
+        "wait",
+        "secret/teleport-a-kubeconfig",
+        ready,
+        "--namespace",
+        &world.output,
+    ];
+    world
+        .kubectl_as(&reader.0.kubeconfig(), &wait)
+        .await
+        .success();
+
+    assert!(!reader.may("get", "secrets", &world.operator).await);
+    assert!(!reader.may("get", "secrets", &world.tenant).await);
+    assert!(!reader.may("patch", "secrets", &world.output).await);
+}
