@@ -64,13 +64,25 @@ impl FromStr for BindAddress {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot serve {server} on {address}: {cause}")]
+pub struct ListenError {
+    server: &'static str,
+    address: SocketAddr,
+    cause: io::Error,
+}
+
 pub struct Server {
+    name: &'static str,
     listener: TcpListener,
     routes: Router,
 }
 
 impl Server {
-    pub async fn metrics(address: &BindAddress, metrics: Arc<Metrics>) -> io::Result<Self> {
+    pub async fn metrics(
+        address: &BindAddress,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, ListenError> {
         let scrape = async move || match metrics.render() {
             Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
@@ -83,21 +95,36 @@ impl Server {
         .await
     }
 
-    pub async fn probes(address: &BindAddress, readiness: Readiness) -> io::Result<Self> {
+    pub async fn probes(address: &BindAddress, readiness: Readiness) -> Result<Self, ListenError> {
         let routes = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(async move || readiness.answer()));
         Self::bind("probes", address, routes).await
     }
 
-    async fn bind(server: &str, address: &BindAddress, routes: Router) -> io::Result<Self> {
-        let listener = TcpListener::bind(address.0.as_slice()).await?;
-        let address = listener.local_addr()?;
-        tracing::info!(server, %address, "listening");
-        Ok(Self { listener, routes })
+    async fn bind(
+        server: &'static str,
+        address: &BindAddress,
+        routes: Router,
+    ) -> Result<Self, ListenError> {
+        let failed = |cause| ListenError {
+            server,
+            address: address.0[0],
+            cause,
+        };
+        let listener = TcpListener::bind(address.0.as_slice())
+            .await
+            .map_err(failed)?;
+        Ok(Self {
+            name: server,
+            listener,
+            routes,
+        })
     }
 
     pub async fn serve(self) -> io::Result<()> {
+        let address = self.listener.local_addr()?;
+        tracing::info!(server = self.name, %address, "listening");
         axum::serve(self.listener, self.routes).await
     }
 }

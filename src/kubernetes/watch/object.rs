@@ -39,12 +39,8 @@ pub fn parse<T: DeserializeOwned>(kind: &str, object: &RawValue) -> Option<T> {
         let Metadata {
             namespace, name, ..
         } = Header::of(object).metadata;
-        tracing::warn!(
-            kind,
-            namespace,
-            name,
-            "skipping an object that does not parse"
-        );
+        let object = format!("{namespace}/{name}");
+        tracing::warn!(kind, object, "skipping an object that does not parse");
     }
     parsed
 }
