@@ -3,21 +3,30 @@
 // Tells clippy that the helper functions are test code too.
 #![cfg(test)]
 
+mod adoption;
+mod backup;
 mod bad_input;
+mod chaos;
 mod chart;
 mod claims;
 mod cleanup;
 mod cluster_access;
+mod deletion;
 mod discovery;
+mod dry_run;
 mod enrolment;
 mod fill;
 mod healing;
 mod monitoring;
+mod moving;
 mod observability;
+mod old_operator;
 mod pause;
 mod placeholder;
+mod restore;
 mod scope;
 mod tbot_config;
+mod teleport_faults;
 mod waiting;
 mod watches;
 mod workflow;

@@ -28,7 +28,7 @@ const NESTED: &str = "teleport-kube-agent";
 const RENEW: &str = "berth.dev/renew";
 
 /// Creates a Cluster whose agent has joined already.
-async fn joined<'w>(world: &'w World, name: &str) -> Cluster<'w> {
+pub async fn joined<'w>(world: &'w World, name: &str) -> Cluster<'w> {
     let cluster = world.cluster(name);
     world
         .teleport
@@ -40,7 +40,7 @@ fn values(object: &Snapshot) -> Value {
     object.yaml("values")
 }
 
-async fn node_token(cluster: &Cluster<'_>) -> String {
+pub async fn node_token(cluster: &Cluster<'_>) -> String {
     cluster
         .node_token()
         .exists()
@@ -49,7 +49,7 @@ async fn node_token(cluster: &Cluster<'_>) -> String {
         .unwrap()
 }
 
-async fn agent_token(cluster: &Cluster<'_>) -> String {
+pub async fn agent_token(cluster: &Cluster<'_>) -> String {
     let values = values(&cluster.agent_token().exists().await);
     let token = values[NESTED]["authToken"]
         .as_str()
@@ -57,17 +57,17 @@ async fn agent_token(cluster: &Cluster<'_>) -> String {
     token.unwrap().into()
 }
 
-async fn published_tokens(cluster: &Cluster<'_>) -> BTreeSet<String> {
+pub async fn published_tokens(cluster: &Cluster<'_>) -> BTreeSet<String> {
     [node_token(cluster).await, agent_token(cluster).await].into()
 }
 
-fn live_tokens(world: &World, cluster: &Cluster<'_>) -> BTreeSet<String> {
+pub fn live_tokens(world: &World, cluster: &Cluster<'_>) -> BTreeSet<String> {
     let tokens = world.teleport.tokens_of(&cluster.teleport_name());
     tokens.into_iter().map(|token| token.name).collect()
 }
 
 /// Teleport holds the two tokens that are published, and no other.
-async fn assert_one_token_per_purpose(world: &World, cluster: &Cluster<'_>) {
+pub async fn assert_one_token_per_purpose(world: &World, cluster: &Cluster<'_>) {
     cluster.condition("TokensReady").await;
     let published = published_tokens(cluster).await;
     assert_eq!(published.len(), 2);
@@ -75,7 +75,7 @@ async fn assert_one_token_per_purpose(world: &World, cluster: &Cluster<'_>) {
 }
 
 /// Waits for a kubeconfig other than `old`.
-async fn next_kubeconfig(cluster: &Cluster<'_>, old: &str) -> String {
+pub async fn next_kubeconfig(cluster: &Cluster<'_>, old: &str) -> String {
     let differs = |now: &Snapshot| now.kubeconfig().is_some_and(|new| new != old);
     let secret = cluster
         .secret()
@@ -84,11 +84,11 @@ async fn next_kubeconfig(cluster: &Cluster<'_>, old: &str) -> String {
     secret.kubeconfig().unwrap()
 }
 
-fn claims(kubeconfig: &str) -> Claims {
+pub fn claims(kubeconfig: &str) -> Claims {
     Claims::of_kubeconfig(kubeconfig).unwrap()
 }
 
-fn message(access: &Snapshot, condition: &str) -> String {
+pub fn message(access: &Snapshot, condition: &str) -> String {
     access.condition(condition)["message"]
         .as_str()
         .unwrap()
@@ -96,7 +96,7 @@ fn message(access: &Snapshot, condition: &str) -> String {
 }
 
 /// Real kubectl gets through Teleport to the API server.
-async fn assert_opens(world: &World, kubeconfig: &str) {
+pub async fn assert_opens(world: &World, kubeconfig: &str) {
     let path = format!("/api/v1/namespaces/{}", world.tenant);
     let reply = world.kubectl_as(kubeconfig, &["get", "--raw", &path]).await;
     assert!(reply.success().contains(&world.tenant));

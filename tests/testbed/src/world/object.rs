@@ -101,14 +101,25 @@ impl Object {
     /// Deletes it and strips its finalizers.
     pub async fn force_delete(&self) {
         self.delete().await;
-        let strip = Patch::Merge(json!({"metadata": {"finalizers": null}}));
-        match self
-            .api
-            .patch(&self.name, &PatchParams::default(), &strip)
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            stripped => drop(self.checked("strip the finalizers of", stripped)),
+        self.patch_if_present(json!({"metadata": {"finalizers": null}}))
+            .await;
+    }
+
+    pub async fn patch_if_present(&self, patch: Value) -> Option<Snapshot> {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let patched = self.api.patch(&self.name, &params, &patch).await;
+        self.unless_absent("patch", patched).map(Snapshot::of)
+    }
+
+    pub async fn delete_if_present(&self) {
+        let deleted = self.api.delete(&self.name, &DeleteParams::default()).await;
+        self.unless_absent("delete", deleted);
+    }
+
+    fn unless_absent<T>(&self, verb: &str, result: kube::Result<T>) -> Option<T> {
+        match result {
+            Err(kube::Error::Api(status)) if status.is_not_found() => None,
+            result => Some(self.checked(verb, result)),
         }
     }
 

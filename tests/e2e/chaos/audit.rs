@@ -1,0 +1,214 @@
+//! What must hold at every moment of a run, checked against a record of all that happened.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{DateTime, Utc};
+use rcgen::{KeyPair, PublicKeyData};
+use serde_json::{Value, json};
+use testbed::World;
+use testbed::proxy::Match;
+use testbed::teleport::{Claims, Deleter, Token};
+use testbed::world::{Cluster, Object, Revisions, Snapshot};
+
+use super::step::TAKEN;
+
+const LEDGER_PREFIX: &str = "berth-tokens-";
+const STRANGERS_TOKEN: &str = "a-strangers-token";
+
+/// One Cluster, from its creation on.
+#[derive(Debug, Default)]
+struct Life {
+    deleted_at: Option<DateTime<Utc>>,
+    /// It moved, vanished, left our scope or lost its ledger, so its tokens may be left to expire.
+    excused: bool,
+}
+
+pub struct Audit<'w> {
+    world: &'w World,
+    /// By UID.
+    lives: HashMap<String, Life>,
+    /// The UID of the latest Cluster of each namespace and name.
+    latest: HashMap<String, String>,
+    /// For each token, the UIDs of the Clusters in whose ledgers berth put it, oldest first.
+    holders: HashMap<String, Vec<String>>,
+    requests_read: usize,
+    /// By the cluster's name in Teleport.
+    secrets: HashMap<String, Revisions>,
+    /// The revisions that the run itself made, and those that are checked already.
+    exempt: HashSet<String>,
+    strangers: Vec<(Object, Snapshot)>,
+}
+
+impl<'w> Audit<'w> {
+    pub async fn start(world: &'w World, clusters: &[Cluster<'w>]) -> Self {
+        let token = Token::new(STRANGERS_TOKEN, &["Node"]).labelled("cluster", "mc-alpha");
+        world.teleport.insert_token(token);
+        let (taken, mut strangers) = (world.cluster(TAKEN), Vec::new());
+        for object in [taken.secret(), taken.node_token(), taken.agent_config()] {
+            let created = object.create(json!({"data": {"theirs": "b3du"}})).await;
+            strangers.push((object, created));
+        }
+        let mut secrets = HashMap::new();
+        for cluster in clusters.iter().filter(|cluster| cluster.name != TAKEN) {
+            secrets.insert(cluster.teleport_name(), cluster.secret().record().await);
+        }
+        Self {
+            world,
+            lives: HashMap::new(),
+            latest: HashMap::new(),
+            holders: HashMap::new(),
+            requests_read: 0,
+            secrets,
+            exempt: HashSet::new(),
+            strangers,
+        }
+    }
+
+    pub fn is_strangers_token(token: &Token) -> bool {
+        token.name == STRANGERS_TOKEN
+    }
+
+    pub fn is_strangers(&self, object: &Object) -> bool {
+        self.strangers.iter().any(|(it, _)| it.name == object.name)
+    }
+
+    pub fn born(&mut self, cluster: &Object, uid: &str) {
+        self.latest.insert(cluster.to_string(), uid.into());
+        self.lives.insert(uid.into(), Life::default());
+    }
+
+    pub fn deleted(&mut self, cluster: &Object) {
+        if let Some(life) = self.life(cluster) {
+            life.deleted_at.get_or_insert_with(Utc::now);
+        }
+    }
+
+    pub fn excuse(&mut self, cluster: &Object) {
+        if let Some(life) = self.life(cluster) {
+            life.excused = true;
+        }
+    }
+
+    pub fn damaged(&mut self, revision: &Snapshot) {
+        self.exempt.insert(revision.version().into());
+    }
+
+    /// The ledger of the latest Cluster of this name, which may be gone.
+    pub fn ledger(&self, cluster: &Object) -> Option<Object> {
+        let name = format!("{LEDGER_PREFIX}{}", self.latest.get(&cluster.to_string())?);
+        Some(self.world.secret(&self.world.operator, &name))
+    }
+
+    /// Whether the Cluster that this ledger was kept for is excused.
+    pub fn excuses(&self, ledger: &Snapshot) -> bool {
+        self.lives[&ledger.name()[LEDGER_PREFIX.len()..]].excused
+    }
+
+    fn life(&mut self, cluster: &Object) -> Option<&mut Life> {
+        self.lives.get_mut(self.latest.get(&cluster.to_string())?)
+    }
+
+    pub async fn check(&mut self) {
+        self.check_kubeconfigs().await;
+        self.check_revocations();
+        for (object, created) in &self.strangers {
+            assert_eq!(object.get().await.as_ref(), Some(created));
+        }
+        assert!(self.world.teleport.token(STRANGERS_TOKEN).is_some());
+    }
+
+    async fn check_kubeconfigs(&mut self) {
+        for (teleport_name, revisions) in &self.secrets {
+            for secret in revisions.all().await.iter().flatten() {
+                if !self.exempt.insert(secret.version().into()) {
+                    continue;
+                }
+                let kubeconfig = secret.kubeconfig();
+                assert_eq!(
+                    kubeconfig.is_some(),
+                    secret.state() == Some("ready"),
+                    "{secret:?}"
+                );
+                let is_valid = |kubeconfig: String| is_valid_for(&kubeconfig, teleport_name);
+                assert!(kubeconfig.is_none_or(is_valid), "{secret:?}");
+            }
+        }
+    }
+
+    /// berth revokes a token only after the deletion of the last Cluster that held it.
+    fn check_revocations(&mut self) {
+        let deletions = self.world.teleport.deletions();
+        self.read_ledgers();
+        for deletion in deletions
+            .iter()
+            .filter(|it| matches!(it.by, Deleter::User(_)))
+        {
+            let holders = &self.holders[&deletion.token.name];
+            let life = &self.lives[holders.last().unwrap()];
+            let was_deleted = life.deleted_at.is_some_and(|at| at <= deletion.at);
+            assert!(
+                was_deleted,
+                "{deletion:?} of {holders:?}, the last of which is {life:?}"
+            );
+        }
+    }
+
+    /// The tokens in Teleport that are in none of `ledgers`, and that nothing excuses.
+    pub fn leaked(&mut self, ledgers: &[Snapshot]) -> Vec<(Token, Vec<String>)> {
+        let mut tokens = self.world.teleport.tokens();
+        self.read_ledgers();
+        let owned: HashSet<_> = ledgers.iter().flat_map(|it| tokens_in(it)).collect();
+        tokens.retain(|token| !Self::is_strangers_token(token) && !owned.contains(&token.name));
+        let unexcused = |token: Token| {
+            let holders = self.holders.get(&token.name).cloned().unwrap_or_default();
+            let excused = holders.iter().any(|uid| self.lives[uid].excused);
+            (!excused).then_some((token, holders))
+        };
+        tokens.into_iter().filter_map(unexcused).collect()
+    }
+
+    /// From berth's requests, since a watch could miss a revision.
+    fn read_ledgers(&mut self) {
+        let from = std::mem::replace(&mut self.requests_read, self.world.api.mark());
+        for write in self.world.api.requests_since(from, Match::writes()) {
+            let Some(uid) = write.name.strip_prefix(LEDGER_PREFIX) else {
+                continue;
+            };
+            for token in tokens_in(&write.json()) {
+                let holders = self.holders.entry(token).or_default();
+                if !holders.iter().any(|holder| holder == uid) {
+                    holders.push(uid.into());
+                }
+            }
+        }
+    }
+}
+
+pub fn decoded(base64: &Value) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(base64.as_str()?).ok()?).ok()
+}
+
+fn tokens_in(secret: &Value) -> Vec<String> {
+    let text = decoded(&secret["data"]["ledger.json"]).unwrap_or_default();
+    let ledger: Value = serde_json::from_str(&text).unwrap_or_default();
+    let entries = ledger["tokens"].as_array().into_iter().flatten();
+    entries
+        .map(|entry| entry["token"].as_str().unwrap().into())
+        .collect()
+}
+
+/// Judged without berth's own parser.
+fn is_valid_for(kubeconfig: &str, teleport_name: &str) -> bool {
+    let judge = || {
+        let claims = Claims::of_kubeconfig(kubeconfig).ok()?;
+        let config: Value = serde_saphyr::from_str(kubeconfig).ok()?;
+        let user = &config["users"][0]["user"];
+        let key = KeyPair::from_pem(&decoded(&user["client-key-data"])?).ok()?;
+        let certificate = decoded(&user["client-certificate-data"])?;
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
+        let key_matches = pem.parse_x509().ok()?.public_key().raw == key.subject_public_key_info();
+        Some(key_matches && claims.pin? == teleport_name && claims.expires > Utc::now())
+    };
+    judge() == Some(true)
+}

@@ -1,0 +1,154 @@
+//! What must come to hold once the faults have stopped, with no restart and no resync.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::ApiResource;
+use testbed::tbot::Tbot;
+use testbed::world::{Cluster, Snapshot};
+use testbed::{World, eventually};
+
+use super::audit::decoded;
+use super::run::Run;
+use super::step::{Change, SLOTS, Step, TAKEN};
+use crate::deletion::objects;
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
+    holds.then_some(()).ok_or_else(complaint)
+}
+
+async fn change_all(run: &mut Run<'_>, changes: &[Change]) {
+    for slot in 0..SLOTS.len() {
+        for change in changes {
+            run.take(Step::Cluster(slot, *change)).await;
+        }
+    }
+}
+
+pub async fn settle(run: &mut Run<'_>) {
+    run.take(Step::Heal).await;
+    change_all(
+        run,
+        &[Change::Ignore(false), Change::Pause(false), Change::Join],
+    )
+    .await;
+    // Stands for tbot's next scheduled round.
+    run.tbot.iter().for_each(Tbot::renew);
+    eventually("the fleet to converge", async || converged(run).await).await;
+    run.audit.check().await;
+}
+
+/// Fills every slot and then empties it, in peace, after which nothing of berth's is left.
+pub async fn wind_up(run: &mut Run<'_>) {
+    settle(run).await;
+    for change in [Change::Create, Change::Delete] {
+        change_all(run, &[change]).await;
+        settle(run).await;
+    }
+    for object in run.clusters.iter().flat_map(objects) {
+        if !run.audit.is_strangers(&object) {
+            object.gone().await;
+        }
+    }
+}
+
+async fn converged(run: &mut Run<'_>) -> Verdict {
+    let mut living = Vec::new();
+    for cluster in &run.clusters {
+        if let Some(current) = cluster.get().await {
+            let is_deleted = current["metadata"]["deletionTimestamp"].is_string();
+            require(!is_deleted, || format!("{current:?} does not go"))?;
+            living.push((cluster, current));
+        }
+    }
+    let mut ledgers = Vec::new();
+    for (cluster, current) in &living {
+        let secret = cluster.secret().get().await;
+        let holder = secret
+            .as_ref()
+            .and_then(|it| it.label("berth.dev/cluster-uid"));
+        let is_held_by_twin = living
+            .iter()
+            .any(|(_, other)| other != current && holder == Some(other.uid()));
+        if cluster.name == TAKEN {
+            reports(cluster, current, &[("Ready", "ObjectConflict")]).await?;
+        } else if is_held_by_twin {
+            reports(cluster, current, &[("Ready", "NameConflict")]).await?;
+        } else {
+            works(run, cluster, current).await?;
+            ledgers.extend(cluster.ledger().await.get().await);
+        }
+    }
+
+    for left in marked(run.world).await {
+        let owner = left.label("berth.dev/cluster-uid");
+        let is_owned = living
+            .iter()
+            .any(|(_, current)| owner == Some(current.uid()));
+        // A ledger that was put back looks restored from a backup, and waits for its Cluster.
+        let may_wait = left.label("berth.dev/role") == Some("ledger") && run.audit.excuses(&left);
+        require(is_owned || may_wait, || format!("{left:?} is left behind"))?;
+    }
+    let leaked = run.audit.leaked(&ledgers);
+    require(leaked.is_empty(), || format!("{leaked:?} have no owner"))
+}
+
+/// What berth watches in its own two namespaces.
+async fn marked(world: &World) -> Vec<Snapshot> {
+    let secrets = ApiResource::erase::<Secret>(&());
+    let mut all = world.list(secrets.clone(), &world.operator).await;
+    all.extend(world.list(secrets, &world.output).await);
+    all.extend(
+        world
+            .list(ApiResource::erase::<ConfigMap>(&()), &world.output)
+            .await,
+    );
+    all.retain(|object| object.label("berth.dev/role").is_some());
+    all
+}
+
+async fn reports(cluster: &Cluster<'_>, current: &Snapshot, reasons: &[(&str, &str)]) -> Verdict {
+    let access = cluster.access().get().await;
+    let holds = access.as_ref().is_some_and(|access| {
+        let says = |(kind, reason): &(&str, &str)| access.condition(kind)["reason"] == *reason;
+        access["status"]["clusterUid"] == current.uid() && reasons.iter().all(says)
+    });
+    require(holds, || {
+        format!("{current:?} has {access:?}, not {reasons:?}")
+    })
+}
+
+async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verdict {
+    let conditions = ["Ready", "AgentConfigured", "BotReady", "Reachable"];
+    reports(cluster, current, &conditions.map(|kind| (kind, "Ready"))).await?;
+    require(current.has_finalizer("berth.dev/cleanup"), || {
+        format!("{current:?} has no finalizer")
+    })?;
+
+    let secret = cluster.secret().get().await;
+    let is_current = |secret: &Snapshot| {
+        let config: serde_json::Value = serde_saphyr::from_str(&secret.kubeconfig()?).ok()?;
+        let trusted = decoded(&config["clusters"][0]["cluster"]["certificate-authority-data"])?;
+        let is_its_own = secret.label("berth.dev/cluster-uid")? == current.uid();
+        Some(
+            is_its_own
+                && secret.label("berth.dev/role").is_some()
+                && trusted.trim() == run.identity.host_cas.trim(),
+        )
+    };
+    require(secret.as_ref().and_then(is_current) == Some(true), || {
+        format!("{secret:?} is out of date")
+    })?;
+
+    let node = cluster.node_token().get().await;
+    let token = node
+        .as_ref()
+        .and_then(|secret| run.world.teleport.token(&secret.data("joinToken")?));
+    require(token.is_some_and(|token| token.grants("Node")), || {
+        format!("{node:?} has no live token")
+    })?;
+    let joined = cluster.try_join().await;
+    joined
+        .map(drop)
+        .map_err(|error| format!("the agent of {current:?} cannot join: {error:#}"))
+}

@@ -1,0 +1,299 @@
+//! Takes the steps. One that does not apply, such as deleting what is not there, does nothing.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use serde_json::{Value, json};
+use testbed::agent::REPLICAS;
+use testbed::proxy::{Injected, Link, Match, Verb};
+use testbed::tbot::Tbot;
+use testbed::teleport::{Identity, IdentitySpec};
+use testbed::world::{Berth, Cluster, Object};
+use testbed::{Crd, World};
+
+use super::audit::Audit;
+use super::step::{ApiFault, Change, Damage, SLOTS, Step, TeleportFault};
+use crate::backup::delete_for_move;
+use crate::deletion::objects;
+
+/// Short, so that what hangs is given up within a round.
+const TIMEOUTS: [&str; 4] = [
+    "--watch-timeout=4s",
+    "--request-timeout=2s",
+    "--teleport-timeout=2s",
+    "--tbot-restart-after=2s",
+];
+/// More would make berth revoke a living Cluster's oldest tokens, as it should.
+const MAX_RENEWALS: u32 = 5;
+const RENEW: &str = "berth.dev/renew";
+
+pub struct Run<'w> {
+    pub world: &'w World,
+    pub clusters: Vec<Cluster<'w>>,
+    pub audit: Audit<'w>,
+    pub tbot: Option<Tbot>,
+    /// The last good identity.
+    pub identity: Identity,
+    berth: Option<Berth>,
+    rules: Vec<Injected>,
+    identity_lapsed: bool,
+    output_flawed: bool,
+}
+
+impl<'w> Run<'w> {
+    pub async fn start(world: &'w World, with_tbot: bool) -> Self {
+        world.create_namespace("rival").await;
+        let cluster =
+            |(namespace, name)| world.cluster_in(&format!("{}-{namespace}", world.id), name);
+        let clusters = Vec::from(SLOTS.map(cluster));
+        for cluster in &clusters {
+            cluster.install_agent().await;
+        }
+        let tbot = match with_tbot {
+            true => Some(world.start_tbot().await),
+            false => None,
+        };
+        let mut run = Self {
+            world,
+            audit: Audit::start(world, &clusters).await,
+            clusters,
+            tbot,
+            identity: world.issue_identity(&IdentitySpec::default()).await,
+            berth: None,
+            rules: Vec::new(),
+            identity_lapsed: false,
+            output_flawed: false,
+        };
+        run.start_berth();
+        run
+    }
+
+    pub async fn take(&mut self, step: Step) {
+        if let Some(berth) = &self.berth {
+            assert_eq!(berth.process.exit_status(), None, "berth ended by itself");
+        }
+        match step {
+            Step::Cluster(slot, change) => self.change(self.clusters[slot].clone(), change).await,
+            Step::Api(fault) => self.break_api(fault).await,
+            Step::Teleport(fault) => self.break_teleport(fault).await,
+            Step::Crash => {
+                self.kill_berth().await;
+                self.start_berth();
+            }
+            Step::Halt => self.kill_berth().await,
+            Step::Heal => self.heal().await,
+            Step::Pass(milliseconds) => pass(milliseconds).await,
+        }
+    }
+
+    fn start_berth(&mut self) {
+        let launch = || self.world.berth().args(TIMEOUTS).spawn(&["run"]);
+        self.berth.get_or_insert_with(launch);
+    }
+
+    async fn kill_berth(&mut self) {
+        if let Some(berth) = self.berth.take() {
+            berth.kill().await;
+        }
+    }
+
+    async fn heal(&mut self) {
+        let World { teleport, link, .. } = self.world;
+        self.rules.clear();
+        link.set(Link::Up);
+        teleport.come_up();
+        teleport.clear_faults();
+        self.delay_teleport(Duration::ZERO);
+        if std::mem::take(&mut self.identity_lapsed) {
+            self.identity = self.world.issue_identity(&IdentitySpec::default()).await;
+        }
+        if std::mem::take(&mut self.output_flawed) {
+            self.tbot.iter().for_each(Tbot::renew);
+        }
+        self.start_berth();
+    }
+
+    async fn change(&mut self, cluster: Cluster<'w>, change: Change) {
+        let (teleport, teleport_name) = (&self.world.teleport, cluster.teleport_name());
+        match change {
+            Change::Create => self.create(&cluster).await,
+            Change::Delete => self.delete(&cluster).await,
+            Change::Recreate => {
+                self.delete(&cluster).await;
+                let moment = Duration::from_millis(100);
+                if tokio::time::timeout(moment, cluster.gone()).await.is_ok() {
+                    self.create(&cluster).await;
+                }
+            }
+            Change::ForceDelete => {
+                self.delete(&cluster).await;
+                self.strip_finalizer(&cluster).await;
+            }
+            Change::MoveAway => self.move_away(&cluster).await,
+            Change::Pause(paused) => {
+                cluster
+                    .patch_if_present(json!({"spec": {"paused": paused}}))
+                    .await;
+            }
+            Change::Ignore(ignored) => {
+                let labels = json!({"berth.dev/ignore": ignored.then_some("true")});
+                cluster
+                    .patch_if_present(json!({"metadata": {"labels": labels}}))
+                    .await;
+                if ignored {
+                    self.audit.excuse(&cluster);
+                }
+            }
+            Change::Join => teleport.force_join(&teleport_name, REPLICAS[0]),
+            Change::Leave => REPLICAS
+                .iter()
+                .for_each(|host| teleport.leave(&teleport_name, host)),
+            Change::Renew => renew(&cluster).await,
+            Change::RevokeToken => {
+                let mut tokens = teleport.tokens_of(&teleport_name).into_iter();
+                if let Some(token) = tokens.find(|token| !Audit::is_strangers_token(token)) {
+                    teleport.delete_token(&token.name);
+                    // berth learns of it from a list, which it takes whenever it connects.
+                    teleport.cut_streams();
+                }
+            }
+            Change::StripFinalizer => self.strip_finalizer(&cluster).await,
+            Change::DropReferences => {
+                let release = cluster.agent_helm_release();
+                release.patch(json!({"spec": {"valuesFrom": null}})).await;
+            }
+            Change::Damage(index, damage) => self.damage(&objects(&cluster)[index], damage).await,
+            Change::DamageLedger(damage) => {
+                if let Some(ledger) = self.audit.ledger(&cluster) {
+                    self.damage(&ledger, damage).await;
+                    self.audit.excuse(&cluster);
+                }
+            }
+        }
+    }
+
+    async fn create(&mut self, cluster: &Cluster<'w>) {
+        if cluster.get().await.is_none() {
+            let created = Object::create(cluster, json!({"spec": {"paused": false}})).await;
+            self.audit.born(cluster, created.uid());
+        }
+    }
+
+    async fn delete(&mut self, cluster: &Cluster<'w>) {
+        if cluster.get().await.is_some() {
+            self.audit.deleted(cluster);
+            cluster.delete_if_present().await;
+        }
+    }
+
+    async fn strip_finalizer(&mut self, cluster: &Cluster<'w>) {
+        let strip = json!({"metadata": {"finalizers": null}});
+        cluster.patch_if_present(strip).await;
+        self.audit.excuse(cluster);
+    }
+
+    async fn move_away(&mut self, cluster: &Cluster<'w>) {
+        let current = cluster.get().await;
+        if current.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()) {
+            cluster.set_paused(true).await;
+            delete_for_move(cluster).await;
+            self.audit.excuse(cluster);
+        }
+    }
+
+    async fn damage(&mut self, object: &Object, damage: Damage) {
+        if self.audit.is_strangers(object) {
+            return;
+        }
+        let patch = match damage {
+            Damage::Delete => return object.delete_if_present().await,
+            Damage::Unlabel => json!({"metadata": {"labels": {"berth.dev/role": null}}}),
+            // Whoever writes tbot's keys takes them from tbot for good, which is not berth's to mend.
+            Damage::Overwrite if object.name.contains(".tbot") => return,
+            Damage::Overwrite => {
+                let Some(current) = object.get().await else {
+                    return;
+                };
+                let keys = current["data"].as_object().into_iter().flatten();
+                json!({"data": Value::from_iter(keys.map(|(key, _)| (key.clone(), "anVuaw==")))})
+            }
+        };
+        if let Some(damaged) = object.patch_if_present(patch).await {
+            self.audit.damaged(&damaged);
+        }
+    }
+
+    async fn break_api(&mut self, fault: ApiFault) {
+        let World { api, plane, .. } = self.world;
+        let watches = |resource| Match::verb(Verb::Watch).resource(resource);
+        let rule = match fault {
+            ApiFault::FailWrites(status) => Match::writes().fail(status).share(0.4),
+            ApiFault::LoseReplies => Match::writes().lose_reply().share(0.4),
+            ApiFault::Hang => Match::any().hang().times(1),
+            ApiFault::Deny(verb) => Match::verb(verb).fail(403),
+            ApiFault::HoldWatches(resource) => watches(resource).hold(),
+            ApiFault::SilenceWatches(resource) => return api.silence_watches(watches(resource)),
+            ApiFault::CutWatches => return api.cut_watches(Match::any()),
+            ApiFault::Restart => return plane.restart_api_server().await.unwrap(),
+            ApiFault::Compact => return plane.compact().await.unwrap(),
+            ApiFault::ReinstallCrd => {
+                plane.uninstall(Crd::App).await.unwrap();
+                return plane.install(Crd::App).await.unwrap();
+            }
+        };
+        self.rules.push(api.inject(rule));
+    }
+
+    async fn break_teleport(&mut self, fault: TeleportFault) {
+        let World { teleport, link, .. } = self.world;
+        match fault {
+            TeleportFault::Down => teleport.go_down(),
+            TeleportFault::Slow => self.delay_teleport(Duration::from_millis(300)),
+            TeleportFault::CutStreams => teleport.cut_streams(),
+            TeleportFault::Link(state) => link.set(state),
+            TeleportFault::Call(method, fault) => teleport.inject(method, fault, 3),
+            TeleportFault::RotateAuthorities => {
+                teleport.start_ca_rotation().unwrap();
+                teleport.finish_ca_rotation().unwrap();
+                (self.identity_lapsed, self.output_flawed) = (true, true);
+            }
+            TeleportFault::LapseIdentity => {
+                let lapsed = IdentitySpec {
+                    lifetime: TimeDelta::hours(-1),
+                    ..Default::default()
+                };
+                self.world.issue_identity(&lapsed).await;
+                self.identity_lapsed = true;
+            }
+            TeleportFault::FlawedOutput(flaw) => {
+                self.tbot.iter().for_each(|tbot| tbot.renew_with(flaw));
+                self.output_flawed = true;
+            }
+        }
+    }
+
+    fn delay_teleport(&self, delay: Duration) {
+        let teleport = &self.world.teleport;
+        teleport
+            .configure(|settings| settings.delay = delay)
+            .unwrap();
+    }
+}
+
+/// Waits for nothing: it only varies where in berth's work the next step strikes.
+async fn pass(milliseconds: u64) {
+    tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+}
+
+async fn renew(cluster: &Cluster<'_>) {
+    let Some(current) = cluster.get().await else {
+        return;
+    };
+    let renewals: u32 = current
+        .annotation(RENEW)
+        .map_or(0, |it| it.parse().unwrap());
+    let annotations = json!({RENEW: (renewals + 1).min(MAX_RENEWALS).to_string()});
+    cluster
+        .patch_if_present(json!({"metadata": {"annotations": annotations}}))
+        .await;
+}

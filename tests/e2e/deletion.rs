@@ -1,0 +1,239 @@
+//! A deletion that berth witnesses revokes every token, whatever is in the way. No other does.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use testbed::proxy::{Link, Match, Verb};
+use testbed::world::{Cluster, Object};
+use testbed::{World, eventually};
+
+use crate::enrolment::{assert_one_token_per_purpose, joined, live_tokens};
+
+/// Everything that berth makes for a Cluster, but for its ledger.
+pub fn objects(cluster: &Cluster) -> [Object; 7] {
+    [
+        cluster.secret(),
+        cluster.access(),
+        cluster.node_token(),
+        cluster.agent_config(),
+        cluster.agent_token(),
+        cluster.tbot_config(),
+        cluster.staging(),
+    ]
+}
+
+pub async fn nothing_is_left(cluster: &Cluster<'_>, ledger: &Object) {
+    for object in objects(cluster).iter().chain([ledger]) {
+        object.gone().await;
+    }
+}
+
+async fn revocation_is_finished_later(outage: Link) {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+
+    world.link.set(outage);
+    let asked = Instant::now();
+    cluster.delete().await;
+    cluster.gone().await;
+    assert!(asked.elapsed() < Duration::from_secs(30));
+    assert_eq!(cluster.secret().get().await, None);
+
+    berth.kill().await;
+    world.link.set(Link::Refuse);
+    let _berth = world.start_berth().await;
+    let other = world.create_cluster("other").await;
+    other.reason("Ready", "TeleportUnreachable").await;
+    assert_eq!(live_tokens(&world, &cluster).len(), 2);
+
+    world.link.set(Link::Up);
+    nothing_is_left(&cluster, &ledger).await;
+    assert_eq!(live_tokens(&world, &cluster).len(), 0);
+}
+
+#[tokio::test]
+async fn with_teleport_down_the_cluster_goes_and_revocation_outlasts_a_restart() {
+    revocation_is_finished_later(Link::Refuse).await;
+}
+
+#[tokio::test]
+async fn with_teleport_silent_the_cluster_goes_and_revocation_outlasts_a_restart() {
+    revocation_is_finished_later(Link::BlackHole).await;
+}
+
+#[tokio::test]
+async fn a_successor_does_not_get_the_tokens_that_await_revocation() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let (ledger, condemned) = (cluster.ledger().await, live_tokens(&world, &cluster));
+
+    world.link.set(Link::Refuse);
+    cluster.delete().await;
+    cluster.gone().await;
+    let cluster = cluster.create().await;
+    cluster.node_token().exists().await;
+    world.link.set(Link::Up);
+
+    ledger.gone().await;
+    assert_one_token_per_purpose(&world, &cluster).await;
+    assert!(live_tokens(&world, &cluster).is_disjoint(&condemned));
+}
+
+#[tokio::test]
+async fn a_deleted_namespace_goes_without_a_loop_of_creates() {
+    let world = crate::world().collect_garbage().start().await;
+    let berth = world.start_berth().await;
+    let mut clusters = Vec::new();
+    for name in ["alpha", "beta"] {
+        let cluster = world.ready_cluster(name).await;
+        clusters.push((cluster.ledger().await, cluster));
+    }
+    let mark = world.api.mark();
+
+    let namespace = world.namespace(&world.tenant);
+    namespace.delete().await;
+    namespace.gone().await;
+
+    for (ledger, cluster) in &clusters {
+        nothing_is_left(cluster, ledger).await;
+    }
+    assert_eq!(world.teleport.tokens(), []);
+    let creates = Match::verb(Verb::Create).when(|request| request.resource != "events");
+    let creates = world.api.requests_since(mark, creates);
+    // Each of a Cluster's four objects in the namespace may be tried once.
+    assert!(creates.len() <= 4 * clusters.len(), "{creates:#?}");
+    assert_eq!(berth.probe("/healthz").await, 200);
+}
+
+#[tokio::test]
+async fn a_deletion_asked_for_while_berth_is_down_is_finished_at_its_start() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+    berth.kill().await;
+
+    cluster.delete().await;
+    let _berth = world.start_berth().await;
+
+    cluster.gone().await;
+    nothing_is_left(&cluster, &ledger).await;
+    assert_eq!(world.teleport.tokens(), []);
+}
+
+/// What `depart` does while berth is down is cleaned up in Kubernetes, and not in Teleport.
+async fn is_treated_as_vanished(depart: impl AsyncFn(&Cluster)) {
+    let world = crate::world().tbot_source().start().await;
+    let tbot = world.start_tbot().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+    berth.kill().await;
+
+    depart(&cluster).await;
+    let _berth = world.start_berth().await;
+
+    cluster.gone().await;
+    nothing_is_left(&cluster, &ledger).await;
+    tbot.until("has no output", |it| it.outputs.is_empty())
+        .await;
+    assert_eq!(live_tokens(&world, &cluster).len(), 2);
+}
+
+#[tokio::test]
+async fn a_deletion_forced_while_berth_is_down_revokes_nothing() {
+    is_treated_as_vanished(async |cluster| cluster.force_delete().await).await;
+}
+
+#[tokio::test]
+async fn a_cluster_deleted_after_it_left_our_scope_is_let_go_and_keeps_its_tokens() {
+    is_treated_as_vanished(async |cluster| {
+        cluster.label("berth.dev/ignore", Some("true")).await;
+        cluster.delete().await;
+    })
+    .await;
+}
+
+async fn twenty_lives_leave_one(world: &World) {
+    let _berth = world.start_berth().await;
+    let mut cluster = joined(world, "alpha").await;
+    let revisions = cluster.secret().record().await;
+
+    for life in 0..20 {
+        // Each deletion strikes at another point of enrolment.
+        match life % 4 {
+            0 => drop(cluster.kubeconfig().await),
+            1 => drop(cluster.node_token().exists().await),
+            2 => drop(cluster.secret().exists().await),
+            _ => {}
+        }
+        cluster.delete().await;
+        cluster.gone().await;
+        cluster = cluster.create().await;
+    }
+
+    let uid = cluster.exists().await.uid().to_owned();
+    let is_filled = |secret: &testbed::world::Snapshot| {
+        secret.label("berth.dev/cluster-uid") == Some(&uid) && secret.state() == Some("ready")
+    };
+    cluster.secret().until("is the last one's", is_filled).await;
+    eventually("one ledger beside the identity", async || {
+        let secrets = kube::api::ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&());
+        world.list(secrets, &world.operator).await.len() == 2
+    })
+    .await;
+    assert_one_token_per_purpose(world, &cluster).await;
+    let mut owners = HashMap::new();
+    for secret in revisions.all().await.iter().flatten() {
+        if let Some(kubeconfig) = secret.kubeconfig() {
+            let uid = secret.label("berth.dev/cluster-uid").unwrap().to_owned();
+            let first = owners.entry(kubeconfig).or_insert(uid.clone());
+            assert_eq!(*first, uid, "two Clusters had one kubeconfig");
+        }
+    }
+    assert!(owners.len() > 5);
+}
+
+#[tokio::test]
+async fn with_the_direct_source_twenty_quick_lives_leave_only_the_last() {
+    twenty_lives_leave_one(&crate::world().start().await).await;
+}
+
+#[tokio::test]
+async fn with_the_tbot_source_twenty_quick_lives_leave_only_the_last() {
+    let world = crate::world().tbot_source().start().await;
+    let _tbot = world.start_tbot().await;
+    twenty_lives_leave_one(&world).await;
+}
+
+#[tokio::test]
+async fn what_tbot_writes_after_the_cleanup_is_removed_too() {
+    let world = crate::world().tbot_source().start().await;
+    let tbot = world.start_tbot().await;
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+    // A missing source fails tbot's upgrades, so its old pod runs on with the old outputs.
+    let release = world.tbot_helm_release();
+    let ours = release.exists().await["spec"]["valuesFrom"][0].clone();
+    let missing = json!({"kind": "ConfigMap", "name": "missing"});
+    release
+        .patch(json!({"spec": {"valuesFrom": [ours, missing]}}))
+        .await;
+    cluster.delete().await;
+    nothing_is_left(&cluster, &ledger).await;
+    let (revisions, rounds) = (cluster.staging().record().await, tbot.activity().written);
+
+    tbot.renew();
+
+    tbot.until("has written again", |it| it.written.len() > rounds.len())
+        .await;
+    cluster.staging().gone().await;
+    let mut revisions = revisions.all().await.into_iter().flatten();
+    assert!(revisions.any(|staging| staging.kubeconfig().is_some()));
+    assert_eq!(cluster.secret().get().await, None);
+}

@@ -1,0 +1,101 @@
+//! Faults of Teleport end by themselves: nobody has to restart berth. See also `enrolment/outage.rs`.
+
+use chrono::TimeDelta;
+use testbed::agent::REPLICAS;
+use testbed::proxy::Link;
+use testbed::teleport::{IdentitySpec, Method};
+
+use crate::enrolment::{
+    assert_one_token_per_purpose, assert_opens, joined, live_tokens, next_kubeconfig,
+};
+
+const TELEPORT_WATCH: &[(&str, &str)] = &[("kind", "teleport")];
+
+#[tokio::test]
+async fn a_cut_stream_is_opened_again_and_misses_no_agent() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let old = world.ready_cluster("old").await;
+    let secret = old.secret().exists().await;
+
+    for name in ["first", "second", "third"] {
+        let cluster = world.create_cluster(name).await;
+        cluster.reason("AgentJoined", "AgentNotJoined").await;
+        world.teleport.cut_streams();
+        world
+            .teleport
+            .force_join(&cluster.teleport_name(), REPLICAS[0]);
+        cluster.kubeconfig().await;
+    }
+
+    assert_eq!(world.teleport.watchers(), 1);
+    assert_eq!(old.secret().exists().await, secret);
+    assert_eq!(world.teleport.calls_of(Method::CreateToken).len(), 8);
+}
+
+#[tokio::test]
+async fn a_link_that_swallows_packets_is_reported_and_leaks_no_token() {
+    let world = crate::world().start().await;
+    let flags = ["--teleport-timeout", "2s"];
+    let _berth = world.berth().args(flags).start().await;
+    world.ready_cluster("old").await;
+
+    world.link.set(Link::BlackHole);
+    let cluster = joined(&world, "new").await;
+    cluster.reason("Ready", "TeleportUnreachable").await;
+
+    // The calls that berth gave up on arrive now.
+    world.link.set(Link::Up);
+    cluster.condition("Ready").await;
+    assert_one_token_per_purpose(&world, &cluster).await;
+}
+
+#[tokio::test]
+async fn a_rotation_that_locks_berth_out_ends_with_its_next_identity() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let old = world.ready_cluster("old").await;
+    let (before, tokens) = (old.kubeconfig().await, live_tokens(&world, &old));
+
+    world.teleport.start_ca_rotation().unwrap();
+    world.teleport.finish_ca_rotation().unwrap();
+    berth
+        .metric("berth_watch_up", TELEPORT_WATCH, |up| up == 0.0)
+        .await;
+    let new = joined(&world, "new").await;
+    new.state("pending").await;
+
+    world.issue_identity(&IdentitySpec::default()).await;
+    assert_opens(&world, &next_kubeconfig(&old, &before).await).await;
+    assert_opens(&world, &new.kubeconfig().await).await;
+    assert_one_token_per_purpose(&world, &new).await;
+    assert_eq!(live_tokens(&world, &old), tokens);
+}
+
+#[tokio::test]
+async fn a_revocation_waits_out_a_lapsed_identity_and_ready_clusters_stay_ready() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let staying = world.ready_cluster("staying").await;
+    let leaving = world.ready_cluster("leaving").await;
+    let (statuses, ledger) = (staying.access().record().await, leaving.ledger().await);
+
+    let lapsing = IdentitySpec {
+        lifetime: TimeDelta::seconds(2),
+        ..Default::default()
+    };
+    world.issue_identity(&lapsing).await;
+    staying.reason("BotReady", "IdentityExpired").await;
+    leaving.delete().await;
+    leaving.gone().await;
+    assert_eq!(live_tokens(&world, &leaving).len(), 2);
+
+    world.issue_identity(&IdentitySpec::default()).await;
+    ledger.gone().await;
+    assert_eq!(live_tokens(&world, &leaving).len(), 0);
+    staying.condition("BotReady").await;
+    assert_one_token_per_purpose(&world, &staying).await;
+    for access in statuses.all().await {
+        assert_eq!(access.unwrap().condition("Ready")["status"], "True");
+    }
+}
