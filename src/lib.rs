@@ -2,9 +2,11 @@
 
 pub mod api;
 mod cli;
+mod controller;
 pub mod credential;
 pub mod input;
 pub mod kubernetes;
+mod plan;
 pub mod random;
 pub mod telemetry;
 pub mod teleport;

@@ -72,6 +72,15 @@ impl Document {
         self
     }
 
+    pub fn blanked(mut self) -> Self {
+        let data = self
+            .fields
+            .iter_mut()
+            .filter(|(field, _)| field.section() == Section::Data);
+        data.for_each(|(_, value)| *value = Bytes::new());
+        self
+    }
+
     pub fn compacted(mut self) -> Self {
         self.fields.shrink_to_fit();
         self

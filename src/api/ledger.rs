@@ -113,6 +113,10 @@ impl Ledger {
         }
     }
 
+    pub fn in_state(self, state: LedgerState) -> Self {
+        Self { state, ..self }
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
     }

@@ -1,6 +1,7 @@
 //! The command line, and the process around each command.
 
 mod crds;
+mod run;
 
 use std::{
     error::Error,
@@ -27,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the operator
+    Run(Box<run::Args>),
     /// Print the CustomResourceDefinition
     Crds,
 }
@@ -37,6 +40,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 impl Command {
     async fn execute(self) -> Result<(), Failure> {
         match self {
+            Self::Run(args) => run::run(*args).await,
             Self::Crds => Ok(print(&crds::manifest())?),
         }
     }

@@ -70,6 +70,7 @@ pub struct Connection {
 pub struct Kubeconfig {
     bytes: Bytes,
     pinned_to: Arc<str>,
+    teleport_cluster: Arc<str>,
     not_before: DateTime<Utc>,
     not_after: DateTime<Utc>,
 }
@@ -89,6 +90,7 @@ impl Kubeconfig {
         Ok(Self {
             bytes,
             pinned_to: pinned_to.into(),
+            teleport_cluster: claims.teleport_cluster.unwrap_or_default().into(),
             not_before: claims.not_before,
             not_after: claims.not_after,
         })
@@ -137,6 +139,10 @@ impl Kubeconfig {
     /// The name in Teleport of the one cluster that the certificate opens.
     pub fn pinned_to(&self) -> &str {
         &self.pinned_to
+    }
+
+    pub fn teleport_cluster(&self) -> &str {
+        &self.teleport_cluster
     }
 
     pub fn not_before(&self) -> DateTime<Utc> {

@@ -26,6 +26,11 @@ impl Leadership {
         Self(None)
     }
 
+    /// For a process that must not write.
+    pub fn never() -> Self {
+        Mandate::new().leadership()
+    }
+
     /// Asks the clock, so it is right even when no task has run since the process was frozen.
     pub fn is_leader(&self) -> bool {
         self.0

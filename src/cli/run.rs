@@ -1,0 +1,417 @@
+//! `berth run`: the operator's flags, and the servers and signals around the controller.
+
+use std::{env, io, path::PathBuf, sync::Arc, time::Duration};
+
+use clap::{ArgAction, error::ErrorKind};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::ApiResource;
+use rustls::pki_types::DnsName;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::{Level, info};
+
+use super::{Failure, print};
+use crate::{
+    api::names::{self, Layout},
+    controller::{self, IdentitySource, Options},
+    input::{address::HostPort, duration},
+    kubernetes, plan,
+    telemetry::{
+        Metrics, Readiness,
+        http::{BindAddress, Server},
+        logging,
+    },
+    teleport,
+};
+
+const DEFAULT_IDENTITY_SECRET: &str = "identity-output";
+const AUTH_PORT: u16 = 3025;
+const SELECTOR_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+const TELEPORT: &str = "Teleport";
+const AGENTS: &str = "Agents";
+const KUBECONFIGS: &str = "Kubeconfigs";
+const PROCESS: &str = "Process";
+
+#[derive(clap::Args)]
+#[command(mut_args = switch_with_value)]
+pub struct Args {
+    /// berth's own namespace, which holds its identity and its Lease [default: $POD_NAMESPACE]
+    #[arg(long, env = "BERTH_NAMESPACE", value_parser = namespace)]
+    namespace: Option<String>,
+    /// Where kubeconfigs and tbot's objects go [default: --namespace]
+    #[arg(long, env = "BERTH_OUTPUT_NAMESPACE", value_name = "NAMESPACE", value_parser = namespace)]
+    output_namespace: Option<String>,
+    /// This cluster's name, which prefixes every cluster's name in Teleport
+    #[arg(long, env = "BERTH_MANAGEMENT_CLUSTER", value_name = "NAME", value_parser = name)]
+    management_cluster: String,
+    /// Where the management cluster's own Cluster is, which gets no prefix
+    #[arg(long, env = "BERTH_MANAGEMENT_CLUSTER_NAMESPACE")]
+    #[arg(value_name = "NAMESPACE", value_parser = namespace)]
+    management_cluster_namespace: Option<String>,
+    /// Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value
+    #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE", value_parser = label_value)]
+    watch_filter: Option<String>,
+    /// Serve only Clusters in namespaces that match this label selector
+    #[arg(long, env = "BERTH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+    /// Take over the objects of giantswarm/teleport-operator, which must be stopped
+    #[arg(long, env = "BERTH_ADOPT", default_value_t = false)]
+    adopt: bool,
+    /// Print what would be done, change nothing, and exit
+    #[arg(long, env = "BERTH_DRY_RUN", default_value_t = false)]
+    dry_run: bool,
+
+    /// The Teleport proxy
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_PROXY_ADDR", value_name = "HOST:PORT")]
+    proxy_addr: HostPort,
+    /// Dial Teleport's Auth service here, and not through the proxy
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_AUTH_ADDR")]
+    #[arg(value_name = "HOST:PORT", value_parser = |text: &str| HostPort::parse_or_port(text, AUTH_PORT))]
+    auth_addr: Option<HostPort>,
+    /// The server name to send to Teleport in place of the usual one
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_TELEPORT_SNI")]
+    #[arg(value_name = "NAME", value_parser = server_name)]
+    teleport_sni: Option<String>,
+    /// The deadline of each call to Teleport
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_TELEPORT_TIMEOUT")]
+    #[arg(default_value = "10s", value_name = "DURATION", value_parser = at_least("1ms"))]
+    teleport_timeout: Duration,
+    /// The Secret whose key `identity` holds berth's Teleport identity [default: identity-output]
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_IDENTITY_SECRET")]
+    #[arg(value_name = "NAME", value_parser = name)]
+    identity_secret: Option<String>,
+    /// Read the identity from this file, and not from a Secret
+    #[arg(help_heading = TELEPORT, long, env = "BERTH_IDENTITY_FILE")]
+    #[arg(value_name = "PATH", conflicts_with = "identity_secret")]
+    identity_file: Option<PathBuf>,
+
+    /// How long a join token lasts
+    #[arg(help_heading = AGENTS, long, env = "BERTH_TOKEN_TTL")]
+    #[arg(default_value = "720h", value_name = "DURATION", value_parser = at_least("3s"))]
+    token_ttl: Duration,
+    /// What follows the Cluster's name in that of the agent's HelmRelease or App
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_APP")]
+    #[arg(value_name = "NAME", default_value = "teleport-kube-agent", value_parser = name)]
+    agent_app: String,
+    /// The version of Teleport that agents should run, in place of their chart's
+    #[arg(help_heading = AGENTS, long, env = "BERTH_TELEPORT_VERSION", value_name = "VERSION")]
+    teleport_version: Option<String>,
+    /// Where the agent's token is written
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_TOKEN_IN")]
+    #[arg(value_name = "KIND", default_value = "secret", ignore_case = true)]
+    agent_token_in: plan::TokenHome,
+    /// Add the agent's values to its HelmRelease or App
+    #[arg(help_heading = AGENTS, long, env = "BERTH_MANAGE_REFERENCES", default_value_t = true)]
+    manage_references: bool,
+
+    /// Where kubeconfigs come from
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_CREDENTIALS")]
+    #[arg(value_name = "SOURCE", default_value = "direct", ignore_case = true)]
+    credentials: plan::Source,
+    /// The lifetime to ask for; Teleport may grant less
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_KUBECONFIG_TTL")]
+    #[arg(default_value = "24h", value_name = "DURATION", value_parser = at_least("1s"))]
+    kubeconfig_ttl: Duration,
+    /// Restart tbot when an agent has joined and its output stays empty this long
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_TBOT_RESTART_AFTER")]
+    #[arg(default_value = "30s", value_name = "DURATION", value_parser = at_least("1ms"))]
+    tbot_restart_after: Duration,
+    /// Copy each kubeconfig for these tools too, separated by commas
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_EXPORT")]
+    #[arg(value_name = "TOOL", value_delimiter = ',', ignore_case = true)]
+    export: Vec<plan::Export>,
+    /// Where Argo CD's cluster Secrets go
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_ARGOCD_NAMESPACE")]
+    #[arg(value_name = "NAMESPACE", default_value = "argocd", value_parser = namespace)]
+    argocd_namespace: String,
+
+    /// Work only while holding a Lease, so that other replicas can stand by
+    #[arg(help_heading = PROCESS, long, env = "BERTH_LEADER_ELECT", default_value_t = false)]
+    leader_elect: bool,
+    /// How long a standby waits for a leader that has stopped renewing
+    #[arg(help_heading = PROCESS, long, env = "BERTH_LEASE_DURATION")]
+    #[arg(default_value = "12s", value_name = "DURATION", value_parser = at_least("1s"))]
+    lease_duration: Duration,
+    /// How often every Cluster is looked at, as a safety net
+    #[arg(help_heading = PROCESS, long, env = "BERTH_RESYNC")]
+    #[arg(default_value = "10m", value_name = "DURATION", value_parser = at_least("100ms"))]
+    resync: Duration,
+    /// The longest that a silent watch goes unnoticed
+    #[arg(help_heading = PROCESS, long, env = "BERTH_WATCH_TIMEOUT")]
+    #[arg(default_value = "60s", value_name = "DURATION", value_parser = at_least("2s"))]
+    watch_timeout: Duration,
+    /// The deadline of each request to the API server
+    #[arg(help_heading = PROCESS, long, env = "BERTH_REQUEST_TIMEOUT")]
+    #[arg(default_value = "10s", value_name = "DURATION", value_parser = at_least("1ms"))]
+    request_timeout: Duration,
+    /// Where /metrics is served
+    #[arg(help_heading = PROCESS, long, env = "BERTH_METRICS_BIND_ADDRESS")]
+    #[arg(value_name = "ADDRESS", default_value = ":8080")]
+    metrics_bind_address: BindAddress,
+    /// Where /healthz and /readyz are served
+    #[arg(help_heading = PROCESS, long, env = "BERTH_HEALTH_PROBE_BIND_ADDRESS")]
+    #[arg(value_name = "ADDRESS", default_value = ":8081")]
+    health_probe_bind_address: BindAddress,
+    /// How logs are written, on stderr
+    #[arg(help_heading = PROCESS, long, env = "BERTH_LOG_FORMAT")]
+    #[arg(value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: logging::Format,
+    /// One of error, warn, info, debug and trace
+    #[arg(help_heading = PROCESS, long, env = "BERTH_LOG_LEVEL")]
+    #[arg(value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let options = args.options()?;
+    logging::start(args.log_format, args.log_level);
+    let config = kubernetes::config::load(None, None).await?;
+    let metrics = Arc::new(Metrics::new());
+    check_selector(&options, &config, &metrics).await?;
+    if args.dry_run {
+        return Ok(print(
+            &controller::dry_run(options, config, metrics).await?,
+        )?);
+    }
+
+    let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
+    let signals = signals(shutdown.clone())?;
+    let metrics_server = Server::metrics(&args.metrics_bind_address, metrics.clone()).await?;
+    let probe_server = Server::probes(&args.health_probe_bind_address, readiness.clone()).await?;
+    info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    tokio::select! {
+        result = controller::run(options, config, metrics, readiness, shutdown) => Ok(result?),
+        _ = metrics_server.serve() => Err("the metrics server stopped".into()),
+        _ = probe_server.serve() => Err("the probe server stopped".into()),
+        () = signals => Err("stopped at once by a second signal".into()),
+    }
+}
+
+/// Only the API server can judge a selector. If it does not answer now, the watch asks again.
+async fn check_selector(
+    options: &Options,
+    config: &kube::Config,
+    metrics: &Arc<Metrics>,
+) -> Result<(), Failure> {
+    let Some(selector) = &options.namespace_selector else {
+        return Ok(());
+    };
+    let client = kubernetes::Client::new(config, SELECTOR_CHECK_TIMEOUT, metrics.clone())?;
+    let (namespaces, own) = (
+        ApiResource::erase::<Namespace>(&()),
+        &options.settings.layout.namespace,
+    );
+    match client.exists_with_labels(&namespaces, own, selector).await {
+        Err(error) if error.kind() == kubernetes::ErrorKind::BadRequest => {
+            let message = format!("invalid value for '--namespace-selector': {error}");
+            Err(clap::Error::raw(ErrorKind::InvalidValue, message).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Cancels `shutdown` at the first signal, and ends at the second.
+fn signals(shutdown: CancellationToken) -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if shutdown.is_cancelled() {
+                return;
+            }
+            info!("shutting down");
+            shutdown.cancel();
+        }
+    })
+}
+
+impl Args {
+    fn options(&self) -> Result<Options, clap::Error> {
+        let identity_secret = self
+            .identity_secret
+            .as_deref()
+            .unwrap_or(DEFAULT_IDENTITY_SECRET);
+        Ok(Options {
+            settings: plan::Settings {
+                layout: self.layout()?,
+                proxy_addr: self.proxy_addr.to_string(),
+                source: self.credentials,
+                token_ttl: self.token_ttl,
+                teleport_version: given(self.teleport_version.as_deref()),
+                agent_token_in: self.agent_token_in,
+                manage_references: self.manage_references,
+                adopt: self.adopt,
+                exports: self.export.clone(),
+                watch_filter: self.watch_filter.clone(),
+                tbot_restart_after: self.tbot_restart_after,
+            },
+            teleport: teleport::Settings {
+                proxy_addr: self.proxy_addr.clone(),
+                auth_addr: self.auth_addr.clone(),
+                sni: self.teleport_sni.clone(),
+                timeout: self.teleport_timeout,
+                environment: teleport::Environment::from_process(),
+            },
+            identity: match &self.identity_file {
+                Some(path) => IdentitySource::File(path.clone()),
+                None => IdentitySource::Secret(identity_secret.to_owned()),
+            },
+            namespace_selector: given(self.namespace_selector.as_deref()),
+            lease_duration: self.leader_elect.then_some(self.lease_duration),
+            resync: self.resync,
+            watch_timeout: self.watch_timeout,
+            request_timeout: self.request_timeout,
+            kubeconfig_ttl: self.kubeconfig_ttl,
+        })
+    }
+
+    fn layout(&self) -> Result<Layout, clap::Error> {
+        let of_pod = || namespace(&env::var("POD_NAMESPACE").ok()?).ok();
+        let own = self.namespace.clone().or_else(of_pod).ok_or_else(|| {
+            let message = "give --namespace, or set POD_NAMESPACE to a namespace's name";
+            clap::Error::raw(ErrorKind::MissingRequiredArgument, message)
+        })?;
+        Ok(Layout {
+            output_namespace: self.output_namespace.as_deref().unwrap_or(&own).into(),
+            namespace: own.into(),
+            argocd_namespace: self.argocd_namespace.as_str().into(),
+            management_cluster: self.management_cluster.clone(),
+            management_cluster_namespace: self.management_cluster_namespace.clone(),
+            agent_app: self.agent_app.clone(),
+        })
+    }
+}
+
+/// Lets every switch be written `--flag`, `--flag=true` or `--flag=false`.
+fn switch_with_value(flag: clap::Arg) -> clap::Arg {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
+    }
+    flag.action(ArgAction::Set)
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .value_name("BOOL")
+        .value_parser(clap::builder::BoolishValueParser::new())
+}
+
+fn given(text: Option<&str>) -> Option<String> {
+    text.map(str::trim)
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
+}
+
+fn at_least(minimum: &'static str) -> impl Fn(&str) -> Result<Duration, Failure> + Clone {
+    move |text| match duration::parse(text)? {
+        given if given < duration::parse(minimum)? => {
+            Err(format!("it must be at least {minimum}").into())
+        }
+        given => Ok(given),
+    }
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_dns_label,
+        "at most 63 lower-case letters, digits and inner '-'",
+    )
+}
+
+fn name(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_dns_name,
+        "lower-case letters, digits, and inner '-' or '.'",
+    )
+}
+
+fn label_value(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_label_value,
+        "at most 63 letters, digits, and inner '-', '_' or '.'",
+    )
+}
+
+fn server_name(text: &str) -> Result<String, String> {
+    checked(text, |text| DnsName::try_from(text).is_ok(), "a DNS name")
+}
+
+fn checked(text: &str, is_valid: fn(&str) -> bool, expected: &str) -> Result<String, String> {
+    given(Some(text))
+        .filter(|text| is_valid(text))
+        .ok_or_else(|| format!("expected {expected}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::cli::{Cli, Command, one_line};
+
+    fn options(flags: &str) -> Result<Options, String> {
+        let line = format!(
+            "berth run --namespace=ops --management-cluster=mc --proxy-addr=t.example {flags}"
+        );
+        let cli = Cli::try_parse_from(line.split_whitespace()).map_err(|usage| one_line(&usage))?;
+        let Command::Run(args) = cli.command else {
+            panic!("not the command asked for");
+        };
+        Ok(args.options().unwrap())
+    }
+
+    #[test]
+    fn three_flags_are_enough() {
+        let Options {
+            settings,
+            lease_duration,
+            ..
+        } = options("").unwrap();
+        assert_eq!(&*settings.layout.output_namespace, "ops");
+        assert_eq!(settings.proxy_addr, "t.example:443");
+        assert!(settings.manage_references && !settings.adopt);
+        assert_eq!(lease_duration, None);
+    }
+
+    #[test]
+    fn switches_take_a_value_or_none() {
+        let options = options("--leader-elect --adopt=true --manage-references=false").unwrap();
+        assert_eq!(options.lease_duration, Some(Duration::from_secs(12)));
+        assert!(options.settings.adopt && !options.settings.manage_references);
+    }
+
+    #[test]
+    fn exports_are_a_list_or_repeated() {
+        for flags in ["--export=flux,argocd", "--export flux --export ArgoCD"] {
+            let exports = options(flags).unwrap().settings.exports;
+            assert_eq!(exports, [plan::Export::Flux, plan::Export::Argocd]);
+        }
+    }
+
+    #[test]
+    fn a_bad_flag_is_named_with_its_fault() {
+        for (flags, fault) in [
+            ("--token-ttl=2s", "at least 3s"),
+            ("--resync=30d", "a day is 24h"),
+            ("--output-namespace=Ops", "lower-case"),
+            ("--watch-filter=a,b", "at most 63"),
+            ("--export=helm", "flux, argocd"),
+            ("--metrics-bind-address=8080", ":PORT"),
+            (
+                "--identity-file=a --identity-secret=b",
+                "cannot be used with",
+            ),
+        ] {
+            let error = options(flags).err().unwrap();
+            let flag = flags.split('=').next().unwrap();
+            assert!(error.contains(flag) && error.contains(fault), "{error}");
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! Summaries of all that we watch, and the rule for whom each change concerns.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use kube::core::ApiResource;
+
+use super::{
+    queue::Lane,
+    store::{Availability, Change, Store},
+};
+use crate::{
+    api::{
+        names::{self, Key, Kind, Layout, Role},
+        reason::Problem,
+    },
+    credential::token::Token,
+    plan::observed::{Cluster, Release, ReleaseKind, Stored},
+};
+
+/// The Clusters to visit, and how soon.
+pub type Wakes = Vec<(Key, Lane)>;
+
+#[derive(Default)]
+pub struct Cache {
+    pub clusters: Store<Cluster>,
+    secrets: Store<Stored>,
+    config_maps: Store<Stored>,
+    accesses: Store<Stored>,
+    helm_releases: Store<Release>,
+    apps: Store<Release>,
+    pub user_values: Store<()>,
+    /// The namespaces that `--namespace-selector` selects, if it is given.
+    pub scope: Store<()>,
+    pub exporting: Store<()>,
+    /// The version of each custom kind that the server has, by kind.
+    pub served: HashMap<String, Arc<ApiResource>>,
+    families: HashMap<Arc<str>, Family>,
+    token_holders: HashMap<Token, Key>,
+}
+
+/// All that share one Cluster name, and so compete for the names derived from it.
+#[derive(Default)]
+pub struct Family {
+    pub clusters: Vec<Key>,
+    /// Each with the Cluster that it is for.
+    pub ledgers: Vec<(Key, Arc<Stored>)>,
+}
+
+impl Cache {
+    pub fn objects(&self, kind: Kind) -> &Store<Stored> {
+        match kind {
+            Kind::Secret => &self.secrets,
+            Kind::ConfigMap => &self.config_maps,
+            Kind::ClusterAccess => &self.accesses,
+        }
+    }
+
+    pub fn objects_mut(&mut self, kind: Kind) -> &mut Store<Stored> {
+        match kind {
+            Kind::Secret => &mut self.secrets,
+            Kind::ConfigMap => &mut self.config_maps,
+            Kind::ClusterAccess => &mut self.accesses,
+        }
+    }
+
+    pub fn releases(&self, kind: ReleaseKind) -> &Store<Release> {
+        match kind {
+            ReleaseKind::HelmRelease => &self.helm_releases,
+            ReleaseKind::App => &self.apps,
+        }
+    }
+
+    pub fn releases_mut(&mut self, kind: ReleaseKind) -> &mut Store<Release> {
+        match kind {
+            ReleaseKind::HelmRelease => &mut self.helm_releases,
+            ReleaseKind::App => &mut self.apps,
+        }
+    }
+
+    /// No plan is safe without Clusters, Secrets and the scope. Any other kind may fail.
+    pub fn is_warm(&self) -> bool {
+        let is_known =
+            |kind: &Availability| matches!(kind, Availability::Listed | Availability::NoSuchKind);
+        let optional = [
+            &self.config_maps.availability,
+            &self.accesses.availability,
+            &self.helm_releases.availability,
+            &self.apps.availability,
+            &self.user_values.availability,
+            &self.exporting.availability,
+        ];
+        [
+            &self.clusters.availability,
+            &self.secrets.availability,
+            &self.scope.availability,
+        ]
+        .into_iter()
+        .all(is_known)
+            && !optional.contains(&&Availability::Untried)
+    }
+
+    /// Why the caches cannot get warm.
+    pub fn obstacle(&self) -> Option<&Problem> {
+        self.clusters
+            .problem()
+            .or(self.secrets.problem())
+            .or(self.scope.problem())
+    }
+
+    pub fn family(&self, name: &str) -> Option<&Family> {
+        self.families.get(name)
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Key> {
+        self.family(name).into_iter().flat_map(|family| {
+            family
+                .clusters
+                .iter()
+                .chain(family.ledgers.iter().map(|(cluster, _)| cluster))
+        })
+    }
+
+    pub fn token_holder(&self, token: &Token) -> Option<&Key> {
+        self.token_holders.get(token)
+    }
+
+    pub fn ledgers(&self) -> impl Iterator<Item = &(Key, Arc<Stored>)> {
+        self.families.values().flat_map(|family| &family.ledgers)
+    }
+
+    /// Every Cluster, oldest first, and then every Cluster of which only objects are left.
+    pub fn everyone(&self) -> Vec<Key> {
+        let mut clusters: Vec<_> = self
+            .clusters
+            .iter()
+            .map(|(_, cluster)| (cluster.created_at, &cluster.key))
+            .collect();
+        clusters.sort_unstable();
+        let labelled = self
+            .secrets
+            .iter()
+            .chain(self.config_maps.iter())
+            .filter_map(|(_, stored)| names::labelled_cluster(&stored.document));
+        let owners = labelled.chain(self.accesses.iter().map(|(at, _)| at.clone()));
+        let departed: HashSet<_> = owners
+            .filter(|key| self.clusters.get(key).is_none())
+            .collect();
+        clusters
+            .into_iter()
+            .map(|(_, key)| key.clone())
+            .chain(departed)
+            .collect()
+    }
+
+    pub fn lacks_placeholder(&self, layout: &Layout, key: &Key) -> bool {
+        self.clusters.get(key).is_some_and(|cluster| {
+            let secret = self
+                .secrets
+                .get(&names::place(layout, Role::Kubeconfig, key, ""));
+            cluster.selected
+                && cluster.deleted_at.is_none()
+                && secret.is_none_or(|secret| !secret.belongs_to(cluster))
+        })
+    }
+
+    pub fn cluster_changed(&mut self, change: Change<Cluster>) -> Wakes {
+        let Change { at, old, new } = change;
+        if let (Some(old), Some(new)) = (&old, &new)
+            && old.differs_only_in_version(new)
+        {
+            return Wakes::new();
+        }
+        self.edit_family(&at.name, |family| {
+            family.clusters.retain(|key| *key != at);
+            family
+                .clusters
+                .extend(new.map(|cluster| cluster.key.clone()));
+        });
+        self.with_rivals(at, Lane::Routine)
+    }
+
+    pub fn object_changed(&mut self, layout: &Layout, kind: Kind, change: Change<Stored>) -> Wakes {
+        let Change { at, old, new } = change;
+        let recognise = |stored: &Arc<Stored>| {
+            names::recognise(layout, kind, &at, &stored.document)
+                .map(|(role, cluster)| (role, cluster, stored.clone()))
+        };
+        let (old, new) = (
+            old.as_ref().and_then(recognise),
+            new.as_ref().and_then(recognise),
+        );
+        if let Some((Role::Ledger, cluster, stored)) = &old {
+            self.edit_family(&cluster.name, |family| {
+                family.ledgers.retain(|(_, ledger)| ledger.at != at)
+            });
+            for entry in stored
+                .ledger()
+                .into_iter()
+                .flat_map(|ledger| &ledger.tokens)
+            {
+                self.token_holders.remove(&entry.token);
+            }
+        }
+        if let Some((Role::Ledger, cluster, stored)) = &new {
+            self.edit_family(&cluster.name, |family| {
+                family.ledgers.push((cluster.clone(), stored.clone()))
+            });
+        }
+        // An earlier ledger and its successor may hold the same token.
+        for (_, cluster, _) in old
+            .iter()
+            .chain(&new)
+            .filter(|(role, ..)| *role == Role::Ledger)
+        {
+            for (holder, stored) in self
+                .families
+                .get(&cluster.name)
+                .into_iter()
+                .flat_map(|family| &family.ledgers)
+            {
+                let entries = stored
+                    .ledger()
+                    .into_iter()
+                    .flat_map(|ledger| &ledger.tokens);
+                self.token_holders
+                    .extend(entries.map(|entry| (entry.token.clone(), holder.clone())));
+            }
+        }
+        if let (Some((_, _, old)), Some((_, _, new))) = (&old, &new)
+            && (&old.revision.uid, &old.document, old.status())
+                == (&new.revision.uid, &new.document, new.status())
+        {
+            return Wakes::new();
+        }
+        let wakes = |(role, cluster, _): (Role, Key, _)| match role {
+            Role::TbotOutput | Role::Kubeconfig => self.with_rivals(cluster, Lane::Urgent),
+            _ if role.is_beside_cluster() => vec![(cluster, Lane::Routine)],
+            _ => self.with_rivals(cluster, Lane::Routine),
+        };
+        old.into_iter().chain(new).flat_map(wakes).collect()
+    }
+
+    pub fn release_changed(&self, layout: &Layout, change: Change<Release>) -> Wakes {
+        let Change { at, old, new } = change;
+        let concerned = match (old, new) {
+            (Some(old), Some(new))
+                if (&old.chart_version, &old.references)
+                    == (&new.chart_version, &new.references) =>
+            {
+                Vec::new()
+            }
+            _ if at != names::tbot_release(layout) => names::cluster_of_agent_release(layout, &at)
+                .into_iter()
+                .collect(),
+            (Some(old), Some(new)) => {
+                let [old, new] = [&old, &new].map(|release| {
+                    release
+                        .references
+                        .iter()
+                        .flatten()
+                        .flatten()
+                        .collect::<HashSet<_>>()
+                });
+                let changed = old
+                    .symmetric_difference(&new)
+                    .filter_map(|entry| names::cluster_name_of_tbot_config(&entry.name));
+                changed.flat_map(|name| self.named(name)).cloned().collect()
+            }
+            _ => self.everyone(),
+        };
+        routine(concerned)
+    }
+
+    pub fn namespace_changed(&self, change: &Change<()>) -> Wakes {
+        if change.old.is_some() == change.new.is_some() {
+            return Wakes::new();
+        }
+        let inside = self
+            .clusters
+            .iter()
+            .filter(|(key, _)| key.namespace == change.at.name);
+        inside
+            .flat_map(|(key, _)| self.with_rivals(key.clone(), Lane::Routine))
+            .collect()
+    }
+
+    fn with_rivals(&self, key: Key, lane: Lane) -> Wakes {
+        let mut wakes = routine(
+            self.named(&key.name)
+                .filter(|rival| **rival != key)
+                .cloned(),
+        );
+        wakes.insert(0, (key, lane));
+        wakes
+    }
+
+    fn edit_family(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Family)) {
+        let family = self.families.entry(name.clone()).or_default();
+        edit(family);
+        if family.clusters.is_empty() && family.ledgers.is_empty() {
+            self.families.remove(name);
+        }
+    }
+}
+
+pub fn routine(keys: impl IntoIterator<Item = Key>) -> Wakes {
+    keys.into_iter().map(|key| (key, Lane::Routine)).collect()
+}
+
+/// A namespace's own key.
+pub fn namespace_key(name: &Arc<str>) -> Key {
+    Key::new("", name.clone())
+}

@@ -1,0 +1,142 @@
+//! Says what a run would do. Reads are real; every write is only assumed.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use chrono::Utc;
+
+use super::{Error, Operator, Options, Tasks, errands, execute};
+use crate::{
+    api::{
+        names::{self, Key, Role},
+        reason::READY,
+    },
+    kubernetes::lease::Leadership,
+    plan::{
+        self,
+        observed::{Link, Subject},
+        rehearsal,
+        step::{Errand, Request, Step, TokenCall},
+    },
+    telemetry::Metrics,
+};
+
+const MAX_ROUNDS: usize = 24;
+/// How long the API server may take to let us list what we need.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub async fn dry_run(
+    options: Options,
+    config: kube::Config,
+    metrics: Arc<Metrics>,
+) -> Result<String, Error> {
+    let operator = Operator::new(options, &config, metrics, Leadership::never())?;
+    let mut tasks = Tasks::new();
+    operator.start_observing(&mut tasks);
+    let observed = operator.until(|world| {
+        world.cache.obstacle().is_some()
+            || (world.is_warm() && world.teleport.link != Link::Connecting)
+    });
+    tokio::select! {
+        Some(Ok(error)) = tasks.join_next() => return Err(error),
+        waited = tokio::time::timeout(PATIENCE, observed) => waited.map_err(|_| Error::Unlisted("the API server did not answer".to_owned()))?,
+    }
+    let everyone = {
+        let cache = &operator.world().cache;
+        cache.obstacle().map_or(Ok(()), |problem| {
+            Err(Error::Unlisted(problem.message.clone()))
+        })?;
+        cache.everyone()
+    };
+    let mut text = String::new();
+    for key in everyone {
+        if let Some(lines) = rehearse(&operator, &key).await {
+            let _ = writeln!(text, "{key}\n  {}", lines.join("\n  "));
+        }
+    }
+    Ok(if text.is_empty() {
+        "No Cluster is in scope.\n".to_owned()
+    } else {
+        text
+    })
+}
+
+/// `None` for a Cluster that is no concern of ours.
+async fn rehearse(operator: &Operator, key: &Key) -> Option<Vec<String>> {
+    read_ahead(operator, key).await;
+    let (mut seen, mut memory) = {
+        let mut world = operator.world();
+        (
+            world.observe(&operator.options, key),
+            world.record(key).memory.clone(),
+        )
+    };
+    memory.confirmed = true;
+    let (settings, now) = (operator.settings(), Utc::now());
+    let (mut lines, mut standing, mut issues) = (Vec::new(), None, false);
+    for _ in 0..MAX_ROUNDS {
+        let plan = plan::plan(settings, &seen, &memory, now);
+        memory.begin(settings, &seen, &plan, now);
+        standing = plan.standing;
+        for step in &plan.steps {
+            match step {
+                Step::Errand(errand @ Errand::Tokens(calls))
+                    if calls
+                        .iter()
+                        .all(|call| matches!(call, TokenCall::LookUp(_))) =>
+                {
+                    memory.finish(errand, errands::run(operator, errand).await, now, 0.0);
+                }
+                Step::Request(request) if !step.is_read() => lines.push(format!("would {request}")),
+                Step::Errand(Errand::Probe(_)) | Step::Request(_) => {}
+                Step::Errand(errand) => lines.push(format!("would {errand}")),
+            }
+            issues |= matches!(step, Step::Errand(Errand::Issue { .. }));
+            rehearsal::assume(&mut seen, &mut memory, step, now);
+        }
+        if plan.steps.is_empty() {
+            break;
+        }
+    }
+    if lines.is_empty() {
+        standing?;
+        lines.push("nothing to do".to_owned());
+    }
+    match standing.map(|standing| standing.reason) {
+        Some(_) if issues => lines.push("would publish that as the kubeconfig".to_owned()),
+        Some(reason) => lines.push(format!(
+            "then: {}",
+            reason.map_or_else(|| READY.to_owned(), |reason| reason.to_string())
+        )),
+        None => {}
+    }
+    Some(lines)
+}
+
+/// A real run learns of objects without our label by colliding with them. A dry run has to look.
+async fn read_ahead(operator: &Operator, key: &Key) {
+    let seen = operator.world().observe(&operator.options, key);
+    let Subject::InScope(cluster) = &seen.subject else {
+        return;
+    };
+    let place = |role| {
+        names::place(
+            &operator.settings().layout,
+            role,
+            key,
+            &cluster.revision.uid,
+        )
+    };
+    let unseen = Role::ALL
+        .into_iter()
+        .filter(|role| *role != Role::Access && !seen.objects.contains_key(role));
+    let values = matches!(seen.user_values, Ok(Some(_))).then_some(Request::ReadUserValues);
+    for request in unseen
+        .map(|role| Request::Read {
+            role,
+            at: place(role),
+        })
+        .chain(values)
+    {
+        execute::request(operator, &operator.client, key, &request).await;
+    }
+}

@@ -1,0 +1,271 @@
+//! The kinds that we watch: what is asked of the server, what is kept, and whom a change wakes.
+
+use chrono::Utc;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
+
+use super::{
+    cache::{self, Cache, Wakes},
+    decode::{ClusterObject, Head, Metadata, OwnObject, ReleaseObject},
+    store::{Change, Store},
+};
+use crate::{
+    api::{
+        access::ClusterAccess,
+        field::Field,
+        names::{self, Kind},
+    },
+    kubernetes::watch::{Discovery, Source},
+    plan::{
+        Settings,
+        observed::{Cluster, Release, ReleaseKind, Stored},
+    },
+};
+
+pub trait Feed: Send + Sync + 'static {
+    type Object: DeserializeOwned + Send + 'static;
+    type Summary: Send;
+
+    fn source(&self) -> Source;
+    fn metadata(object: &Self::Object) -> &Metadata;
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<Self::Summary>;
+    /// `None` drops the object as it arrives.
+    fn summarise(&self, settings: &Settings, object: Self::Object) -> Option<Self::Summary>;
+    /// Carries over what must outlive a revision.
+    fn inherit(_new: &mut Self::Summary, _old: &Self::Summary) {}
+    fn changed(
+        &self,
+        cache: &mut Cache,
+        settings: &Settings,
+        change: Change<Self::Summary>,
+    ) -> Wakes;
+}
+
+pub struct Clusters;
+pub struct Own(pub Kind);
+pub struct Releases(pub ReleaseKind);
+pub struct UserValues;
+
+pub enum Namespaces {
+    Scope(String),
+    Exporting,
+}
+
+pub fn resource(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::Secret => ApiResource::erase::<Secret>(&()),
+        Kind::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
+        Kind::ClusterAccess => ApiResource::erase::<ClusterAccess>(&()),
+    }
+}
+
+fn everywhere(label: &'static str, kind: Discovery) -> Source {
+    Source {
+        label,
+        kind,
+        namespace: None,
+        labels: None,
+        fields: None,
+        metadata_only: false,
+    }
+}
+
+impl Feed for Clusters {
+    type Object = ClusterObject;
+    type Summary = Cluster;
+
+    /// Unfiltered, because a Cluster that leaves our scope must be told from one that is gone.
+    fn source(&self) -> Source {
+        let versions = &["v1beta2", "v1beta1"];
+        everywhere(
+            "clusters",
+            Discovery::Custom {
+                group: "cluster.x-k8s.io",
+                versions,
+                kind: "Cluster",
+                plural: "clusters",
+            },
+        )
+    }
+
+    fn metadata(object: &ClusterObject) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<Cluster> {
+        &mut cache.clusters
+    }
+
+    fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
+        Some(object.summary(settings, Utc::now()))
+    }
+
+    fn inherit(new: &mut Cluster, old: &Cluster) {
+        if new.revision.uid == old.revision.uid {
+            new.started_at = old.started_at;
+        }
+    }
+
+    fn changed(&self, cache: &mut Cache, _: &Settings, change: Change<Cluster>) -> Wakes {
+        cache.cluster_changed(change)
+    }
+}
+
+impl Feed for Own {
+    type Object = OwnObject;
+    type Summary = Stored;
+
+    fn source(&self) -> Source {
+        let labelled = |label| Source {
+            labels: Some(Field::Role.key().to_owned()),
+            ..everywhere(label, Discovery::Builtin(resource(self.0)))
+        };
+        match self.0 {
+            Kind::Secret => labelled("secrets"),
+            Kind::ConfigMap => labelled("configmaps"),
+            Kind::ClusterAccess => {
+                let kind = Discovery::Custom {
+                    group: "berth.dev",
+                    versions: &["v1alpha1"],
+                    kind: "ClusterAccess",
+                    plural: "clusteraccesses",
+                };
+                everywhere("clusteraccesses", kind)
+            }
+        }
+    }
+
+    fn metadata(object: &OwnObject) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<Stored> {
+        cache.objects_mut(self.0)
+    }
+
+    fn summarise(&self, settings: &Settings, object: OwnObject) -> Option<Stored> {
+        let stored = object.summary(self.0);
+        names::recognise(&settings.layout, self.0, &stored.at, &stored.document).map(|_| stored)
+    }
+
+    fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<Stored>) -> Wakes {
+        cache.object_changed(&settings.layout, self.0, change)
+    }
+}
+
+impl Feed for Releases {
+    type Object = ReleaseObject;
+    type Summary = Release;
+
+    fn source(&self) -> Source {
+        let (group, versions, kind, plural): (_, &[_], _, _) = match self.0 {
+            ReleaseKind::HelmRelease => (
+                "helm.toolkit.fluxcd.io",
+                &["v2", "v2beta2", "v2beta1"],
+                "HelmRelease",
+                "helmreleases",
+            ),
+            ReleaseKind::App => ("application.giantswarm.io", &["v1alpha1"], "App", "apps"),
+        };
+        everywhere(
+            plural,
+            Discovery::Custom {
+                group,
+                versions,
+                kind,
+                plural,
+            },
+        )
+    }
+
+    fn metadata(object: &ReleaseObject) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<Release> {
+        cache.releases_mut(self.0)
+    }
+
+    fn summarise(&self, settings: &Settings, object: ReleaseObject) -> Option<Release> {
+        let (layout, at) = (&settings.layout, object.metadata.key());
+        let is_followed = at == names::tbot_release(layout)
+            || names::cluster_of_agent_release(layout, &at).is_some();
+        is_followed.then(|| object.summary(self.0))
+    }
+
+    fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<Release>) -> Wakes {
+        cache.release_changed(&settings.layout, change)
+    }
+}
+
+impl Feed for UserValues {
+    type Object = Head;
+    type Summary = ();
+
+    /// They carry no label to select on, so we take everyone's metadata and read the few that match.
+    fn source(&self) -> Source {
+        let source = everywhere("uservalues", Discovery::Builtin(resource(Kind::ConfigMap)));
+        Source {
+            labels: Some(format!("!{}", Field::Role.key())),
+            metadata_only: true,
+            ..source
+        }
+    }
+
+    fn metadata(object: &Head) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<()> {
+        &mut cache.user_values
+    }
+
+    fn summarise(&self, _: &Settings, object: Head) -> Option<()> {
+        names::cluster_of_user_values(&object.metadata.key()).map(drop)
+    }
+
+    fn changed(&self, _: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
+        cache::routine(names::cluster_of_user_values(&change.at))
+    }
+}
+
+impl Feed for Namespaces {
+    type Object = Head;
+    type Summary = ();
+
+    fn source(&self) -> Source {
+        let (label, selector) = match self {
+            Self::Scope(selector) => ("namespaces", selector.as_str()),
+            Self::Exporting => ("exportnamespaces", names::EXPORT_SELECTOR),
+        };
+        let source = everywhere(
+            label,
+            Discovery::Builtin(ApiResource::erase::<Namespace>(&())),
+        );
+        Source {
+            labels: Some(selector.to_owned()),
+            metadata_only: true,
+            ..source
+        }
+    }
+
+    fn metadata(object: &Head) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<()> {
+        match self {
+            Self::Scope(_) => &mut cache.scope,
+            Self::Exporting => &mut cache.exporting,
+        }
+    }
+
+    fn summarise(&self, _: &Settings, _: Head) -> Option<()> {
+        Some(())
+    }
+
+    fn changed(&self, cache: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
+        cache.namespace_changed(&change)
+    }
+}

@@ -1,0 +1,192 @@
+//! One visit to one Cluster: observe, plan, execute, and again until it has settled.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use chrono::Utc;
+use futures::future::join_all;
+
+use super::{
+    Operator, errands, execute,
+    queue::{Lane, Ticket},
+    world::World,
+};
+use crate::{
+    api::{
+        access::Stage,
+        field::Field,
+        names::{Key, Role},
+        reason::Waiting,
+    },
+    plan::{
+        self, Plan, Time,
+        observed::Observed,
+        step::{Errand, Request, Step},
+    },
+};
+
+/// Far more than a Cluster needs. Only a fight with another writer gets here.
+const MAX_ROUNDS: usize = 24;
+const TRUCE: Duration = Duration::from_secs(5);
+
+pub async fn serve(operator: Arc<Operator>) -> Infallible {
+    loop {
+        let ticket = operator.queue.next().await;
+        operator
+            .metrics
+            .queue_wait(ticket.lane.label(), ticket.queued_at.elapsed());
+        let visitor = operator.clone();
+        operator.work.spawn(async move {
+            let wake_in = match ticket.lane {
+                _ if !visitor.may_work() => None,
+                Lane::Placeholder => place(&visitor, &ticket.key).await,
+                Lane::Urgent | Lane::Routine => visit(&visitor, &ticket).await,
+            };
+            visitor.queue.done(&ticket, wake_in);
+        });
+    }
+}
+
+/// Writes the placeholder and nothing else, over connections that no other work uses.
+async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
+    let (seen, request) = {
+        let mut world = operator.world();
+        let seen = world.observe(&operator.options, key);
+        let request = plan::placeholder(
+            operator.settings(),
+            &seen,
+            &world.record(key).memory,
+            Utc::now(),
+        );
+        (seen, request)
+    };
+    if let Some(request) = request
+        && execute::request(operator, &operator.placeholder_client, key, &request).await
+    {
+        let now = Utc::now();
+        let timed = operator.world().record(key).memory.placed(&seen, now);
+        time_stages(operator, &seen, timed, now);
+    }
+    operator.queue.push(key.clone(), Lane::Routine);
+    None
+}
+
+/// Returns how soon to visit again if nothing happens.
+async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
+    let (key, started) = (&ticket.key, Instant::now());
+    for _ in 0..MAX_ROUNDS {
+        if !operator.may_work() || !operator.queue.is_open() {
+            return None;
+        }
+        let requests = {
+            let mut world = operator.world();
+            let (plan, requests) = round(operator, &mut world, ticket);
+            // An errand that has just set out changes what the status waits for, so plan once more.
+            if plan.steps.is_empty() {
+                operator.metrics.reconcile(result(&plan), started.elapsed());
+                conclude(&mut world, key, &plan);
+                return plan
+                    .wake_at
+                    .map(|at| (at - Utc::now()).to_std().unwrap_or_default());
+            }
+            requests
+        };
+        join_all(
+            requests
+                .iter()
+                .map(|request| execute::request(operator, &operator.client, key, request)),
+        )
+        .await;
+    }
+    tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
+    operator.metrics.reconcile("error", started.elapsed());
+    operator.world().record(key).memory.confirmed = false;
+    Some(TRUCE)
+}
+
+/// Plans, sends the errands off, and returns the requests to wait for.
+fn round(operator: &Arc<Operator>, world: &mut World, ticket: &Ticket) -> (Plan, Vec<Request>) {
+    let (key, settings, now) = (&ticket.key, operator.settings(), Utc::now());
+    let seen = world.observe(&operator.options, key);
+    let record = world.record(key);
+    let plan = plan::plan(settings, &seen, &record.memory, now);
+    time_stages(
+        operator,
+        &seen,
+        record.memory.begin(settings, &seen, &plan, now),
+        now,
+    );
+    record.standing = plan.standing;
+    if plan.steps.iter().any(leads_to_fill) {
+        record
+            .obtainable_since
+            .get_or_insert(ticket.queued_at.into_std());
+    }
+    let mut requests = Vec::new();
+    for step in plan.steps.iter().cloned() {
+        match step {
+            Step::Request(request) => requests.push(request),
+            Step::Errand(errand) => {
+                errands::start(operator, key.clone(), record.memory.uid.clone(), errand)
+            }
+        }
+    }
+    (plan, requests)
+}
+
+fn conclude(world: &mut World, key: &Key, plan: &Plan) {
+    let memory = &mut world.record(key).memory;
+    memory.confirmed = false;
+    if plan.standing.is_none() && plan.wake_at.is_none() && memory.is_idle() {
+        world.records.remove(key);
+    }
+}
+
+fn leads_to_fill(step: &Step) -> bool {
+    match step {
+        Step::Request(request) => fills(request),
+        Step::Errand(errand) => matches!(errand, Errand::Issue { .. }),
+    }
+}
+
+pub fn fills(request: &Request) -> bool {
+    let Request::Update {
+        role: Role::Kubeconfig,
+        current,
+        document,
+    } = request
+    else {
+        return false;
+    };
+    document
+        .get(Field::Kubeconfig)
+        .is_some_and(|kubeconfig| current.document.get(Field::Kubeconfig) != Some(kubeconfig))
+}
+
+fn time_stages(operator: &Operator, seen: &Observed, stages: Vec<Stage>, now: Time) {
+    let Some(cluster) = seen.subject.cluster() else {
+        return;
+    };
+    for stage in stages {
+        operator.metrics.stage(
+            stage.label(),
+            (now - cluster.started_at).to_std().unwrap_or_default(),
+        );
+    }
+}
+
+fn result(plan: &Plan) -> &'static str {
+    match plan.standing.map(|standing| standing.reason) {
+        _ if plan.failing => "error",
+        None => "done",
+        Some(None) => "ready",
+        Some(Some(reason)) => match reason.waiting() {
+            Waiting::Error => "error",
+            _ if reason.is_fatal() => "failed",
+            Waiting::Watched | Waiting::Unwatchable | Waiting::Permanent => "waiting",
+        },
+    }
+}

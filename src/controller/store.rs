@@ -1,0 +1,216 @@
+//! The latest known revision of each object of one kind.
+//!
+//! It hears from three sides in any order: a list, the watch, and the answers to our own requests.
+//! Taking in those answers is what lets a pass plan again at once, without acting twice.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::api::{names::Key, reason::Problem};
+
+pub struct Store<T> {
+    slots: HashMap<Key, Slot<T>>,
+    /// The newest version that the list or the watch has told of.
+    heard: u64,
+    listing: bool,
+    pub availability: Availability,
+}
+
+struct Slot<T> {
+    /// `None` marks a deletion, so that older news of the object does not bring it back.
+    value: Option<Arc<T>>,
+    version: u64,
+    /// From before the list that is under way.
+    stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Availability {
+    Untried,
+    /// It could never be listed.
+    Failing(Problem),
+    NoSuchKind,
+    Listed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Heard {
+    List,
+    Watch,
+    Answer,
+}
+
+/// One revision. `value` is `None` if the object is gone, or of no interest.
+pub struct News<T> {
+    pub at: Key,
+    pub version: u64,
+    pub value: Option<T>,
+}
+
+pub struct Change<T> {
+    pub at: Key,
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self {
+            slots: HashMap::new(),
+            heard: 0,
+            listing: false,
+            availability: Availability::Untried,
+        }
+    }
+}
+
+impl<T> Store<T> {
+    pub fn get(&self, at: &Key) -> Option<&Arc<T>> {
+        self.slots.get(at)?.value.as_ref()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Arc<T>)> {
+        self.slots
+            .iter()
+            .filter_map(|(at, slot)| Some((at, slot.value.as_ref()?)))
+    }
+
+    pub fn version(&self, at: &Key) -> u64 {
+        self.slots.get(at).map_or(0, |slot| slot.version)
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match &self.availability {
+            Availability::Failing(problem) => Some(problem),
+            _ => None,
+        }
+    }
+
+    /// Versions are not compared across lists, since a restored etcd counts them anew.
+    pub fn start_list(&mut self) {
+        (self.heard, self.listing) = (0, true);
+        self.slots.values_mut().for_each(|slot| slot.stale = true);
+    }
+
+    /// Drops what the list did not bring.
+    pub fn finish_list(&mut self, availability: Availability) -> Vec<Change<T>> {
+        (self.listing, self.availability) = (false, availability);
+        let dropped = self
+            .slots
+            .extract_if(|_, slot| slot.stale || slot.value.is_none());
+        dropped
+            .filter(|(_, slot)| slot.value.is_some())
+            .map(|(at, slot)| Change {
+                at,
+                old: slot.value,
+                new: None,
+            })
+            .collect()
+    }
+
+    pub fn hear(&mut self, news: News<T>, heard: Heard) -> Option<Change<T>> {
+        let News { at, version, value } = news;
+        let known = self.slots.get(&at).filter(|slot| !slot.stale);
+        let is_old = match (heard, &value) {
+            (Heard::Answer, Some(_)) if version <= self.heard && !self.listing => true,
+            (_, Some(_)) => known.is_some_and(|slot| slot.version >= version),
+            (_, None) => known.is_some_and(|slot| slot.version > version),
+        };
+        if heard != Heard::Answer {
+            self.heard = self.heard.max(version);
+        }
+        if is_old {
+            return None;
+        }
+        let new = value.map(Arc::new);
+        let keeps_slot = new.is_some()
+            || match heard {
+                Heard::List => false,
+                Heard::Watch => self.listing,
+                Heard::Answer => self.slots.contains_key(&at),
+            };
+        let old = match keeps_slot {
+            true => self.slots.insert(
+                at.clone(),
+                Slot {
+                    value: new.clone(),
+                    version,
+                    stale: false,
+                },
+            ),
+            false => self.slots.remove(&at),
+        };
+        let old = old.and_then(|slot| slot.value);
+        (old.is_some() || new.is_some()).then_some(Change { at, old, new })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hear(store: &mut Store<u64>, heard: Heard, version: u64, exists: bool) -> bool {
+        store
+            .hear(
+                News {
+                    at: Key::new("ns", "a"),
+                    version,
+                    value: exists.then_some(version),
+                },
+                heard,
+            )
+            .is_some()
+    }
+
+    fn held(store: &Store<u64>) -> Option<u64> {
+        store.get(&Key::new("ns", "a")).map(|value| **value)
+    }
+
+    #[test]
+    fn the_echo_of_our_own_write_is_no_news() {
+        let mut store = Store::default();
+        assert!(hear(&mut store, Heard::Answer, 7, true));
+        assert!(!hear(&mut store, Heard::Watch, 5, true));
+        assert!(!hear(&mut store, Heard::Watch, 7, true));
+        assert_eq!(held(&store), Some(7));
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_what_the_watch_saw_go() {
+        let mut store = Store::default();
+        hear(&mut store, Heard::Watch, 7, true);
+        hear(&mut store, Heard::Watch, 8, false);
+        assert!(!hear(&mut store, Heard::Answer, 7, true));
+        assert_eq!(held(&store), None);
+    }
+
+    #[test]
+    fn a_late_event_does_not_bring_back_what_we_deleted() {
+        let mut store = Store::default();
+        hear(&mut store, Heard::Answer, 7, true);
+        hear(&mut store, Heard::Answer, 7, false);
+        assert!(!hear(&mut store, Heard::Watch, 7, true));
+        hear(&mut store, Heard::Watch, 8, false);
+        assert!(store.slots.is_empty());
+    }
+
+    #[test]
+    fn a_list_does_not_bring_back_what_went_while_it_ran() {
+        let mut store = Store::default();
+        store.start_list();
+        hear(&mut store, Heard::Watch, 9, false);
+        hear(&mut store, Heard::List, 7, true);
+        store.finish_list(Availability::Listed);
+        assert!(store.slots.is_empty());
+    }
+
+    #[test]
+    fn a_new_list_drops_what_went_in_the_gap_and_may_go_back_in_time() {
+        let mut store = Store::default();
+        hear(&mut store, Heard::Watch, 9, true);
+        store.start_list();
+        assert!(hear(&mut store, Heard::List, 3, true));
+        store.start_list();
+        assert_eq!(store.finish_list(Availability::Listed).len(), 1);
+        assert_eq!(held(&store), None);
+    }
+}

@@ -1,0 +1,159 @@
+//! Runs one watch for each feed, and files what it hears.
+
+use std::sync::Arc;
+
+use super::{
+    Error, Operator, Tasks,
+    cache::Wakes,
+    feeds::{Clusters, Feed, Namespaces, Own, Releases, UserValues},
+    store::{Availability, Heard, News},
+    world::World,
+};
+use crate::{
+    api::{names::Kind, reason::Reason},
+    kubernetes::watch::{self, Event, Sink},
+    plan::{Export, Settings, observed::ReleaseKind},
+};
+
+struct Filing<F> {
+    operator: Arc<Operator>,
+    feed: F,
+}
+
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
+    follow(operator, tasks, Clusters);
+    for kind in [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess] {
+        follow(operator, tasks, Own(kind));
+    }
+    for kind in [ReleaseKind::HelmRelease, ReleaseKind::App] {
+        follow(operator, tasks, Releases(kind));
+    }
+    follow(operator, tasks, UserValues);
+    match operator.options.namespace_selector.clone() {
+        Some(selector) => follow(operator, tasks, Namespaces::Scope(selector)),
+        None => operator.world().cache.scope.availability = Availability::NoSuchKind,
+    }
+    if operator.settings().exports.contains(&Export::Flux) {
+        follow(operator, tasks, Namespaces::Exporting);
+    } else {
+        operator.world().cache.exporting.availability = Availability::NoSuchKind;
+    }
+}
+
+fn follow<F: Feed>(operator: &Arc<Operator>, tasks: &mut Tasks, feed: F) {
+    let (client, silence, source) = (
+        operator.client.clone(),
+        operator.options.watch_timeout,
+        feed.source(),
+    );
+    let sink = Arc::new(Filing {
+        operator: operator.clone(),
+        feed,
+    });
+    tasks.spawn(async move { Error::Watch(watch::follow(client, source, silence, sink).await) });
+}
+
+/// Parses outside the lock, since a kubeconfig's checks are the dearest thing that we do.
+pub fn news<F: Feed>(feed: &F, settings: &Settings, object: F::Object) -> News<F::Summary> {
+    let metadata = F::metadata(&object);
+    News {
+        at: metadata.key(),
+        version: metadata.resource_version,
+        value: feed.summarise(settings, object),
+    }
+}
+
+pub fn file<F: Feed>(
+    feed: &F,
+    settings: &Settings,
+    world: &mut World,
+    mut news: News<F::Summary>,
+    heard: Heard,
+) -> Wakes {
+    let store = feed.store(&mut world.cache);
+    if let Some((new, old)) = news.value.as_mut().zip(store.get(&news.at)) {
+        F::inherit(new, old);
+    }
+    let change = store.hear(news, heard);
+    change
+        .map(|change| feed.changed(&mut world.cache, settings, change))
+        .unwrap_or_default()
+}
+
+impl<F: Feed> Filing<F> {
+    fn hear(&self, news: News<F::Summary>, heard: Heard) {
+        let mut world = self.operator.world();
+        let wakes = file(
+            &self.feed,
+            self.operator.settings(),
+            &mut world,
+            news,
+            heard,
+        );
+        // Until the caches are warm, only a Cluster that has just appeared gets anything.
+        if self.operator.queue.is_open() || (heard == Heard::Watch && world.is_all_new(&wakes)) {
+            self.operator.wake(&world, wakes);
+        }
+    }
+
+    fn settle(&self, availability: Availability) {
+        let mut world = self.operator.world();
+        let store = self.feed.store(&mut world.cache);
+        let is_turn = store.availability != availability;
+        let dropped = store.finish_list(availability);
+        let wakes: Wakes = dropped
+            .into_iter()
+            .flat_map(|change| {
+                self.feed
+                    .changed(&mut world.cache, self.operator.settings(), change)
+            })
+            .collect();
+        self.operator.wake(&world, wakes);
+        if is_turn {
+            self.operator.turned(&world);
+        }
+    }
+}
+
+impl<F: Feed> Sink for Filing<F> {
+    type Object = F::Object;
+
+    fn on(&self, event: Event<F::Object>) {
+        let (feed, settings) = (&self.feed, self.operator.settings());
+        match event {
+            Event::ListStarted(resource) => {
+                let cache = &mut self.operator.world().cache;
+                feed.store(cache).start_list();
+                cache.served.insert(resource.kind.clone(), resource);
+            }
+            Event::Listed(object) => self.hear(news(feed, settings, object), Heard::List),
+            Event::Applied(object) => self.hear(news(feed, settings, object), Heard::Watch),
+            Event::Deleted(object) => {
+                let metadata = F::metadata(&object);
+                self.hear(
+                    News {
+                        at: metadata.key(),
+                        version: metadata.resource_version,
+                        value: None,
+                    },
+                    Heard::Watch,
+                );
+            }
+            Event::ListDone => self.settle(Availability::Listed),
+            Event::Absent => {
+                feed.store(&mut self.operator.world().cache).start_list();
+                self.settle(Availability::NoSuchKind);
+            }
+            // What was once listed stays good enough to go on with: writes carry preconditions.
+            Event::Failed(error) => {
+                let mut world = self.operator.world();
+                let store = feed.store(&mut world.cache);
+                if store.availability == Availability::Untried {
+                    store.availability =
+                        Availability::Failing(Reason::KubernetesError.because(error));
+                    self.operator.turned(&world);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! All the state of the process, and the view of it that one Cluster's plan gets.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    Options,
+    cache::{Cache, Wakes, namespace_key},
+    link::TeleportState,
+    store::Availability,
+};
+use crate::{
+    api::{
+        names::{self, Key, Kind, Role},
+        reason::Reason,
+    },
+    credential::token::Token,
+    plan::{
+        Standing,
+        memory::Memory,
+        observed::{Cluster, Observed, ReleaseKind, Releases, Subject},
+    },
+    random,
+};
+
+#[derive(Default)]
+pub struct World {
+    pub cache: Cache,
+    pub teleport: TeleportState,
+    pub records: HashMap<Key, Box<Record>>,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub memory: Memory,
+    pub standing: Option<Standing>,
+    /// When credentials that are not yet published could first be had.
+    pub obtainable_since: Option<Instant>,
+}
+
+impl World {
+    pub fn is_warm(&self) -> bool {
+        self.cache.is_warm() && self.teleport.is_tried()
+    }
+
+    pub fn record(&mut self, key: &Key) -> &mut Record {
+        let record = self.records.entry(key.clone()).or_default();
+        if let Some(cluster) = self.cache.clusters.get(key) {
+            record.memory.focus(&cluster.revision.uid);
+        }
+        record
+    }
+
+    /// Whether these are Clusters that no operator has touched.
+    pub fn is_all_new(&self, wakes: &Wakes) -> bool {
+        wakes.iter().all(|(key, _)| {
+            self.cache
+                .clusters
+                .get(key)
+                .is_some_and(|cluster| !cluster.has_finalizer(names::FINALIZER))
+        })
+    }
+
+    pub fn releases(&self, at: &Key) -> Releases {
+        let stores =
+            [ReleaseKind::HelmRelease, ReleaseKind::App].map(|kind| self.cache.releases(kind));
+        Releases {
+            found: stores
+                .iter()
+                .filter_map(|store| store.get(at))
+                .cloned()
+                .collect(),
+            unlisted: stores.iter().find_map(|store| store.problem()).cloned(),
+        }
+    }
+
+    pub fn observe(&self, options: &Options, key: &Key) -> Observed {
+        let (cache, layout) = (&self.cache, &options.settings.layout);
+        let in_scope = |cluster: &Arc<Cluster>| {
+            cluster.selected
+                && (options.namespace_selector.is_none()
+                    || cache
+                        .scope
+                        .get(&namespace_key(&cluster.key.namespace))
+                        .is_some())
+        };
+        let subject = match cache.clusters.get(key) {
+            Some(cluster) if in_scope(cluster) => Subject::InScope(cluster.clone()),
+            Some(cluster) => Subject::OutOfScope(cluster.clone()),
+            None if cache.clusters.availability == Availability::Listed => Subject::Gone,
+            None => Subject::Unknown,
+        };
+        let uid = subject
+            .cluster()
+            .map_or("", |cluster| &cluster.revision.uid);
+        let held = |role: Role| {
+            Some((
+                role,
+                cache
+                    .objects(role.kind())
+                    .get(&names::place(layout, role, key, uid))?
+                    .clone(),
+            ))
+        };
+        let objects: BTreeMap<_, _> = Role::ALL.into_iter().filter_map(held).collect();
+        let family = cache.family(&key.name);
+        let namesakes = family
+            .into_iter()
+            .flat_map(|family| &family.clusters)
+            .filter(|rival| *rival != key);
+        let ledgers = family
+            .into_iter()
+            .flat_map(|family| &family.ledgers)
+            .map(|(_, ledger)| ledger);
+        let unlisted = |kind| {
+            let store = cache.objects(kind);
+            let missing = || {
+                Reason::KubernetesError.because(
+                    "The ClusterAccess CRD is not installed. Apply the output of `berth crds`.",
+                )
+            };
+            let problem = store
+                .problem()
+                .cloned()
+                .or_else(|| (store.availability == Availability::NoSuchKind).then(missing));
+            Some((kind, problem?))
+        };
+        let values = names::user_values(key);
+        Observed {
+            key: key.clone(),
+            rivals: namesakes
+                .filter_map(|rival| cache.clusters.get(rival))
+                .filter(|rival| in_scope(rival))
+                .cloned()
+                .collect(),
+            other_ledgers: ledgers
+                .filter(|ledger| names::ledger_uid(&ledger.at) != Some(uid))
+                .cloned()
+                .collect(),
+            unlisted: [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess]
+                .into_iter()
+                .filter_map(unlisted)
+                .collect(),
+            agent_releases: self.releases(&names::agent_release(layout, key)),
+            tbot_releases: self.releases(&names::tbot_release(layout)),
+            user_values: match cache.user_values.problem() {
+                Some(problem) => Err(problem.clone()),
+                None => Ok(cache
+                    .user_values
+                    .get(&values)
+                    .map(|_| cache.user_values.version(&values))),
+            },
+            namespace_allows_export: cache
+                .exporting
+                .get(&namespace_key(&key.namespace))
+                .is_some(),
+            teleport: self.teleport.view(&names::teleport_name(layout, key)),
+            spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
+            subject,
+            objects,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The source `direct`: a certificate pinned to the cluster, reissued from the operator's identity.
+
+use super::{
+    kubeconfig::{self, Credential, Origin},
+    observed::{Cluster, Link},
+    planner::{Finding, Planner},
+    schedule,
+    step::Errand,
+};
+use crate::{
+    api::{document::digest, reason::Reason},
+    credential::{identity::Identity, kubeconfig::KubeEndpoint},
+};
+
+/// What a credential source has to give.
+pub struct Supply {
+    pub bot: Finding,
+    /// A usable kubeconfig that should replace the current one.
+    pub newer: Option<Credential>,
+    /// Why a kubeconfig that is wanted now is not coming.
+    pub delivery: Finding,
+}
+
+pub fn plan(
+    planner: &mut Planner,
+    cluster: &Cluster,
+    current: Option<&Credential>,
+    renewal: Option<&str>,
+) -> Supply {
+    let teleport = &planner.seen.teleport;
+    let is_usable = |issued: &Credential| {
+        kubeconfig::flaw(&issued.kubeconfig, &planner.teleport_name, planner.now).is_none()
+    };
+    let newer = planner.memory.issued.clone().filter(is_usable);
+    let idle = |bot, newer| Supply {
+        bot,
+        newer,
+        delivery: Finding::Met,
+    };
+    let identity = match &teleport.identity {
+        Ok(identity) if identity.may_reissue() => identity,
+        Ok(_) => {
+            let advice = "The operator's identity may not reissue certificates. Set allow_reissue: true on tbot's identity output.";
+            return idle(Reason::ReissueNotAllowed.because(advice).into(), newer);
+        }
+        Err(problem) => return idle(problem.clone().into(), newer),
+    };
+    let Link::Up(endpoint) = &teleport.link else {
+        let delivery = teleport
+            .outage()
+            .cloned()
+            .map_or(Finding::Working, Finding::Stuck);
+        return Supply {
+            bot: Finding::Met,
+            newer,
+            delivery,
+        };
+    };
+    let issued_for = terms(identity, endpoint);
+    let wanted = newer
+        .as_ref()
+        .or(current)
+        .is_none_or(|held| match &held.origin {
+            Origin::Issued {
+                at,
+                issued_for: terms,
+            } => {
+                let not_after = held.kubeconfig.not_after();
+                let due = schedule::renewal(
+                    *at,
+                    not_after,
+                    teleport.identity_since,
+                    schedule::spread(&cluster.revision.uid),
+                );
+                **terms != *issued_for
+                    || renewal.is_some_and(|renewal| held.renewal.as_deref() != Some(renewal))
+                    || (identity.not_after() > not_after && planner.is_due(due))
+            }
+            Origin::Staged | Origin::Adopted => true,
+        });
+    if !wanted || !teleport.has_agent() {
+        return idle(Finding::Met, newer);
+    }
+    let (cluster, renewal) = (planner.teleport_name.clone(), renewal.map(str::to_owned));
+    match planner.call_teleport(Errand::Issue {
+        cluster,
+        endpoint: endpoint.clone(),
+        issued_for,
+        renewal,
+    }) {
+        Finding::Stuck(problem) if problem.reason == Reason::ReissueNotAllowed => {
+            idle(problem.into(), newer)
+        }
+        delivery => Supply {
+            bot: Finding::Met,
+            newer,
+            delivery,
+        },
+    }
+}
+
+/// Everything whose change calls for a new kubeconfig at once.
+fn terms(identity: &Identity, endpoint: &KubeEndpoint) -> String {
+    let fixed = [
+        identity.host_cas_pem(),
+        &endpoint.server,
+        endpoint.tls_server_name.as_deref().unwrap_or_default(),
+    ];
+    digest(
+        fixed
+            .into_iter()
+            .chain(identity.roles().iter().map(String::as_str)),
+    )
+}

@@ -1,0 +1,258 @@
+//! Decides what to do for one Cluster. Pure: no I/O, no clock and no randomness.
+//!
+//! A plan holds the steps that can be taken now, side by side. The controller takes them and plans
+//! again, until nothing is left but to wait.
+
+mod agent;
+mod claim;
+mod direct;
+mod enrolment;
+mod export;
+mod inheritance;
+mod kubeconfig;
+mod learn;
+pub mod memory;
+pub mod observed;
+mod ownership;
+mod planner;
+mod progress;
+mod reachability;
+pub mod rehearsal;
+mod retirement;
+mod schedule;
+mod settings;
+pub mod status;
+pub mod step;
+mod tbot;
+mod teardown;
+#[cfg(test)]
+mod tests;
+mod tokens;
+pub mod values;
+
+use std::time::Duration;
+
+pub use self::{
+    kubeconfig::{Credential, Origin},
+    learn::Outcome,
+    observed::Time,
+    settings::{Export, Settings, Source, TokenHome},
+};
+use self::{
+    memory::Memory,
+    observed::{Cluster, Content, Observed, Subject},
+    planner::{Finding, Planner},
+    progress::History,
+    status::Report,
+    step::{Request, Step, Task},
+};
+use crate::api::{
+    access::{ConditionType, Status},
+    names::{self, Role, State},
+    reason::{Reason, Waiting},
+};
+
+/// How long the status waits for an errand, so that it is written once for each settled state.
+const STATUS_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// The next deadline, or the next try of something that failed.
+    pub wake_at: Option<Time>,
+    /// `None` for a Cluster that is gone or not ours.
+    pub standing: Option<Standing>,
+    wanted: Vec<Task>,
+    tbot_owes_output: bool,
+    /// Some request has failed, and waits for its next try.
+    pub failing: bool,
+    history: History,
+    report: Option<Report>,
+}
+
+/// How a Cluster counts in the fleet's gauges.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    pub state: State,
+    /// `None` when ready.
+    pub reason: Option<Reason>,
+    pub since: Time,
+    pub kubeconfig_expires_at: Option<Time>,
+    pub tokens_expire_at: Option<Time>,
+}
+
+pub fn plan(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Plan {
+    let mut planner = Planner::new(settings, seen, memory, now);
+    let before = recorded_status(seen);
+    let report = match &seen.subject {
+        Subject::InScope(cluster) if cluster.deleted_at.is_none() || cluster.paused => {
+            Some(living(&mut planner, cluster, before))
+        }
+        Subject::InScope(cluster) if !cluster.moving => Some(deleting(&mut planner, cluster)),
+        Subject::OutOfScope(cluster) if cluster.paused => idle(&mut planner),
+        Subject::Unknown => idle(&mut planner),
+        Subject::InScope(_) | Subject::OutOfScope(_) | Subject::Gone => {
+            planner.confirming(teardown::departed);
+            None
+        }
+    };
+    let standing = report
+        .as_ref()
+        .zip(planner.cluster())
+        .map(|(report, cluster)| announce(&mut planner, cluster, report, before));
+    let history = history(seen, memory);
+    let Planner {
+        mut steps,
+        wake_at,
+        wanted,
+        tbot_owes_output,
+        ..
+    } = planner;
+    // What a read brings may change every other step.
+    if steps.iter().any(Step::is_read) {
+        steps.retain(Step::is_read);
+    }
+    let erring = |task: &Task| {
+        memory
+            .setbacks
+            .get(task)
+            .and_then(|setback| setback.problem.as_ref())
+            .is_some_and(|problem| problem.reason.waiting() == Waiting::Error)
+    };
+    Plan {
+        failing: wanted.iter().any(erring),
+        steps,
+        wake_at,
+        standing,
+        wanted,
+        tbot_owes_output,
+        history,
+        report,
+    }
+}
+
+/// The one write that gives a Cluster its placeholder, if that is what it needs next.
+pub fn placeholder(
+    settings: &Settings,
+    seen: &Observed,
+    memory: &Memory,
+    now: Time,
+) -> Option<Request> {
+    let Subject::InScope(cluster) = &seen.subject else {
+        return None;
+    };
+    let mut planner = Planner::new(settings, seen, memory, now);
+    claim::plan(&mut planner, cluster);
+    match planner.steps.pop()? {
+        Step::Request(request @ (Request::Create { .. } | Request::Update { .. })) => Some(request),
+        _ => None,
+    }
+}
+
+fn living(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
+    match claim::plan(planner, cluster) {
+        Finding::Met => enrolment::plan(planner, cluster, before),
+        Finding::Working => Report::new(State::Pending),
+        Finding::Stuck(problem) => {
+            planner.confirming(teardown::revoke_only);
+            Report::blocked(problem)
+        }
+    }
+}
+
+fn deleting(planner: &mut Planner, cluster: &Cluster) -> Report {
+    let cleanup = planner.confirming(|planner| teardown::deleted(planner, cluster));
+    let cause = cleanup.problem().map_or("", |problem| &problem.message);
+    Report::blocked(
+        Reason::Deleting.because(format!("The Cluster is being deleted. {cause}").trim_end()),
+    )
+}
+
+fn idle(planner: &mut Planner) -> Option<Report> {
+    kubeconfig::only_expire(planner);
+    None
+}
+
+/// Keeps the ClusterAccess, and writes its status once all else has settled.
+fn announce(
+    planner: &mut Planner,
+    cluster: &Cluster,
+    report: &Report,
+    before: &Status,
+) -> Standing {
+    let placeholder_is_next = report.obstacle.is_none() && report.secrets.kubeconfig.is_none();
+    if !placeholder_is_next && !cluster.paused && cluster.deleted_at.is_none() {
+        planner.ensure(Role::Access, planner.marks(Role::Access));
+    }
+    let access = planner.hold(Role::Access).ours();
+    let generation = match access.map(|access| &access.content) {
+        Some(Content::Access { generation, .. }) => *generation,
+        _ => 1,
+    };
+    let status = status::next(planner, cluster, report, before, generation);
+    let standing = Standing {
+        state: report.state,
+        reason: status
+            .condition(ConditionType::Ready)
+            .and_then(|ready| ready.problem()),
+        since: cluster.created_at,
+        kubeconfig_expires_at: status.kubeconfig_expires_at,
+        tokens_expire_at: status.tokens_expire_at,
+    };
+    if let Some(current) =
+        access.filter(|_| !cluster.paused && !placeholder_is_next && status != *before)
+    {
+        if is_settled(planner) {
+            planner.attempt(Request::SetStatus {
+                current: current.clone(),
+                status: Box::new(status),
+            });
+        } else {
+            planner.wanted.push(Task::Status);
+        }
+    }
+    standing
+}
+
+fn is_settled(planner: &mut Planner) -> bool {
+    let memory = planner.memory;
+    let first_tries = memory
+        .running
+        .iter()
+        .filter(|(task, _)| !memory.setbacks.has(task));
+    let youngest = first_tries.map(|(_, started)| *started).max();
+    planner.steps.is_empty()
+        && youngest.is_none_or(|started| planner.is_due(schedule::after(started, STATUS_PATIENCE)))
+}
+
+/// The stored status, if it is about this Cluster and not an earlier one.
+fn recorded_status(seen: &Observed) -> &Status {
+    static BLANK: std::sync::LazyLock<Status> = std::sync::LazyLock::new(Status::default);
+    let uid = seen.subject.cluster().map(|cluster| &*cluster.revision.uid);
+    let status = seen
+        .objects
+        .get(&Role::Access)
+        .and_then(|access| access.status());
+    status
+        .filter(|status| status.cluster_uid.as_deref() == uid)
+        .unwrap_or(&BLANK)
+}
+
+fn history(seen: &Observed, memory: &Memory) -> History {
+    let untouched = |cluster: &Cluster| {
+        !cluster.has_finalizer(names::FINALIZER)
+            && recorded_status(seen).conditions.is_empty()
+            && !seen.objects.contains_key(&Role::Ledger)
+    };
+    if ownership::is_legacy_cluster(seen, memory) {
+        History::Legacy
+    } else if seen
+        .subject
+        .cluster()
+        .is_some_and(|cluster| untouched(cluster))
+    {
+        History::New
+    } else {
+        History::Other
+    }
+}

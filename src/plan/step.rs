@@ -1,0 +1,264 @@
+//! What a plan can ask for. No step shows a token or a key when printed.
+
+use std::{fmt, sync::Arc};
+
+use super::observed::{Cluster, Reference, Release, Stored};
+use crate::{
+    api::{
+        access::Status,
+        document::Document,
+        names::{Key, Role},
+    },
+    credential::{
+        kubeconfig::{KubeEndpoint, Kubeconfig},
+        token::{Registration, Token},
+    },
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// A request to the API server, which the pass waits for.
+    Request(Request),
+    /// Work that may be slow. It goes on outside the pass, and wakes the Cluster when it ends.
+    Errand(Errand),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// Asks the API server about the Cluster, since nothing is cleaned up on the cache's word.
+    Confirm,
+    /// Looks at an object that the watch would not show, as it lacks our label.
+    Read {
+        role: Role,
+        at: Key,
+    },
+    ReadUserValues,
+    Create {
+        role: Role,
+        at: Key,
+        document: Document,
+    },
+    Update {
+        role: Role,
+        current: Arc<Stored>,
+        document: Document,
+    },
+    Delete {
+        role: Role,
+        current: Arc<Stored>,
+    },
+    SetFinalizers {
+        cluster: Arc<Cluster>,
+        finalizers: Vec<String>,
+    },
+    EditReferences(ReferenceEdit),
+    SetStatus {
+        current: Arc<Stored>,
+        status: Box<Status>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReferenceEdit {
+    pub release: Arc<Release>,
+    pub add: Vec<Reference>,
+    pub remove: Vec<Reference>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Errand {
+    Tokens(Vec<TokenCall>),
+    Issue {
+        cluster: String,
+        endpoint: Arc<KubeEndpoint>,
+        issued_for: String,
+        renewal: Option<String>,
+    },
+    Probe(Kubeconfig),
+    /// A change to the tbot that the whole fleet shares, batched with other Clusters' changes.
+    Tbot(TbotChange),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TokenCall {
+    Create(Token, Registration),
+    LookUp(Token),
+    Revoke(Token),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TbotChange {
+    Refer(Reference),
+    Unrefer(Reference),
+    Restart,
+}
+
+/// What fails, backs off and recovers on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    Confirm,
+    Object(Role),
+    UserValues,
+    Finalizers,
+    References,
+    Status,
+    Tokens,
+    Issue,
+    Probe,
+    Tbot,
+}
+
+impl Step {
+    pub fn is_read(&self) -> bool {
+        matches!(
+            self,
+            Self::Request(Request::Confirm | Request::Read { .. } | Request::ReadUserValues)
+        )
+    }
+
+    pub fn task(&self) -> Task {
+        match self {
+            Self::Request(request) => request.task(),
+            Self::Errand(errand) => errand.task(),
+        }
+    }
+}
+
+impl Request {
+    pub fn task(&self) -> Task {
+        match self {
+            Self::Confirm => Task::Confirm,
+            Self::Read { role, .. }
+            | Self::Create { role, .. }
+            | Self::Update { role, .. }
+            | Self::Delete { role, .. } => Task::Object(*role),
+            Self::ReadUserValues => Task::UserValues,
+            Self::SetFinalizers { .. } => Task::Finalizers,
+            Self::EditReferences(_) => Task::References,
+            Self::SetStatus { .. } => Task::Status,
+        }
+    }
+}
+
+impl Errand {
+    pub fn task(&self) -> Task {
+        match self {
+            Self::Tokens(_) => Task::Tokens,
+            Self::Issue { .. } => Task::Issue,
+            Self::Probe(_) => Task::Probe,
+            Self::Tbot(_) => Task::Tbot,
+        }
+    }
+}
+
+impl TbotChange {
+    /// What a batch of changes comes to. References go on the first release, and come off all.
+    pub fn edits<'a>(
+        changes: impl IntoIterator<Item = &'a Self> + Clone,
+        releases: &[Arc<Release>],
+    ) -> Vec<ReferenceEdit> {
+        let edit = |(index, release): (usize, &Arc<Release>)| {
+            let (mut add, mut remove) = (Vec::new(), Vec::new());
+            for change in changes.clone() {
+                match change {
+                    Self::Refer(config)
+                        if index == 0 && !release.refers_to(config) && !add.contains(config) =>
+                    {
+                        add.push(config.clone())
+                    }
+                    Self::Unrefer(config) if release.refers_to(config) => {
+                        remove.push(config.clone())
+                    }
+                    _ => {}
+                }
+            }
+            (!add.is_empty() || !remove.is_empty()).then(|| ReferenceEdit {
+                release: release.clone(),
+                add,
+                remove,
+            })
+        };
+        releases.iter().enumerate().filter_map(edit).collect()
+    }
+}
+
+impl From<Request> for Step {
+    fn from(request: Request) -> Self {
+        Self::Request(request)
+    }
+}
+
+impl From<Errand> for Step {
+    fn from(errand: Errand) -> Self {
+        Self::Errand(errand)
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Confirm => f.write_str("read the Cluster"),
+            Self::Read { role, at } => write!(f, "read {:?} {at}", role.kind()),
+            Self::SetStatus { current, .. } => {
+                write!(f, "set the status of ClusterAccess {}", current.at)
+            }
+            Self::ReadUserValues => f.write_str("read the user values"),
+            Self::Create { role, at, .. } => write!(f, "create {:?} {at}", role.kind()),
+            Self::Update {
+                role,
+                current,
+                document,
+            } => {
+                let keys: Vec<_> = document
+                    .changes(&current.document)
+                    .map(|(field, _)| field.key())
+                    .collect();
+                write!(
+                    f,
+                    "update {:?} {} ({})",
+                    role.kind(),
+                    current.at,
+                    keys.join(", ")
+                )
+            }
+            Self::Delete { role, current } => write!(f, "delete {:?} {}", role.kind(), current.at),
+            Self::SetFinalizers { finalizers, .. } => {
+                write!(f, "set the Cluster's finalizers to {finalizers:?}")
+            }
+            Self::EditReferences(ReferenceEdit {
+                release,
+                add,
+                remove,
+            }) => {
+                write!(f, "edit {:?} {}:", release.kind, release.at)?;
+                add.iter()
+                    .try_for_each(|added| write!(f, " +{}", added.name))?;
+                remove
+                    .iter()
+                    .try_for_each(|removed| write!(f, " -{}", removed.name))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Errand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tokens(calls) => {
+                let verbs = calls.iter().map(|call| match call {
+                    TokenCall::Create(..) => "create a token",
+                    TokenCall::LookUp(_) => "look up a token",
+                    TokenCall::Revoke(_) => "revoke a token",
+                });
+                write!(f, "{} in Teleport", verbs.collect::<Vec<_>>().join(", "))
+            }
+            Self::Issue { cluster, .. } => write!(f, "have a certificate issued for {cluster}"),
+            Self::Probe(_) => f.write_str("probe the cluster through Teleport"),
+            Self::Tbot(TbotChange::Refer(config)) => write!(f, "add {} to tbot", config.name),
+            Self::Tbot(TbotChange::Unrefer(config)) => {
+                write!(f, "take {} out of tbot", config.name)
+            }
+            Self::Tbot(TbotChange::Restart) => f.write_str("restart tbot"),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The end of a Cluster. Only a deletion that we witness revokes anything: a Cluster that moves,
+//! vanishes or leaves our scope may live on elsewhere.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    agent, export, kubeconfig,
+    observed::{Cluster, Stored, Subject},
+    ownership::{self, Hold},
+    planner::{Finding, Planner},
+    retirement, schedule, tbot, tokens,
+};
+use crate::api::{
+    ledger::LedgerState,
+    names::{self, Role},
+};
+
+/// How long a deletion waits for a slow Teleport before it leaves revocation to the ledger.
+const REVOCATION_PATIENCE: Duration = Duration::from_secs(10);
+/// How long restored objects wait for their Cluster to be restored too.
+const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
+
+const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
+
+pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
+    let mut withdrawn = look_for_unlabelled(planner).and(remove_exports(planner));
+    if let Some(secret) = planner
+        .hold(Role::Kubeconfig)
+        .ours()
+        .filter(|secret| ownership::is_marked(secret))
+    {
+        withdrawn = withdrawn
+            .and(planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document)));
+    }
+    let condemned = retirement::condemn(planner);
+    let revoked = if condemned.is_met() {
+        retire_ledgers(planner)
+    } else {
+        condemned.clone()
+    };
+    let deadline = schedule::after(
+        cluster.deleted_at.unwrap_or(planner.now),
+        REVOCATION_PATIENCE,
+    );
+    let waited = if revoked == Finding::Working && !planner.is_due(deadline) {
+        revoked
+    } else {
+        Finding::Met
+    };
+    let prepared = withdrawn.and(condemned).and(waited);
+    if !prepared.is_met() {
+        return prepared;
+    }
+    let mut removed = remove_token_holders(planner).and(remove_tbot(planner));
+    if removed.is_met() {
+        removed = planner.remove(Role::Access);
+    }
+    // While others hold the Cluster back it is not gone, and keeps its claim.
+    let remaining = others_finalizers(planner, cluster);
+    if removed.is_met() && remaining.is_empty() {
+        removed = planner.remove(Role::Kubeconfig);
+    }
+    if removed.is_met() {
+        planner.set_finalizers(remaining)
+    } else {
+        removed
+    }
+}
+
+pub fn departed(planner: &mut Planner) {
+    let holds_any = Role::ALL
+        .into_iter()
+        .any(|role| planner.hold(role).ours().is_some());
+    // The finalizer goes first: our objects are the only proof that it is not another instance's.
+    if let Some(cluster) = planner.cluster().filter(|_| holds_any) {
+        let remaining = cluster
+            .finalizers
+            .iter()
+            .filter(|name| *name != names::FINALIZER)
+            .cloned()
+            .collect();
+        if !planner.set_finalizers(remaining).is_met() {
+            return;
+        }
+    }
+    if let Some(secret) = planner.hold(Role::Kubeconfig).ours() {
+        planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document));
+    }
+    let removed = remove_exports(planner)
+        .and(remove_tbot(planner))
+        .and(planner.remove(Role::Access));
+    let tokens_removed = if awaits_restore(planner) {
+        None
+    } else {
+        Some(remove_token_holders(planner))
+    };
+    if tokens_removed == Some(Finding::Met) {
+        retire_ledgers(planner);
+    } else {
+        revoke_only(planner);
+    }
+    if removed.is_met() && tokens_removed.is_none_or(|finding| finding.is_met()) {
+        planner.remove(Role::Kubeconfig);
+    }
+}
+
+/// A backup may bring the tokens back before their Cluster. Unless we know the objects to be
+/// the originals, they are given time.
+fn awaits_restore(planner: &mut Planner) -> bool {
+    let is_original = |stored: &Stored| {
+        stored.ledger().is_some_and(|ledger| {
+            ledger
+                .secret_uid
+                .as_ref()
+                .is_none_or(|uid| *uid == stored.revision.uid)
+        })
+    };
+    let ledgers: Vec<_> = retirement::predecessors(planner)
+        .filter(|stored| {
+            stored
+                .ledger()
+                .is_some_and(|ledger| ledger.state == LedgerState::Active)
+        })
+        .collect();
+    if !matches!(planner.seen.subject, Subject::Gone)
+        || ledgers.iter().any(|stored| is_original(stored))
+    {
+        return false;
+    }
+    let holders = TOKEN_HOLDERS.into_iter().filter_map(|role| {
+        planner
+            .hold(role)
+            .ours()
+            .filter(|stored| !planner.memory.knows(role, stored))
+    });
+    let newest = holders.chain(ledgers).map(|stored| stored.created_at).max();
+    newest.is_some_and(|created_at| !planner.is_due(schedule::after(created_at, RESTORE_PATIENCE)))
+}
+
+fn retire_ledgers(planner: &mut Planner) -> Finding {
+    let own = planner.hold(Role::Ledger).ours();
+    let ledgers: Vec<_> = own
+        .into_iter()
+        .chain(retirement::predecessors(planner))
+        .collect();
+    let calls = ledgers
+        .into_iter()
+        .flat_map(|stored| retirement::retire(planner, stored))
+        .collect();
+    tokens::call(planner, calls)
+}
+
+/// A revocation that was left for later waits for nothing else.
+pub fn revoke_only(planner: &mut Planner) {
+    let is_condemned = |stored: &&Arc<Stored>| {
+        stored
+            .ledger()
+            .is_some_and(|ledger| ledger.state == LedgerState::Revoking)
+    };
+    let calls = retirement::predecessors(planner)
+        .filter(is_condemned)
+        .flat_map(|stored| retirement::retire(planner, stored))
+        .collect();
+    tokens::call(planner, calls);
+}
+
+/// What the old operator made is not in our cache until we have marked it.
+fn look_for_unlabelled(planner: &mut Planner) -> Finding {
+    if !planner.settings.adopt || !ownership::is_legacy_cluster(planner.seen, planner.memory) {
+        return Finding::Met;
+    }
+    ownership::LEGACY_ROLES
+        .into_iter()
+        .fold(Finding::Met, |finding, role| {
+            finding.and(planner.look_at(role))
+        })
+}
+
+fn remove_exports(planner: &mut Planner) -> Finding {
+    export::ROLES
+        .into_iter()
+        .fold(Finding::Met, |finding, role| {
+            finding.and(planner.remove(role))
+        })
+}
+
+fn remove_token_holders(planner: &mut Planner) -> Finding {
+    agent::retire(planner, &[Role::AgentConfig, Role::AgentToken])
+        .and(planner.remove(Role::NodeToken))
+}
+
+/// Until it has restarted, tbot makes a deleted output again, without the label that we watch.
+fn remove_tbot(planner: &mut Planner) -> Finding {
+    let expects_straggler = planner
+        .memory
+        .straggler_watch
+        .is_some_and(|until| !planner.is_due(until));
+    if expects_straggler && matches!(planner.hold(Role::TbotOutput), Hold::Vacant) {
+        planner.look_again(Role::TbotOutput);
+    }
+    tbot::retire(planner)
+}
+
+fn others_finalizers(planner: &Planner, cluster: &Cluster) -> Vec<String> {
+    let is_ours = |name: &str| {
+        name == names::FINALIZER || (planner.settings.adopt && name == names::LEGACY_FINALIZER)
+    };
+    cluster
+        .finalizers
+        .iter()
+        .filter(|name| !is_ours(name))
+        .cloned()
+        .collect()
+}
