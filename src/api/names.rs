@@ -281,6 +281,13 @@ pub fn cluster_name_of_tbot_config(config: &str) -> Option<&str> {
         .strip_suffix("-config")
 }
 
+pub fn cluster_name_of_staging_secret(secret: &str) -> Option<&str> {
+    secret
+        .strip_prefix("teleport-")?
+        .strip_suffix("-kubeconfig")?
+        .strip_suffix(STAGING_SUFFIX)
+}
+
 /// Such a Cluster's kubeconfig Secret would be another Cluster's staging Secret.
 pub fn collides_with_staging(cluster: &str) -> bool {
     cluster.ends_with(STAGING_SUFFIX)

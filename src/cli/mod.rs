@@ -1,7 +1,23 @@
 //! The command line, and the process around each command.
 
+mod bootstrap;
+mod change;
+mod check;
+mod connection;
 mod crds;
+mod error;
+mod fleet;
+mod gc;
+mod installation;
+mod mirror;
+mod objects;
+mod output;
+mod references;
+mod release;
+mod renew;
 mod run;
+mod status;
+mod wait;
 
 use std::{
     error::Error,
@@ -10,13 +26,15 @@ use std::{
     process::{self, ExitCode},
 };
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
+use self::{
+    error::{BAD_USAGE, FAILURE},
+    output::print,
+};
 use crate::telemetry::logging::escape_controls;
 
 const WORKER_THREADS: usize = 2;
-const FAILURE: u8 = 1;
-const BAD_USAGE: u8 = 2;
 
 /// Gives every Cluster API cluster a Teleport kubeconfig Secret, the moment it can have one.
 #[derive(Parser)]
@@ -32,6 +50,22 @@ enum Command {
     Run(Box<run::Args>),
     /// Print the CustomResourceDefinition
     Crds,
+    /// Wait until a Cluster's kubeconfig is usable
+    Wait(wait::Args),
+    /// Show the fleet, or one Cluster's timeline and the next step to take
+    Status(status::Args),
+    /// Renew tokens and kubeconfigs now, and wait for the result
+    Renew(renew::Args),
+    /// Print the Teleport role, bot and join token, for `tctl create`
+    Bootstrap(bootstrap::Args),
+    /// Test an installation, and say how to fix each failure
+    Check(check::Args),
+    /// List what no living Cluster owns, in Kubernetes and Teleport, and remove it
+    Gc(gc::Args),
+    /// Remove berth's finalizers, for an uninstall or to go back to teleport-operator
+    Release(release::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Its text is all that the user is told. A `clap::Error` counts as bad usage.
@@ -41,9 +75,23 @@ impl Command {
     async fn execute(self) -> Result<(), Failure> {
         match self {
             Self::Run(args) => run::run(*args).await,
-            Self::Crds => Ok(print(&crds::manifest())?),
+            Self::Crds => Ok(print(crds::manifest())?),
+            Self::Wait(args) => Ok(wait::run(args).await?),
+            Self::Status(args) => Ok(status::run(args).await?),
+            Self::Renew(args) => Ok(renew::run(args).await?),
+            Self::Bootstrap(args) => Ok(bootstrap::run(args).await?),
+            Self::Check(args) => Ok(check::run(args).await?),
+            Self::Gc(args) => Ok(gc::run(args).await?),
+            Self::Release(args) => Ok(release::run(args).await?),
+            Self::Completions { shell } => Ok(print(completions(shell))?),
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+    script
 }
 
 pub fn main() -> ExitCode {
@@ -54,7 +102,12 @@ pub fn main() -> ExitCode {
     let (line, code) = match failure.downcast_ref::<clap::Error>() {
         Some(usage) if is_help(usage) => usage.exit(),
         Some(usage) => (one_line(usage), BAD_USAGE),
-        None => (format!("error: {failure}"), FAILURE),
+        None => (
+            format!("error: {failure}"),
+            failure
+                .downcast_ref()
+                .map_or(FAILURE, error::Error::exit_code),
+        ),
     };
     let _ = writeln!(io::stderr(), "{}", escape_controls(&line));
     code.into()
@@ -83,14 +136,6 @@ fn end_process_on_panic() {
     }));
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
 fn is_help(usage: &clap::Error) -> bool {
     !usage.use_stderr() || usage.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
 }
@@ -109,8 +154,6 @@ fn one_line(usage: &clap::Error) -> String {
 #[cfg(test)]
 mod tests {
     use std::env;
-
-    use clap::CommandFactory;
 
     use super::*;
 

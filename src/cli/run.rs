@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{Level, info};
 
-use super::{Failure, print};
+use super::{Failure, output::print};
 use crate::{
     api::names::{self, Layout},
     controller::{self, IdentitySource, Options},
@@ -231,7 +231,7 @@ fn signals(shutdown: CancellationToken) -> io::Result<impl Future<Output = ()>> 
 }
 
 impl Args {
-    fn options(&self) -> Result<Options, clap::Error> {
+    pub(super) fn options(&self) -> Result<Options, clap::Error> {
         let identity_secret = self
             .identity_secret
             .as_deref()
@@ -315,7 +315,7 @@ fn at_least(minimum: &'static str) -> impl Fn(&str) -> Result<Duration, Failure>
     }
 }
 
-fn namespace(text: &str) -> Result<String, String> {
+pub(super) fn namespace(text: &str) -> Result<String, String> {
     checked(
         text,
         names::is_dns_label,

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc};
 
-use super::{Operator, feeds};
+use super::{Operator, kinds};
 use crate::{
     api::{
         access::Status,
@@ -100,7 +100,7 @@ fn event(at: &Key, notice: &Notice) -> Value {
             uid,
             transition,
         },
-    ) = (feeds::resource(Kind::ClusterAccess), notice);
+    ) = (kinds::resource(Kind::ClusterAccess), notice);
     json!({
         "metadata": {"namespace": at.namespace, "name": at.name},
         "eventTime": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),

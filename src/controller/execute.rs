@@ -11,8 +11,8 @@ use super::{
     cache::namespace_key,
     decode::{ClusterObject, OwnObject, ReleaseObject},
     encode::{self, Owner},
-    feeds::{self, Clusters, Feed, Own, Releases},
-    pass,
+    feeds::{Clusters, Feed, Own, Releases},
+    kinds, pass,
     store::{Heard, News},
     watches,
 };
@@ -123,7 +123,7 @@ impl Executor<'_> {
                 };
             }
             Request::Create { role, at, document } => {
-                let (resource, clusters) = (feeds::resource(role.kind()), clusters()?);
+                let (resource, clusters) = (kinds::resource(role.kind()), clusters()?);
                 let object =
                     encode::creation(&resource, role.kind(), at, document, &owner(&clusters, key));
                 (
@@ -150,13 +150,13 @@ impl Executor<'_> {
                     *role,
                     &current.at,
                     client
-                        .merge_patch(&feeds::resource(role.kind()), &current.at, &patch)
+                        .merge_patch(&kinds::resource(role.kind()), &current.at, &patch)
                         .await
                         .map(Some),
                 )
             }
             Request::SetStatus { current, status } => {
-                let resource = feeds::resource(Kind::ClusterAccess);
+                let resource = kinds::resource(Kind::ClusterAccess);
                 let written = client
                     .replace_status(
                         &resource,
@@ -190,7 +190,7 @@ impl Executor<'_> {
         let (at, revision) = (&current.at, &current.revision);
         self.client
             .delete(
-                &feeds::resource(role.kind()),
+                &kinds::resource(role.kind()),
                 at,
                 &revision.uid,
                 &revision.version.to_string(),
@@ -207,7 +207,7 @@ impl Executor<'_> {
 
     async fn read(&self, key: &Key, role: Role, at: &Key) -> Result<(), Failure> {
         let known = self.operator.world().cache.objects(role.kind()).version(at);
-        match self.client.get(&feeds::resource(role.kind()), at).await? {
+        match self.client.get(&kinds::resource(role.kind()), at).await? {
             Some(object) => self.file_own(key, role, object),
             None => {
                 self.forget(&Own(role.kind()), at, known);
@@ -257,7 +257,7 @@ impl Executor<'_> {
         let known = self.operator.world().cache.user_values.version(&at);
         let object: Option<OwnObject> = self
             .client
-            .get(&feeds::resource(Kind::ConfigMap), &at)
+            .get(&kinds::resource(Kind::ConfigMap), &at)
             .await?;
         let text = object
             .as_ref()

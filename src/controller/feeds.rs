@@ -1,18 +1,18 @@
 //! The kinds that we watch: what is asked of the server, what is kept, and whom a change wakes.
 
 use chrono::Utc;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 
 use super::{
     cache::{self, Cache, Wakes},
     decode::{ClusterObject, Head, Metadata, OwnObject, ReleaseObject},
+    kinds::{self, resource},
     store::{Change, Store},
 };
 use crate::{
     api::{
-        access::ClusterAccess,
         field::Field,
         names::{self, Kind},
     },
@@ -52,14 +52,6 @@ pub enum Namespaces {
     Exporting,
 }
 
-pub fn resource(kind: Kind) -> ApiResource {
-    match kind {
-        Kind::Secret => ApiResource::erase::<Secret>(&()),
-        Kind::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
-        Kind::ClusterAccess => ApiResource::erase::<ClusterAccess>(&()),
-    }
-}
-
 fn everywhere(label: &'static str, kind: Discovery) -> Source {
     Source {
         label,
@@ -77,16 +69,7 @@ impl Feed for Clusters {
 
     /// Unfiltered, because a Cluster that leaves our scope must be told from one that is gone.
     fn source(&self) -> Source {
-        let versions = &["v1beta2", "v1beta1"];
-        everywhere(
-            "clusters",
-            Discovery::Custom {
-                group: "cluster.x-k8s.io",
-                versions,
-                kind: "Cluster",
-                plural: "clusters",
-            },
-        )
+        everywhere("clusters", kinds::CLUSTER)
     }
 
     fn metadata(object: &ClusterObject) -> &Metadata {
@@ -124,15 +107,7 @@ impl Feed for Own {
         match self.0 {
             Kind::Secret => labelled("secrets"),
             Kind::ConfigMap => labelled("configmaps"),
-            Kind::ClusterAccess => {
-                let kind = Discovery::Custom {
-                    group: "berth.dev",
-                    versions: &["v1alpha1"],
-                    kind: "ClusterAccess",
-                    plural: "clusteraccesses",
-                };
-                everywhere("clusteraccesses", kind)
-            }
+            Kind::ClusterAccess => everywhere("clusteraccesses", kinds::ACCESS),
         }
     }
 
@@ -159,24 +134,11 @@ impl Feed for Releases {
     type Summary = Release;
 
     fn source(&self) -> Source {
-        let (group, versions, kind, plural): (_, &[_], _, _) = match self.0 {
-            ReleaseKind::HelmRelease => (
-                "helm.toolkit.fluxcd.io",
-                &["v2", "v2beta2", "v2beta1"],
-                "HelmRelease",
-                "helmreleases",
-            ),
-            ReleaseKind::App => ("application.giantswarm.io", &["v1alpha1"], "App", "apps"),
+        let label = match self.0 {
+            ReleaseKind::HelmRelease => "helmreleases",
+            ReleaseKind::App => "apps",
         };
-        everywhere(
-            plural,
-            Discovery::Custom {
-                group,
-                versions,
-                kind,
-                plural,
-            },
-        )
+        everywhere(label, kinds::release(self.0))
     }
 
     fn metadata(object: &ReleaseObject) -> &Metadata {

@@ -16,7 +16,7 @@ use tokio::{io::AsyncReadExt, sync::watch, time::sleep};
 use super::{
     Error, Operator, Tasks,
     decode::Metadata,
-    feeds,
+    kinds,
     store::{Availability, Heard, News, Store},
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
     kubernetes::watch::{self as follow, Discovery, Event, Sink, Source},
 };
 
-const SECRET_KEY: &str = "identity";
+pub const SECRET_KEY: &str = "identity";
 /// Reading the file anew is the one way that sees every manner of replacing it.
 const FILE_INTERVAL: Duration = Duration::from_millis(500);
 /// More than the parser accepts, so that it is the parser that names the limit.
@@ -43,7 +43,7 @@ pub enum IdentitySource {
 /// `None` until the first look.
 pub type Latest = Option<Result<Arc<Identity>, Problem>>;
 
-pub fn follow(operator: &Operator, tasks: &mut Tasks) -> watch::Receiver<Latest> {
+pub(super) fn follow(operator: &Operator, tasks: &mut Tasks) -> watch::Receiver<Latest> {
     let (sender, receiver) = watch::channel(None);
     match operator.options.identity.clone() {
         IdentitySource::File(path) => {
@@ -53,7 +53,7 @@ pub fn follow(operator: &Operator, tasks: &mut Tasks) -> watch::Receiver<Latest>
             let at = Key::new(operator.settings().layout.namespace.clone(), name);
             let source = Source {
                 label: "identity",
-                kind: Discovery::Builtin(feeds::resource(Kind::Secret)),
+                kind: Discovery::Builtin(kinds::resource(Kind::Secret)),
                 namespace: Some(at.namespace.to_string()),
                 labels: None,
                 fields: Some(format!("metadata.name={}", at.name)),
@@ -103,7 +103,7 @@ async fn follow_file(path: &Path, sender: &watch::Sender<Latest>) -> Infallible 
     }
 }
 
-async fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub async fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     tokio::fs::File::open(path)
         .await?

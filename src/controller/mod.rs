@@ -4,13 +4,14 @@
 mod cache;
 mod decode;
 mod dry_run;
-mod encode;
+pub mod encode;
 mod errands;
 mod events;
 mod execute;
 mod feeds;
 mod gauges;
-mod identity;
+pub mod identity;
+pub mod kinds;
 mod link;
 mod pass;
 mod queue;
@@ -35,7 +36,7 @@ use self::{
     queue::{Lane, Queue},
     world::World,
 };
-pub use self::{dry_run::dry_run, identity::IdentitySource};
+pub use self::{decode::ReleaseObject, dry_run::dry_run, identity::IdentitySource};
 use crate::{
     api::names::{self, Key},
     kubernetes::{

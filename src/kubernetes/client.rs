@@ -188,7 +188,7 @@ impl Client {
         Ok(list.items.is_some_and(|items| !items.is_empty()))
     }
 
-    pub(super) async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+    pub async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         let action = Action {
             verb: "get",
             resource: path,
@@ -206,7 +206,7 @@ impl Client {
             .await
     }
 
-    async fn call<T: DeserializeOwned>(
+    pub(super) async fn call<T: DeserializeOwned>(
         &self,
         action: Action<'_>,
         request: Built,

@@ -71,6 +71,11 @@ impl Error {
         }
     }
 
+    /// The server does not know us, or does not let us.
+    pub fn is_denied(&self) -> bool {
+        matches!(self.refusal(), Some(Refusal::Code(401 | 403)))
+    }
+
     pub(super) fn refusal(&self) -> Option<Refusal> {
         match self.0.cause {
             Cause::Refused { refusal, .. } => Some(refusal),

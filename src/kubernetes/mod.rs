@@ -4,9 +4,11 @@ mod client;
 pub mod config;
 mod error;
 pub mod lease;
+mod query;
 mod transport;
 pub mod watch;
 
 pub use client::Client;
 pub use error::{Error, ErrorKind};
+pub use query::Query;
 pub use transport::SetupError;

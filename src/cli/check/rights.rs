@@ -1,0 +1,89 @@
+//! What the operator asks of the API server, given its flags. No I/O.
+
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+
+use crate::{
+    api::names::TBOT,
+    controller::Options,
+    plan::{Export, Source},
+};
+
+const READ_AND_WRITE: &str = "get list watch create patch delete";
+const RELEASES: [&str; 2] = [
+    "helmreleases.helm.toolkit.fluxcd.io",
+    "apps.application.giantswarm.io",
+];
+
+pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
+    let (settings, layout) = (&options.settings, &options.settings.layout);
+    let mut rights = Vec::new();
+    let mut need = |verbs: &str, resource: &str, namespace: Option<&str>, name: Option<&str>| {
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        rights.extend(verbs.split(' ').map(|verb| ResourceAttributes {
+            verb: Some(verb.into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: namespace.map(String::from),
+            name: name.map(String::from),
+            ..Default::default()
+        }));
+    };
+    need(
+        "get list watch patch",
+        "clusters.cluster.x-k8s.io",
+        None,
+        None,
+    );
+    for resource in ["secrets", "configmaps", "clusteraccesses.berth.dev"] {
+        need(READ_AND_WRITE, resource, None, None);
+    }
+    need("update", "clusteraccesses/status.berth.dev", None, None);
+    need("create", "events.events.k8s.io", None, None);
+    let (output, uses_tbot) = (
+        Some(&*layout.output_namespace),
+        settings.source == Source::Tbot,
+    );
+    for resource in RELEASES {
+        need("get list watch", resource, None, None);
+        if settings.manage_references {
+            need("patch", resource, None, None);
+        } else if uses_tbot || settings.adopt {
+            need("patch", resource, output, Some(TBOT));
+        }
+    }
+    if uses_tbot {
+        need("patch", "deployments.apps", output, Some(TBOT));
+    }
+    if options.namespace_selector.is_some() || settings.exports.contains(&Export::Flux) {
+        need("list watch", "namespaces", None, None);
+    }
+    if options.lease_duration.is_some() {
+        need(
+            "get list watch create update",
+            "leases.coordination.k8s.io",
+            Some(&layout.namespace),
+            None,
+        );
+    }
+    rights
+}
+
+/// As in `patch deployments.apps teleport-tbot in giantswarm`.
+pub fn describe(right: &ResourceAttributes) -> String {
+    let parts = [
+        ("", &right.verb),
+        (" ", &right.resource),
+        (".", &right.group),
+        ("/", &right.subresource),
+        (" ", &right.name),
+        (" in ", &right.namespace),
+    ];
+    let part = |(before, text): (&str, &Option<String>)| {
+        text.as_ref()
+            .filter(|text| !text.is_empty())
+            .map(|text| format!("{before}{text}"))
+    };
+    parts.into_iter().filter_map(part).collect()
+}

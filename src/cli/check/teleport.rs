@@ -1,0 +1,166 @@
+//! The checks of the identity, and of each right that it needs in Teleport.
+
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+
+use super::Finding;
+use crate::{
+    api::names,
+    cli::{
+        installation::Installation,
+        output::{count, span},
+    },
+    credential::{
+        identity::Identity,
+        token::{Registration, Roles, Token},
+    },
+    kubernetes::Client,
+    plan::Source,
+    random,
+    teleport::{self, Agent, ErrorKind},
+};
+
+const BOOTSTRAP: &str = "give the bot the role that `berth bootstrap` prints";
+const TBOT_LOGS: &str = "read the log of the tbot that writes it, and see that Teleport has what `berth bootstrap` prints";
+const REACH: &str = "check --proxy-addr, HTTPS_PROXY and the network between here and Teleport";
+const PROBE_LIFETIME: Duration = Duration::from_mins(1);
+
+/// Stops at a failure that would only be repeated by the checks after it.
+pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding> {
+    let identity = match installation.identity(client).await {
+        Ok(identity) => identity,
+        Err(error) => return vec![Finding::failed("identity", error, TBOT_LOGS)],
+    };
+    let is_direct = installation.options.settings.source == Source::Direct;
+    let mut findings = vec![judge(&identity, is_direct)];
+    let connected = async {
+        let teleport = installation.teleport(identity)?;
+        teleport.ping().await.map(|pong| (teleport, pong))
+    };
+    let teleport = match connected.await {
+        Ok((teleport, pong)) => {
+            let detail = format!(
+                "{} answers, version {}",
+                pong.cluster_name, pong.server_version
+            );
+            findings.push(Finding::ok("teleport", detail));
+            teleport
+        }
+        Err(error) => {
+            findings.push(Finding::failed("teleport", error, REACH));
+            return findings;
+        }
+    };
+    findings.extend(tokens(&teleport).await);
+    findings.push(called(
+        "watch",
+        "agents can be watched",
+        teleport.watch().await,
+    ));
+
+    let layout = &installation.options.settings.layout;
+    let agents = teleport.list_agents().await.map(|mut agents| {
+        agents.retain(|agent| names::cluster_name(layout, &agent.cluster).is_some());
+        agents
+    });
+    match agents.as_deref() {
+        Ok([]) => findings.push(Finding::warning(
+            "agents",
+            "the bot sees no agent of this fleet, so no kubeconfig could be tried",
+            "if one has joined, check the `kubernetes_labels` of the bot's role",
+        )),
+        Ok(agents) => {
+            findings.push(Finding::ok(
+                "agents",
+                format!("the bot sees {}", count(agents.len(), "agent")),
+            ));
+            if is_direct && teleport.identity().may_reissue() {
+                findings.push(kubeconfig(&teleport, installation, &agents[0]).await);
+            }
+        }
+        Err(error) => findings.push(failure("agents", error)),
+    }
+    findings
+}
+
+fn judge(identity: &Identity, must_reissue: bool) -> Finding {
+    const CHECK: &str = "identity";
+    if must_reissue && !identity.may_reissue() {
+        let fix = "set `allow_reissue: true` on tbot's identity output; this needs Teleport 17.2.8";
+        return Finding::failed(CHECK, "it may not reissue certificates", fix);
+    }
+    let left = span(identity.not_after() - Utc::now());
+    Finding::ok(CHECK, format!("{} is valid for {left}", identity.user()))
+}
+
+/// The token has expired before it is made, so it admits nobody even if it cannot be deleted.
+async fn tokens(teleport: &teleport::Client) -> Vec<Finding> {
+    let token = Token::from_entropy(random::bytes());
+    let registration = Registration {
+        roles: Some(Roles::Node),
+        cluster: None,
+        management_cluster: None,
+        expires_at: Some(Utc::now() - TimeDelta::hours(1)),
+    };
+    vec![
+        called(
+            "create-token",
+            "allowed",
+            teleport.create_token(&token, &registration).await,
+        ),
+        called("read-token", "allowed", teleport.get_token(&token).await),
+        called("list-tokens", "allowed", teleport.list_tokens().await),
+        called(
+            "delete-token",
+            "allowed",
+            teleport.delete_token(&token).await,
+        ),
+    ]
+}
+
+async fn kubeconfig(
+    teleport: &teleport::Client,
+    installation: &Installation,
+    Agent { cluster, .. }: &Agent,
+) -> Finding {
+    const CHECK: &str = "kubeconfig";
+    let issued = async {
+        let endpoint = teleport.kube_endpoint().await?;
+        teleport
+            .issue_kubeconfig(cluster, &endpoint, PROBE_LIFETIME)
+            .await
+    };
+    match issued.await {
+        Ok(kubeconfig) => {
+            match teleport::probe(&kubeconfig, &installation.options.teleport).await {
+                Ok(()) => Finding::ok(
+                    CHECK,
+                    format!("one was issued for {cluster}, and opened it"),
+                ),
+                Err(error) => Finding::failed(
+                    CHECK,
+                    format!("one was issued for {cluster}, but: {error}"),
+                    format!("if that cluster is up, {BOOTSTRAP}"),
+                ),
+            }
+        }
+        Err(error) => failure(CHECK, &error),
+    }
+}
+
+fn called<T>(check: &'static str, detail: &str, result: Result<T, teleport::Error>) -> Finding {
+    result.map_or_else(
+        |error| failure(check, &error),
+        |_| Finding::ok(check, detail),
+    )
+}
+
+fn failure(check: &'static str, error: &teleport::Error) -> Finding {
+    let fix = match error.kind() {
+        ErrorKind::Denied | ErrorKind::ReissueDenied => BOOTSTRAP,
+        ErrorKind::Unreachable => REACH,
+        ErrorKind::AgentUnknown | ErrorKind::Rejected => "read the log of Teleport's Auth service",
+    };
+    Finding::failed(check, error, fix)
+}

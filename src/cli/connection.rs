@@ -1,0 +1,77 @@
+//! The flags that kubectl has: which cluster to talk to, and which namespace to look in.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use super::{error::Error, run};
+use crate::{
+    kubernetes::{Client, Query, config},
+    telemetry::Metrics,
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, clap::Args)]
+pub struct Connection {
+    /// The kubeconfig of the management cluster [default: KUBECONFIG, ~/.kube/config, or the pod]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use from it
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Namespace {
+    /// The Cluster's namespace [default: that of the context]
+    #[arg(short, long, value_parser = run::namespace)]
+    namespace: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Namespaces {
+    #[command(flatten)]
+    one: Namespace,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl Connection {
+    pub async fn open(&self) -> Result<Client, Error> {
+        Ok(self.open_in_namespace().await?.0)
+    }
+
+    /// Also returns the namespace of the context.
+    pub async fn open_in_namespace(&self) -> Result<(Client, String), Error> {
+        let config = config::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let client = Client::new(&config, REQUEST_TIMEOUT, Arc::new(Metrics::new()))?;
+        Ok((client, config.default_namespace))
+    }
+}
+
+impl Namespace {
+    pub fn or<'a>(&'a self, usual: &'a str) -> &'a str {
+        self.namespace.as_deref().unwrap_or(usual)
+    }
+}
+
+impl Namespaces {
+    pub fn query<'a>(&'a self, usual: &'a str, name: Option<&'a str>) -> Query<'a> {
+        let namespace = (!self.all_namespaces).then(|| self.one.or(usual));
+        Query {
+            namespace,
+            name,
+            ..Query::default()
+        }
+    }
+}
+
+/// Of any length, since a name that is too long for berth has a status that says so.
+pub fn dns_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed);
+    is_name
+        .then(|| text.into())
+        .ok_or("a name is lower-case letters, digits, dashes and dots")
+}

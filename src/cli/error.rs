@@ -1,0 +1,49 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::io;
+
+use crate::{kubernetes, teleport};
+
+pub const FAILURE: u8 = 1;
+pub const BAD_USAGE: u8 = 2;
+const TIMED_OUT: u8 = 3;
+const PERMANENT: u8 = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kubeconfig(#[from] kubernetes::config::Error),
+    #[error(transparent)]
+    Setup(#[from] kubernetes::SetupError),
+    #[error(transparent)]
+    Kubernetes(#[from] kubernetes::Error),
+    #[error(transparent)]
+    Teleport(#[from] teleport::Error),
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    TimedOut(String),
+    /// Waiting longer would not help.
+    #[error("{0}")]
+    Permanent(String),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Kubeconfig(_)
+            | Self::Setup(_)
+            | Self::Kubernetes(_)
+            | Self::Teleport(_)
+            | Self::Output(_)
+            | Self::Failed(_) => FAILURE,
+            Self::Usage(_) => BAD_USAGE,
+            Self::TimedOut(_) => TIMED_OUT,
+            Self::Permanent(_) => PERMANENT,
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The settings of an installed operator: its Deployment's flags, overridden by the user's.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::Utc;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, builder::Resettable};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Container, PodSpec, Secret},
+};
+use kube::{ResourceExt, core::ApiResource};
+
+use super::{connection::dns_name, error::Error, fleet::key_of, one_line, run};
+use crate::{
+    api::names::Key,
+    controller::{IdentitySource, Options, identity},
+    credential::identity::Identity,
+    kubernetes::{Client, Query},
+    teleport,
+};
+
+/// What the chart calls the Deployment, and the manual its namespace.
+pub const DEFAULT_NAME: &str = "berth";
+
+const DEPLOYMENT: &str = "deployment";
+const NAMESPACE: &str = "namespace";
+const IDENTITY_FLAGS: [&str; 2] = ["identity-secret", "identity-file"];
+/// The flags of `berth run` that bear on what is checked or collected.
+const SHARED_FLAGS: [&str; 19] = [
+    NAMESPACE,
+    "output-namespace",
+    "management-cluster",
+    "management-cluster-namespace",
+    "watch-filter",
+    "namespace-selector",
+    "adopt",
+    "proxy-addr",
+    "auth-addr",
+    "teleport-sni",
+    "teleport-timeout",
+    IDENTITY_FLAGS[0],
+    IDENTITY_FLAGS[1],
+    "agent-app",
+    "manage-references",
+    "credentials",
+    "export",
+    "argocd-namespace",
+    "leader-elect",
+];
+
+/// Values as they were written, by flag. `berth run`'s own parser gives them meaning and defaults.
+type Flags = BTreeMap<&'static str, Vec<String>>;
+
+#[derive(Debug)]
+pub struct Overrides {
+    deployment: String,
+    flags: Flags,
+}
+
+pub struct Installation {
+    pub options: Options,
+    pub deployment: Option<Deployment>,
+}
+
+impl Installation {
+    pub async fn find(client: &Client, overrides: Overrides) -> Result<Self, Error> {
+        let deployment = find_deployment(client, &overrides).await?;
+        let namespace = deployment.as_ref().and_then(Deployment::namespace);
+        let mut flags = Flags::from([(NAMESPACE, vec![namespace.unwrap_or(DEFAULT_NAME.into())])]);
+        let containers = deployment
+            .iter()
+            .filter_map(pod)
+            .flat_map(|pod| &pod.containers);
+        flags.extend(containers.filter_map(flags_of).flatten());
+        if IDENTITY_FLAGS
+            .iter()
+            .any(|flag| overrides.flags.contains_key(flag))
+        {
+            flags.retain(|flag, _| !IDENTITY_FLAGS.contains(flag));
+        }
+        flags.extend(overrides.flags);
+
+        let line = (flags.iter())
+            .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")));
+        let matches = run_command()
+            .no_binary_name(true)
+            .try_get_matches_from(line);
+        let options = matches.and_then(|matches| run::Args::from_arg_matches(&matches)?.options());
+        let options = options.map_err(|usage| {
+            let cause = one_line(&usage);
+            let cause = cause.trim_start_matches("error: ");
+            Error::Usage(match &deployment {
+                Some(deployment) => {
+                    format!("in Deployment {}, {cause}", key_of(&deployment.metadata))
+                }
+                None => format!(
+                    "found no Deployment {} to take settings from, and {cause}",
+                    overrides.deployment
+                ),
+            })
+        })?;
+        Ok(Self {
+            options,
+            deployment,
+        })
+    }
+
+    pub fn service_account(&self) -> Option<Key> {
+        let deployment = self.deployment.as_ref()?;
+        let name = pod(deployment)?.service_account_name.as_deref();
+        Some(Key::new(deployment.namespace()?, name.unwrap_or("default")))
+    }
+
+    /// Fails unless it can be used now.
+    pub async fn identity(&self, client: &Client) -> Result<Identity, Error> {
+        let (place, bytes) = match &self.options.identity {
+            IdentitySource::File(path) => {
+                let read = identity::read(path).await;
+                (
+                    path.display().to_string(),
+                    read.map_err(|error| error.to_string()),
+                )
+            }
+            IdentitySource::Secret(name) => {
+                let at = Key::new(self.options.settings.layout.namespace.clone(), &**name);
+                let secret: Option<Secret> =
+                    client.get(&ApiResource::erase::<Secret>(&()), &at).await?;
+                let bytes =
+                    secret.and_then(|secret| Some(secret.data?.remove(identity::SECRET_KEY)?.0));
+                (format!("Secret {at}"), bytes.ok_or("there is none".into()))
+            }
+        };
+        let parsed =
+            bytes.and_then(|bytes| Identity::parse(&bytes).map_err(|error| error.to_string()));
+        let living = parsed.and_then(|identity| match identity.not_after() {
+            expiry if expiry <= Utc::now() => Err(format!("it expired at {expiry}")),
+            _ => Ok(identity),
+        });
+        living
+            .map_err(|cause| Error::Failed(format!("cannot use the identity in {place}: {cause}")))
+    }
+
+    pub fn teleport(&self, identity: Identity) -> Result<teleport::Client, teleport::Error> {
+        teleport::Client::new(
+            &self.options.teleport,
+            identity.into(),
+            Arc::new(|_, _, _| ()),
+        )
+    }
+}
+
+async fn find_deployment(
+    client: &Client,
+    overrides: &Overrides,
+) -> Result<Option<Deployment>, Error> {
+    let query = Query {
+        namespace: overrides
+            .flags
+            .get(NAMESPACE)
+            .and_then(|values| values.last())
+            .map(|namespace| namespace.trim()),
+        name: Some(&overrides.deployment),
+        ..Query::default()
+    };
+    let mut found: Vec<Deployment> = match client
+        .list(&ApiResource::erase::<Deployment>(&()), query)
+        .await
+    {
+        // The operator's own ServiceAccount may not read it.
+        Err(error) if error.is_denied() && overrides.flags.contains_key("management-cluster") => {
+            return Ok(None);
+        }
+        listed => listed?,
+    };
+    if found.len() > 1 {
+        let namespaces: Vec<_> = found.iter().filter_map(Deployment::namespace).collect();
+        let (name, namespaces) = (&overrides.deployment, namespaces.join(", "));
+        return Err(Error::Usage(format!(
+            "there is a Deployment {name} in each of {namespaces}; choose with -n"
+        )));
+    }
+    Ok(found.pop())
+}
+
+fn pod(deployment: &Deployment) -> Option<&PodSpec> {
+    deployment.spec.as_ref()?.template.spec.as_ref()
+}
+
+/// `None` for a container that does not run the operator.
+fn flags_of(container: &Container) -> Option<Flags> {
+    let words = container.command.iter().chain(&container.args).flatten();
+    let mut words = words.skip_while(|word| *word != "run").peekable();
+    words.next()?;
+    let mut flags = Flags::new();
+    while let Some(word) = words.next() {
+        let (name, value) = match word.split_once('=') {
+            Some(attached) => attached,
+            None => (
+                &**word,
+                words
+                    .next_if(|next| !next.starts_with("--"))
+                    .map_or("true", |value| value),
+            ),
+        };
+        if let Some(flag) = SHARED_FLAGS
+            .into_iter()
+            .find(|&flag| name.strip_prefix("--") == Some(flag))
+        {
+            flags.entry(flag).or_default().push(value.into());
+        }
+    }
+    for flag in SHARED_FLAGS {
+        let name = format!("BERTH_{}", flag.to_uppercase().replace('-', "_"));
+        let variable = container
+            .env
+            .iter()
+            .flatten()
+            .find(|variable| variable.name == name);
+        if let Some(value) = variable.and_then(|variable| variable.value.clone()) {
+            flags.entry(flag).or_insert(vec![value]);
+        }
+    }
+    Some(flags)
+}
+
+fn run_command() -> Command {
+    run::Args::augment_args(Command::new("run"))
+}
+
+impl Args for Overrides {
+    fn augment_args(command: Command) -> Command {
+        const HEADING: &str = "Settings (default: those of the Deployment)";
+        let deployment = Arg::new(DEPLOYMENT)
+            .long(DEPLOYMENT)
+            .value_name("NAME")
+            .default_value(DEFAULT_NAME)
+            .value_parser(dns_name)
+            .help("The operator's Deployment, which the settings are taken from");
+        let run = run_command();
+        let shared = SHARED_FLAGS.into_iter().filter_map(|name| {
+            let flag = run
+                .get_arguments()
+                .find(|flag| flag.get_long() == Some(name))?
+                .clone();
+            let flag = flag
+                .required(false)
+                .default_value(Resettable::Reset)
+                .help_heading(HEADING);
+            Some(match name {
+                NAMESPACE => flag.short('n').help("berth's own namespace"),
+                _ => flag,
+            })
+        });
+        command.arg(deployment).args(shared)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Overrides {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |flag: &'static str| {
+            let values = matches.get_raw(&flag.replace('-', "_"))?;
+            Some((
+                flag,
+                values
+                    .map(|value| value.to_string_lossy().into_owned())
+                    .collect(),
+            ))
+        };
+        Ok(Self {
+            deployment: matches.get_one(DEPLOYMENT).cloned().unwrap_or_default(),
+            flags: SHARED_FLAGS.into_iter().filter_map(given).collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn flags_are_read_in_every_form_and_win_over_variables() {
+        let container = json!({
+            "name": "berth",
+            "command": ["berth", "run", "--leader-elect"],
+            "args": ["--export=flux", "--from-the-future", "x", "--export", "argocd", "--adopt=false"],
+            "env": [{"name": "BERTH_ADOPT", "value": "true"}, {"name": "BERTH_PROXY_ADDR", "value": "t:443"}],
+        });
+        assert_eq!(
+            json!(flags_of(&from_value(container).unwrap())),
+            json!({"leader-elect": ["true"], "export": ["flux", "argocd"], "adopt": ["false"], "proxy-addr": ["t:443"]})
+        );
+        let sidecar = json!({"name": "proxy", "args": ["--namespace=other"]});
+        assert_eq!(flags_of(&from_value(sidecar).unwrap()), None);
+    }
+}

@@ -1,0 +1,216 @@
+//! Turns a Cluster's objects into those that giantswarm/teleport-operator would have made. No I/O.
+
+use std::collections::BTreeSet;
+
+use kube::{ResourceExt, core::ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        field::Field,
+        names::{self, Key, Kind, Role},
+    },
+    cli::{
+        change::Change,
+        error::Error,
+        fleet::{Marked, key_of, status_of},
+        references::{Edits, Releases},
+    },
+    controller::kinds::resource,
+    input::yaml,
+    plan::values,
+};
+
+const OUR_PREFIX: &str = "berth.dev/";
+const TBOT_MANAGER: &str = "tbot";
+
+pub struct Handover<'a> {
+    /// First, so that tbot can write as soon as it is pointed at them.
+    kubeconfigs: Vec<Change>,
+    values: Vec<Change>,
+    references: Edits<'a>,
+    /// What the references no longer name, and what only berth has a use for.
+    leftovers: Vec<Change>,
+    /// What planning again would need, had something failed.
+    records: Vec<Change>,
+    missing_tbots: BTreeSet<Key>,
+}
+
+impl<'a> Handover<'a> {
+    pub fn new(releases: &'a Releases) -> Self {
+        Self {
+            kubeconfigs: Vec::new(),
+            values: Vec::new(),
+            references: Edits::new(releases),
+            leftovers: Vec::new(),
+            records: Vec::new(),
+            missing_tbots: BTreeSet::new(),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        cluster: &ObjectMeta,
+        ours: &[&Marked],
+        operator_namespace: &str,
+    ) -> Result<(), Error> {
+        let key = key_of(cluster);
+        // Tenants can copy our marks, so an object counts only in the namespace where its role lives.
+        let find = |role, namespace: &str| {
+            let is_it =
+                |object: &&Marked| object.claims(role) && *object.key().namespace == *namespace;
+            ours.iter().copied().find(is_it)
+        };
+        let beside = |role| find(role, &key.namespace);
+        let (access, ledger) = (beside(Role::Access), find(Role::Ledger, operator_namespace));
+        let status = access.and_then(|access| status_of(cluster, &access.object));
+        let reported =
+            status.and_then(|status| status.teleport_name.zip(status.kubeconfig_secret_ref));
+
+        if let Some((teleport_name, secret)) = reported {
+            let output = |role| find(role, &secret.namespace);
+            let kubeconfig = output(Role::Kubeconfig);
+            self.kubeconfigs.extend(kubeconfig.map(give_to_tbot));
+            // A Cluster that lost the name to another has neither.
+            if kubeconfig.or(ledger).is_some() {
+                let at = Key::new(&*secret.namespace, names::tbot_config(&key.name));
+                let values = values::tbot_config(&teleport_name, &key.name);
+                self.configure_tbot(at, output(Role::TbotConfig), values);
+            }
+            self.leftovers
+                .extend(output(Role::TbotOutput).map(Marked::deletion));
+        } else if ours.iter().any(|object| object.claims(Role::Kubeconfig)) {
+            return Err(Error::Failed(format!(
+                "Cluster {key} has no status that says where its kubeconfig is. Run berth until \
+                 `berth status` shows it, then stop berth and try again"
+            )));
+        }
+
+        if let Some(config) = beside(Role::AgentConfig) {
+            self.inline_token(config, beside(Role::AgentToken))?;
+        }
+        if let Some(secret) = beside(Role::AgentToken) {
+            self.references.remove(secret);
+            self.leftovers.push(secret.deletion());
+        }
+        self.values
+            .extend(beside(Role::NodeToken).map(|secret| unmark(secret, json!({}))));
+        // Nothing would renew an export.
+        let exports = ours.iter().filter(|object| object.claims(Role::FluxExport));
+        self.leftovers
+            .extend(exports.map(|export| export.deletion()));
+        self.records
+            .extend(ledger.into_iter().chain(access).map(Marked::deletion));
+        Ok(())
+    }
+
+    /// The phases, of which the last deletes the records, and the warnings.
+    pub fn finish(self) -> (Vec<Vec<Change>>, Vec<String>) {
+        let warnings = self.missing_tbots.iter().map(|tbot| {
+            format!(
+                "there is no HelmRelease or App {tbot}, so nothing renews the kubeconfigs. Install \
+                 it, then delete those Secrets, so that teleport-operator configures it"
+            )
+        });
+        let references = self.references.changes();
+        let phases = vec![
+            self.kubeconfigs,
+            self.values,
+            references,
+            self.leftovers,
+            self.records,
+        ];
+        (phases, warnings.collect())
+    }
+
+    fn configure_tbot(&mut self, at: Key, current: Option<&Marked>, values: String) {
+        let tbot = Key::new(at.namespace.clone(), names::TBOT);
+        if !self.references.add_config_map(&tbot, &at.name) {
+            self.missing_tbots.insert(tbot);
+        }
+        let body = json!({"data": {Field::Values.key(): values}});
+        self.values.push(match current {
+            Some(config) => unmark(config, body),
+            None => Change::create(resource(Kind::ConfigMap), at, body),
+        });
+    }
+
+    fn inline_token(&mut self, config: &Marked, secret: Option<&Marked>) -> Result<(), Error> {
+        let read = |object: &Marked| {
+            yaml::parse(&object.data(Field::Values).unwrap_or_default()).map_err(|error| {
+                Error::Failed(format!(
+                    "the values in {} cannot be read: {error}. Run berth to repair them, then stop it and try again",
+                    object.key()
+                ))
+            })
+        };
+        let mut values = read(config)?;
+        if let Some(secret) = secret {
+            merge(&mut values, read(secret)?);
+        }
+        let body = json!({"data": {Field::Values.key(): yaml::render(&values)}});
+        self.values.push(unmark(config, body));
+        Ok(())
+    }
+}
+
+/// As Helm merges one source of values over another.
+fn merge(base: &mut Value, layer: Value) {
+    match (base, layer) {
+        (Value::Object(base), Value::Object(layer)) => {
+            for (key, value) in layer {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (_, Value::Null) => {}
+        (base, layer) => *base = layer,
+    }
+}
+
+/// Adds to `patch` what takes our labels and annotations off.
+fn unmark(marked: &Marked, mut patch: Value) -> Change {
+    let object = &marked.object;
+    for (section, entries) in [
+        ("labels", object.labels()),
+        ("annotations", object.annotations()),
+    ] {
+        for key in entries.keys().filter(|key| key.starts_with(OUR_PREFIX)) {
+            patch["metadata"][section][key] = Value::Null;
+        }
+    }
+    Change::patch(resource(marked.kind), &object.metadata, "hand over", patch)
+}
+
+/// tbot never forces its apply, so it can renew a kubeconfig only if nobody else owns the data.
+fn give_to_tbot(secret: &Marked) -> Change {
+    let keys = secret.object.data["data"].as_object();
+    let Some(keys) = keys.filter(|keys| keys.contains_key(Field::Kubeconfig.key())) else {
+        // A placeholder would stop the old operator from ever configuring tbot.
+        return secret.deletion();
+    };
+    let data: Value = keys
+        .keys()
+        .map(|key| (format!("f:{key}"), json!({})))
+        .collect();
+    let mut managers = vec![json!({
+        "manager": TBOT_MANAGER,
+        "operation": "Apply",
+        "apiVersion": "v1",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:data": data},
+    })];
+    for entry in secret.object.managed_fields() {
+        let mut entry = json!(entry);
+        if entry["manager"] != TBOT_MANAGER && entry["manager"] != names::FIELD_MANAGER {
+            if let Some(fields) = entry["fieldsV1"].as_object_mut() {
+                fields.remove("f:data");
+            }
+            managers.push(entry);
+        }
+    }
+    let labels = json!({Field::ManagedBy.key(): names::TBOT});
+    unmark(
+        secret,
+        json!({"metadata": {"managedFields": managers, "labels": labels}}),
+    )
+}

@@ -1,0 +1,164 @@
+//! Which Clusters an installation holds, and the writes that let go of them. No I/O.
+
+use std::collections::{BTreeSet, HashMap};
+
+use kube::{api::ApiResource, core::ObjectMeta};
+use serde_json::json;
+
+use super::handover::Handover;
+use crate::{
+    api::names::{self, FINALIZER, Key, LEGACY_FINALIZER, WATCH_FILTER_LABEL},
+    cli::{
+        change::Change,
+        error::Error,
+        fleet::{Marked, key_of},
+        installation::DEFAULT_NAME,
+        references::Releases,
+    },
+};
+
+pub struct Fleet {
+    pub cluster_resource: ApiResource,
+    pub clusters: Vec<ObjectMeta>,
+    pub marked: Vec<Marked>,
+    pub releases: Releases,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Successor {
+    None,
+    TeleportOperator,
+}
+
+/// One installation, as `berth.dev/instance` names it.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instance {
+    pub namespace: String,
+    pub watch_filter: Option<String>,
+}
+
+pub struct Plan {
+    pub clusters: usize,
+    /// Each must be done before the next begins. Planning again after any change finishes the rest.
+    pub phases: Vec<Vec<Change>>,
+    pub warnings: Vec<String>,
+}
+
+impl Instance {
+    fn new(namespace: &str, watch_filter: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            watch_filter: Some(watch_filter.into()).filter(|_| !watch_filter.is_empty()),
+        }
+    }
+
+    fn of(object: &Marked) -> Option<Self> {
+        let (namespace, watch_filter) = object.instance()?.split_once('/')?;
+        names::is_dns_label(namespace).then(|| Self::new(namespace, watch_filter))
+    }
+
+    /// Its Deployment is usually gone by now, so the marks on its objects have to name it.
+    pub fn choose<'a>(
+        marked: impl IntoIterator<Item = &'a Marked>,
+        namespace: Option<&str>,
+        watch_filter: Option<&str>,
+    ) -> Result<Self, Error> {
+        let mut found: BTreeSet<_> = marked.into_iter().filter_map(Self::of).collect();
+        found.retain(|instance| {
+            namespace.is_none_or(|wanted| wanted == instance.namespace)
+                && watch_filter.is_none_or(|wanted| wanted == instance.filter())
+        });
+        if found.len() > 1 {
+            let flags = |instance: &Self| {
+                format!(
+                    "-n {} --watch-filter={}",
+                    instance.namespace,
+                    instance.filter()
+                )
+            };
+            let choices: Vec<_> = found.iter().map(flags).collect();
+            return Err(Error::Usage(format!(
+                "there are several installations; choose one with `{}`",
+                choices.join("` or `")
+            )));
+        }
+        let named = || {
+            Self::new(
+                namespace.unwrap_or(DEFAULT_NAME),
+                watch_filter.unwrap_or(""),
+            )
+        };
+        Ok(found.pop_first().unwrap_or_else(named))
+    }
+
+    fn filter(&self) -> &str {
+        self.watch_filter.as_deref().unwrap_or_default()
+    }
+
+    fn selects(&self, cluster: &ObjectMeta) -> bool {
+        let label = cluster
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get(WATCH_FILTER_LABEL));
+        self.watch_filter.is_none() || self.watch_filter.as_ref() == label
+    }
+}
+
+pub fn plan(fleet: &Fleet, instance: &Instance, successor: Successor) -> Result<Plan, Error> {
+    let mut by_cluster = HashMap::<Key, Vec<&Marked>>::new();
+    for object in fleet
+        .marked
+        .iter()
+        .filter(|object| object.instance().is_some())
+    {
+        if let Some(cluster) = object.cluster() {
+            by_cluster.entry(cluster).or_default().push(object);
+        }
+    }
+    let (mut handover, mut finalizers) = (Handover::new(&fleet.releases), Vec::new());
+    for cluster in &fleet.clusters {
+        let marked = by_cluster.remove(&key_of(cluster)).unwrap_or_default();
+        let (ours, others): (Vec<_>, Vec<_>) = marked
+            .into_iter()
+            .partition(|object| Instance::of(object).as_ref() == Some(instance));
+        // The finalizer does not say whose it is. Without any object, the filter has to.
+        if ours.is_empty() && !(others.is_empty() && instance.selects(cluster)) {
+            continue;
+        }
+        // No finalizer can be added to a Cluster that is being deleted.
+        let hands_over =
+            successor == Successor::TeleportOperator && cluster.deletion_timestamp.is_none();
+        if hands_over {
+            handover.add(cluster, &ours, &instance.namespace)?;
+        }
+        let current = cluster.finalizers.as_deref().unwrap_or_default();
+        if current.iter().any(|finalizer| finalizer == FINALIZER) {
+            let mut kept: Vec<_> = current.iter().map(String::as_str).collect();
+            kept.retain(|&finalizer| finalizer != FINALIZER);
+            if hands_over && !kept.contains(&LEGACY_FINALIZER) {
+                kept.push(LEGACY_FINALIZER);
+            }
+            let purpose = if hands_over {
+                "swap the finalizer of"
+            } else {
+                "remove the finalizer of"
+            };
+            let patch = json!({"metadata": {"finalizers": kept}});
+            finalizers.push(Change::patch(
+                fleet.cluster_resource.clone(),
+                cluster,
+                purpose,
+                patch,
+            ));
+        }
+    }
+    let clusters = finalizers.len();
+    let (mut phases, warnings) = handover.finish();
+    // Before the last objects go, since those are what marks a Cluster as this installation's.
+    phases.insert(phases.len() - 1, finalizers);
+    Ok(Plan {
+        clusters,
+        phases,
+        warnings,
+    })
+}

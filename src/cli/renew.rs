@@ -1,0 +1,157 @@
+//! `berth renew`: asks for new tokens and a new kubeconfig, and waits until they are there.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use chrono::{SecondsFormat, Utc};
+use indicatif::{ProgressBar, ProgressFinish};
+use kube::core::{DynamicObject, ObjectMeta};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{
+    change::{self, Change},
+    connection::{Connection, Namespaces, dns_name},
+    error::Error,
+    fleet::{UNSEEN, explain, fatal, is_paused, key_of, no_cluster, status_of},
+    mirror::Mirror,
+    objects,
+    output::{count, note, print},
+};
+use crate::{
+    api::{
+        access::{ConditionType, Status, Truth},
+        names::{Key, Kind, RENEW_ANNOTATION},
+    },
+    controller::kinds::resource,
+    input::duration,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The Cluster
+    #[arg(value_parser = dns_name, required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"])]
+    name: Option<String>,
+    /// Renew every Cluster in the namespace, or with -A in all of them
+    #[arg(long)]
+    all: bool,
+    /// Stop waiting after this long. The request stands
+    #[arg(long, default_value = "5m", value_parser = duration::parse, value_name = "DURATION")]
+    timeout: Duration,
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Outcome {
+    Renewed,
+    /// Why not yet.
+    Pending(String),
+    Refused(String),
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let (client, usual) = args.connection.open_in_namespace().await?;
+    let query = args.namespaces.query(&usual, args.name.as_deref());
+    let cluster_resource = objects::cluster_resource(&client).await?;
+    let clusters: Vec<DynamicObject> = client.list(&cluster_resource, query).await?;
+    if clusters.is_empty() {
+        return Err(Error::Failed(no_cluster(query)));
+    }
+    let mut accesses = Mirror::start(&client, resource(Kind::ClusterAccess), query).await?;
+    let status = |accesses: &Mirror, cluster: &ObjectMeta| {
+        status_of(cluster, accesses.get(&key_of(cluster))?)
+    };
+    let (paused, active): (Vec<_>, Vec<_>) = (clusters.into_iter())
+        .filter(|cluster| status(&accesses, &cluster.metadata).is_some())
+        .partition(is_paused);
+    let (total, mut refused) = (paused.len() + active.len(), paused.len());
+    if total == 0 {
+        return Err(Error::Failed(format!(
+            "there is nothing to renew: {UNSEEN}"
+        )));
+    }
+    for cluster in paused {
+        note(format_args!(
+            "{} cannot be renewed: it is paused",
+            key_of(&cluster.metadata)
+        ));
+    }
+    let mut pending: BTreeMap<Key, ObjectMeta> = (active.into_iter())
+        .map(|cluster| (key_of(&cluster.metadata), cluster.metadata))
+        .collect();
+
+    let request = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
+    let ask = |cluster: &ObjectMeta| {
+        let patch =
+            json!({"metadata": {"uid": cluster.uid, "annotations": {RENEW_ANNOTATION: request}}});
+        // The UID is the only precondition: Cluster API writes to a Cluster all the time.
+        let any_version = ObjectMeta {
+            resource_version: None,
+            ..cluster.clone()
+        };
+        Change::patch(cluster_resource.clone(), &any_version, "annotate", patch)
+    };
+    change::apply(&client, &pending.values().map(ask).collect::<Vec<_>>()).await?;
+
+    let bar = ProgressBar::new(pending.len() as u64).with_finish(ProgressFinish::AndClear);
+    let follow = async {
+        let mut changed: Vec<Key> = pending.keys().cloned().collect();
+        loop {
+            for key in changed {
+                let Some(cluster) = pending.get(&key) else {
+                    continue;
+                };
+                match outcome(status(&accesses, cluster).as_ref(), &request) {
+                    Outcome::Pending(_) => continue,
+                    Outcome::Renewed => bar.suspend(|| print(format!("{key} renewed\n")))?,
+                    Outcome::Refused(why) => {
+                        refused += 1;
+                        bar.suspend(|| note(format_args!("{key} cannot be renewed: {why}")));
+                    }
+                }
+                pending.remove(&key);
+                bar.inc(1);
+            }
+            if pending.is_empty() {
+                return Ok::<_, Error>(());
+            }
+            changed = accesses.changed().await?;
+        }
+    };
+    timeout(args.timeout, follow).await.unwrap_or(Ok(()))?;
+    drop(bar);
+
+    for (key, cluster) in &pending {
+        if let Outcome::Pending(why) = outcome(status(&accesses, cluster).as_ref(), &request) {
+            note(format_args!("{key} is not renewed yet: {why}"));
+        }
+    }
+    let total = count(total, "Cluster");
+    match (pending.len(), refused) {
+        (0, 0) => Ok(()),
+        (0, _) => Err(Error::Permanent(format!(
+            "could not renew {refused} of {total}"
+        ))),
+        (left, _) => Err(Error::TimedOut(format!(
+            "timed out on {left} of {total}; the request stands"
+        ))),
+    }
+}
+
+fn outcome(status: Option<&Status>, request: &str) -> Outcome {
+    let Some(status) = status else {
+        return Outcome::Refused("it is gone".into());
+    };
+    if status.observed_renew.as_deref() == Some(request) {
+        return Outcome::Renewed;
+    }
+    if let Some(condition) = fatal(status) {
+        return Outcome::Refused(explain(condition));
+    }
+    let stuck = (status.conditions.iter()).find(|condition| {
+        condition.status != Truth::True && condition.kind != ConditionType::Reachable
+    });
+    Outcome::Pending(stuck.map_or("berth has not answered; run `berth check`".into(), explain))
+}

@@ -1,0 +1,201 @@
+//! `berth wait`: blocks until a Cluster's kubeconfig is usable.
+
+mod progress;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use chrono::{TimeDelta, Utc};
+use indicatif::ProgressBar;
+use tokio::time::{Instant, timeout};
+
+use self::progress::{Progress, Seen};
+use super::{
+    connection::{Connection, Namespace, dns_name},
+    error::Error,
+    fleet::{Marked, status_of},
+    mirror::Mirror,
+    objects,
+    output::{note, plain, print, span},
+};
+use crate::{
+    api::{
+        access::{ConditionType, Stage, Status},
+        names::{Key, Kind},
+    },
+    controller::kinds::resource,
+    credential::kubeconfig::Kubeconfig,
+    input::duration,
+    kubernetes::{Client, Query},
+};
+
+const SPINNER_TICK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The Cluster, which need not exist yet
+    #[arg(value_parser = dns_name)]
+    name: String,
+    /// Give up after this long
+    #[arg(long, default_value = "30m", value_parser = duration::parse, value_name = "DURATION")]
+    timeout: Duration,
+    /// Write the kubeconfig, and nothing else, to stdout
+    #[arg(long)]
+    print: bool,
+    /// Also wait until a request through Teleport has succeeded
+    #[arg(long)]
+    reachable: bool,
+    #[command(flatten)]
+    namespace: Namespace,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// What stderr has been told.
+struct Display {
+    started: Instant,
+    spinner: ProgressBar,
+    passed: BTreeSet<Stage>,
+    waiting_for: String,
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let (client, usual) = args.connection.open_in_namespace().await?;
+    let key = Key::new(args.namespace.or(&usual), &*args.name);
+    let goals: &[_] = match args.reachable {
+        true => &[ConditionType::Ready, ConditionType::Reachable],
+        false => &[ConditionType::Ready],
+    };
+    let mut display = Display::new();
+    let outcome = timeout(args.timeout, follow(&client, &key, goals, &mut display)).await;
+    display.spinner.finish_and_clear();
+    let (secret, kubeconfig) = outcome.map_err(|_| {
+        Error::TimedOut(format!(
+            "Cluster {key} timed out after {}, waiting for {}",
+            display.elapsed(),
+            display.waiting_for
+        ))
+    })??;
+    if args.print {
+        return print(kubeconfig.bytes());
+    }
+    let left = span(kubeconfig.not_after() - Utc::now());
+    print(format!(
+        "{key} is ready: Secret {} is valid for {left}\n",
+        plain(secret)
+    ))
+}
+
+async fn follow(
+    client: &Client,
+    key: &Key,
+    goals: &[ConditionType],
+    display: &mut Display,
+) -> Result<(Key, Kubeconfig), Error> {
+    let cluster_resource = objects::cluster_resource(client).await?;
+    let watch = async |resource, key: &Key| Mirror::start(client, resource, Query::only(key)).await;
+    let mut clusters = watch(cluster_resource.clone(), key).await?;
+    let mut accesses = watch(resource(Kind::ClusterAccess), key).await?;
+    // Only the status says where the Secret is.
+    let mut secrets: Option<(Key, Mirror)> = None;
+    loop {
+        let cluster = clusters.get(key).map(|cluster| &cluster.metadata);
+        let status = cluster
+            .zip(accesses.get(key))
+            .and_then(|(cluster, access)| status_of(cluster, access));
+        let reference = status
+            .as_ref()
+            .and_then(|status| status.kubeconfig_secret_ref.as_ref());
+        if let Some(at) = reference.map(|secret| Key::new(&*secret.namespace, &*secret.name))
+            && secrets.as_ref().is_none_or(|(watched, _)| *watched != at)
+        {
+            secrets = Some((at.clone(), watch(resource(Kind::Secret), &at).await?));
+        }
+        let secret = secrets
+            .as_ref()
+            .and_then(|(at, mirror)| mirror.get(at).cloned());
+        let secret = secret.map(|object| Marked {
+            kind: Kind::Secret,
+            object,
+        });
+        display.stages(status.as_ref());
+
+        let seen = Seen {
+            cluster,
+            status: status.as_ref(),
+            secret: secret.as_ref(),
+        };
+        let mut progress = progress::judge(seen, goals, Utc::now());
+        if matches!(progress, Progress::Done { .. }) {
+            // The watch may not have told us yet that the Cluster was replaced.
+            let living = objects::metadata(client, &cluster_resource, Query::only(key)).await?;
+            progress = progress::judge(
+                Seen {
+                    cluster: living.first(),
+                    ..seen
+                },
+                goals,
+                Utc::now(),
+            );
+        }
+        match progress {
+            Progress::Waiting(what) => display.waiting(what),
+            Progress::Failed(why) => return Err(Error::Permanent(format!("Cluster {key}: {why}"))),
+            Progress::Done { secret, kubeconfig } => return Ok((secret, kubeconfig)),
+        }
+        tokio::select! {
+            changed = clusters.changed() => changed,
+            changed = accesses.changed() => changed,
+            Some(changed) = async { Some(secrets.as_mut()?.1.changed().await) } => changed,
+        }?;
+    }
+}
+
+impl Display {
+    fn new() -> Self {
+        // It draws nothing unless stderr is a terminal.
+        let spinner = ProgressBar::new_spinner();
+        if !spinner.is_hidden() {
+            spinner.enable_steady_tick(SPINNER_TICK);
+        }
+        Self {
+            started: Instant::now(),
+            spinner,
+            passed: BTreeSet::new(),
+            waiting_for: "the API server".into(),
+        }
+    }
+
+    fn stages(&mut self, status: Option<&Status>) {
+        let Some(status) = status else {
+            return self.passed.clear();
+        };
+        let mut reached = status.stages.clone();
+        reached.sort_by_key(|stage| (stage.reached_at, stage.name));
+        for stage in reached {
+            if self.passed.insert(stage.name) {
+                self.say(format_args!("passed {}", stage.name.label()));
+            }
+        }
+    }
+
+    fn waiting(&mut self, what: String) {
+        if what != self.waiting_for {
+            let line = format!("waiting for {what}");
+            if self.spinner.is_hidden() {
+                self.say(line);
+            } else {
+                self.spinner.set_message(plain(line));
+            }
+            self.waiting_for = what;
+        }
+    }
+
+    fn say(&self, line: impl std::fmt::Display) {
+        self.spinner
+            .suspend(|| note(format_args!("{:>7}  {line}", self.elapsed())));
+    }
+
+    fn elapsed(&self) -> String {
+        span(TimeDelta::from_std(self.started.elapsed()).unwrap_or_default())
+    }
+}

@@ -1,0 +1,130 @@
+//! How far a Cluster has got, judged from it, its status and its kubeconfig Secret. No I/O.
+
+use chrono::{DateTime, Utc};
+use kube::core::ObjectMeta;
+
+use crate::{
+    api::{
+        access::{ConditionType, Status, Truth},
+        field::Field,
+        names::{Key, State},
+        reason::Reason,
+    },
+    cli::fleet::{Marked, UNSEEN, explain, fatal, label},
+    credential::kubeconfig::Kubeconfig,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// For what.
+    Waiting(String),
+    /// Why waiting will not help.
+    Failed(String),
+    Done {
+        secret: Key,
+        kubeconfig: Kubeconfig,
+    },
+}
+
+/// Three watches, of which any may lag behind the others.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub cluster: Option<&'a ObjectMeta>,
+    /// Only if it describes this very Cluster.
+    pub status: Option<&'a Status>,
+    pub secret: Option<&'a Marked>,
+}
+
+pub fn judge(seen: Seen, goals: &[ConditionType], now: DateTime<Utc>) -> Progress {
+    let Some(cluster) = seen.cluster else {
+        return Progress::Waiting("the Cluster to be created".into());
+    };
+    if cluster.deletion_timestamp.is_some() {
+        return Progress::Failed(format!(
+            "{}: the Cluster is being deleted",
+            Reason::Deleting
+        ));
+    }
+    let Some(status) = seen.status else {
+        return Progress::Waiting(format!("a status: {UNSEEN}"));
+    };
+    if let Some(condition) = fatal(status) {
+        return Progress::Failed(explain(condition));
+    }
+    if let Some(&goal) = goals.iter().find(|&&goal| !status.is(goal)) {
+        return Progress::Waiting(obstacle(status, goal));
+    }
+    match seen
+        .secret
+        .and_then(|secret| Some((secret.key(), kubeconfig(secret, cluster)?)))
+    {
+        Some((secret, kubeconfig)) if kubeconfig.not_after() > now => {
+            Progress::Done { secret, kubeconfig }
+        }
+        Some(_) => {
+            Progress::Waiting("the expired kubeconfig to be renewed; is berth running?".into())
+        }
+        None => Progress::Waiting("the kubeconfig Secret to be filled; is berth running?".into()),
+    }
+}
+
+/// `Ready` repeats the reason of the stage that is stuck, which tells us that stage's name.
+fn obstacle(status: &Status, goal: ConditionType) -> String {
+    let Some(unmet) = status.condition(goal) else {
+        return format!("{goal:?}");
+    };
+    let stage = status.conditions.iter().find(|stage| {
+        goal == ConditionType::Ready
+            && stage.kind != goal
+            && stage.status != Truth::True
+            && stage.reason == unmet.reason
+    });
+    format!("{:?}: {}", stage.unwrap_or(unmet).kind, explain(unmet))
+}
+
+fn kubeconfig(secret: &Marked, cluster: &ObjectMeta) -> Option<Kubeconfig> {
+    let metadata = &secret.object.metadata;
+    let is_usable = label(metadata, Field::State) == Some(State::Ready.label())
+        && label(metadata, Field::ClusterUid) == cluster.uid.as_deref();
+    let bytes = secret.data(Field::Kubeconfig).filter(|_| is_usable)?;
+    Kubeconfig::parse(bytes.into()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use chrono::TimeDelta;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::{
+        api::names::Kind,
+        credential::fixtures::{self, EXPIRY},
+    };
+
+    fn judged(secret_uid: &str, now: DateTime<Utc>) -> Progress {
+        let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "lastTransitionTime": now});
+        let kubeconfig = BASE64_STANDARD.encode(fixtures::kubeconfig("mc-a", EXPIRY).bytes());
+        let object = from_value(json!({
+            "metadata": {"labels": {"berth.dev/state": "ready", "berth.dev/cluster-uid": secret_uid}},
+            "data": {"kubeconfig.yaml": kubeconfig},
+        }));
+        let seen = Seen {
+            cluster: Some(&from_value(json!({"uid": "living"})).unwrap()),
+            status: Some(&from_value(json!({"conditions": [ready]})).unwrap()),
+            secret: Some(&Marked {
+                kind: Kind::Secret,
+                object: object.unwrap(),
+            }),
+        };
+        judge(seen, &[ConditionType::Ready], now)
+    }
+
+    #[test]
+    fn a_ready_status_does_not_vouch_for_a_stale_secret() {
+        let in_time = EXPIRY - TimeDelta::minutes(1);
+        assert!(matches!(judged("living", in_time), Progress::Done { .. }));
+        assert!(matches!(judged("earlier", in_time), Progress::Waiting(_)));
+        assert!(matches!(judged("living", EXPIRY), Progress::Waiting(_)));
+    }
+}

@@ -1,0 +1,94 @@
+//! Requests that only the command line makes: a whole list at once, and reviews of access.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::core::{
+    ApiResource,
+    params::{ListParams, PostParams},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    Client, Error,
+    client::{collection, named},
+    error::Action,
+};
+use crate::api::names::Key;
+
+const PAGE_SIZE: u32 = 500;
+
+/// Which objects of a kind. The default is all of them, whole.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Query<'a> {
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub labels: Option<&'a str>,
+    pub metadata_only: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn only(key: &'a Key) -> Self {
+        Self {
+            namespace: Some(&key.namespace),
+            name: Some(&key.name),
+            ..Self::default()
+        }
+    }
+
+    pub fn fields(&self) -> Option<String> {
+        self.name.map(named)
+    }
+}
+
+impl Client {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        resource: &ApiResource,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: ListMeta,
+            items: Option<Vec<T>>,
+        }
+        let Query {
+            namespace, name, ..
+        } = query;
+        let action = Action {
+            verb: "list",
+            resource: &resource.plural,
+            namespace,
+            name,
+        };
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.label_selector = query.labels.map(str::to_owned);
+        params.field_selector = query.fields();
+        let (collection, mut all) = (collection(resource, namespace), Vec::new());
+        loop {
+            let request = match query.metadata_only {
+                true => collection.list_metadata(&params),
+                false => collection.list(&params),
+            };
+            let page: Page<T> = self.call(action, request).await?;
+            all.extend(page.items.into_iter().flatten());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Posts one of the kinds of access review, which stores nothing.
+    pub async fn is_allowed(&self, resource: &ApiResource, review: &Value) -> Result<bool, Error> {
+        let action = Action {
+            verb: "create",
+            resource: &resource.plural,
+            namespace: None,
+            name: None,
+        };
+        let request =
+            collection(resource, None).create(&PostParams::default(), review.to_string().into());
+        let answer: Value = self.call(action, request).await?;
+        Ok(answer["status"]["allowed"] == true)
+    }
+}
