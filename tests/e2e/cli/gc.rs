@@ -1,0 +1,197 @@
+//! `berth gc`. It looks at Clusters in every namespace, so each test has names of its own.
+
+use serde_json::json;
+use testbed::World;
+use testbed::process::Output;
+use testbed::proxy::Match;
+use testbed::teleport::Token;
+use testbed::world::Cluster;
+
+use super::{assert_mentions, failure, json_of};
+
+async fn gc(world: &World, args: &[&str]) -> Output {
+    let tokens = world.teleport.tokens();
+    let output = world.berth().args(args).output(&["gc"]).await;
+    let printed = format!("{}{}", output.stdout, output.stderr);
+    assert!(
+        tokens.iter().all(|token| !printed.contains(&token.name)),
+        "{printed}"
+    );
+    output
+}
+
+async fn vanish(cluster: &Cluster<'_>) {
+    cluster.force_delete().await;
+    cluster.gone().await;
+}
+
+fn token(name: &str, cluster: &str, management_cluster: &str) -> Token {
+    Token::new(name, &["Node"])
+        .labelled("cluster", cluster)
+        .labelled("berth.dev/management-cluster", management_cluster)
+}
+
+#[tokio::test]
+async fn it_lists_orphans_and_removes_them_only_with_yes() {
+    let world = crate::world().tbot_source().start().await;
+    let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
+    let (kept, gone) = (
+        world.ready_cluster("gc-kept").await,
+        world.ready_cluster("gc-gone").await,
+    );
+    berth.stop().await;
+    drop(tbot);
+    let objects = [
+        gone.secret(),
+        gone.ledger().await,
+        gone.access(),
+        gone.node_token(),
+        gone.agent_config(),
+        gone.agent_token(),
+        gone.tbot_config(),
+        gone.staging(),
+    ];
+    vanish(&gone).await;
+    let (tokens, mark) = (world.teleport.tokens(), world.api.mark());
+
+    let listed = json_of(&gc(&world, &["-ojson"]).await.success());
+    let listed = listed.as_array().unwrap();
+    assert!(
+        listed
+            .iter()
+            .all(|line| line["cluster"].as_str().unwrap().ends_with("gc-gone"))
+    );
+    assert_eq!(
+        listed.iter().filter(|line| line["kind"] == "Token").count(),
+        2
+    );
+    assert_eq!(listed.len(), 2 + objects.len());
+    assert_eq!(world.teleport.tokens(), tokens);
+    assert!(world.api.requests_since(mark, Match::writes()).is_empty());
+
+    assert_mentions(
+        &gc(&world, &["--yes"]).await.success(),
+        &[&gone.secret().name, "roles node"],
+    );
+    for object in objects {
+        assert_eq!(object.get().await, None);
+    }
+    assert_eq!(
+        world.teleport.tokens(),
+        world.teleport.tokens_of(&kept.teleport_name())
+    );
+    assert_eq!(world.teleport.tokens().len(), 2);
+    let references = &world.tbot_helm_release().exists().await["spec"]["valuesFrom"];
+    assert_eq!(references.as_array().unwrap().len(), 1);
+    assert_eq!(references[0]["name"], kept.tbot_config().name);
+    assert_eq!(gc(&world, &[]).await.success(), "");
+}
+
+#[tokio::test]
+async fn what_may_be_someone_elses_is_kept() {
+    let world = crate::world().start().await;
+    let filtered = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": "blue"}}});
+    let blue = world.berth().args(["--watch-filter=blue"]).start().await;
+    let theirs = world.cluster("gc-theirs").create_with(filtered).await;
+    theirs.condition("TokensReady").await;
+    blue.stop().await;
+    vanish(&theirs).await;
+
+    let restored = world.create_cluster("gc-no-ledger").await;
+    for token in [
+        token("secret-of-no-ledger", "mc-gc-no-ledger", "mc"),
+        token("secret-of-another-fleet", "mc-gc-lost", "other"),
+        Token::new("secret-of-the-old-operator", &["Node"]).labelled("cluster", "mc-gc-lost"),
+        token("secret-of-nobody", "mc-gc-lost", "mc"),
+    ] {
+        world.teleport.insert_token(token);
+    }
+    let by_tbot =
+        json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "teleport-tbot"}}});
+    let (lost, strangers) = (
+        world.cluster("gc-lost"),
+        world.cluster("gc-stranger").staging(),
+    );
+    for secret in [lost.staging(), lost.secret(), restored.staging()] {
+        secret.create(by_tbot.clone()).await;
+    }
+    strangers.create(json!({})).await;
+    let mut tokens = world.teleport.tokens();
+
+    let listed = json_of(&gc(&world, &["--yes", "-ojson"]).await.success());
+    assert_eq!(listed.as_array().unwrap().len(), 2, "{listed}");
+    tokens.retain(|token| token.name != "secret-of-nobody");
+    assert_eq!(world.teleport.tokens(), tokens);
+    assert_eq!(lost.staging().get().await, None);
+    for object in [
+        theirs.secret(),
+        lost.secret(),
+        restored.staging(),
+        strangers,
+    ] {
+        assert!(object.get().await.is_some(), "{object}");
+    }
+
+    gc(&world, &["--yes", "--watch-filter=blue"])
+        .await
+        .success();
+    assert_eq!(theirs.secret().get().await, None);
+    assert_eq!(world.teleport.tokens_of(&theirs.teleport_name()), []);
+}
+
+#[tokio::test]
+async fn a_ledger_outlives_gc_while_it_reserves_a_name() {
+    let world = crate::world().start().await;
+    let argocd = world.create_namespace("argocd").await;
+    let flags = ["--export=argocd", "--argocd-namespace", &argocd];
+    let berth = world.berth().args(flags).start().await;
+    let cluster = world.create_cluster("gc-exported").await;
+    let agent = cluster.join().await;
+    cluster.condition("Exported").await;
+    let ledger = cluster.ledger().await;
+    cluster.delete().await;
+    cluster.secret().gone().await;
+    berth.stop().await;
+
+    gc(&world, &["--yes"]).await.success();
+    let mut reservation = json_of(&ledger.get().await.unwrap().data("ledger.json").unwrap());
+
+    reservation["exportedUntil"] = json!("2020-01-01T00:00:00Z");
+    ledger
+        .patch(json!({"stringData": {"ledger.json": reservation.to_string()}}))
+        .await;
+    gc(&world, &["--yes"]).await.success();
+    assert!(
+        ledger.get().await.is_some(),
+        "its agent is still in Teleport"
+    );
+
+    agent.leave(&world.teleport);
+    gc(&world, &["--yes"]).await.success();
+    assert_eq!(ledger.get().await, None);
+}
+
+#[tokio::test]
+async fn without_teleport_the_ledger_stays_for_a_later_run() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("gc-offline").await;
+    berth.stop().await;
+    let ledger = cluster.ledger().await;
+    vanish(&cluster).await;
+
+    world.teleport.go_down();
+    assert_mentions(
+        failure(&gc(&world, &["--yes"]).await, 1),
+        &["tokens and ledgers were left out"],
+    );
+    assert_eq!(cluster.secret().get().await, None);
+    assert!(ledger.get().await.is_some());
+
+    world.teleport.come_up();
+    gc(&world, &["--yes"]).await.success();
+    assert_eq!(
+        (ledger.get().await, world.teleport.tokens()),
+        (None, vec![])
+    );
+}

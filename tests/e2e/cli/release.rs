@@ -1,0 +1,239 @@
+//! `berth release`.
+
+use serde_json::{Value, json};
+use testbed::World;
+use testbed::process::Output;
+use testbed::proxy::Match;
+use testbed::tbot::Tbot;
+use testbed::world::{Cluster, Object, fixture};
+
+use super::{assert_mentions, failure};
+
+const OURS: &str = "berth.dev/cleanup";
+const THEIRS: &str = "teleport.finalizer.giantswarm.io";
+const HAND_OVER: &str = "--to-teleport-operator";
+
+async fn release(world: &World, args: &[&str]) -> Output {
+    world
+        .cli()
+        .args(args)
+        .output(&["release", "-n", &world.operator])
+        .await
+}
+
+async fn finalizers(cluster: &Cluster<'_>) -> Value {
+    cluster.exists().await["metadata"]["finalizers"].clone()
+}
+
+async fn names_in(release: Object, list: &str) -> Value {
+    let entries = release.exists().await["spec"][list].clone();
+    entries
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry["name"].clone())
+        .collect()
+}
+
+/// Checks a Cluster that had a kubeconfig against what the old operator would have made.
+async fn assert_handed_over(cluster: &Cluster<'_>, tbot: &Tbot) {
+    assert_eq!(finalizers(cluster).await, json!([THEIRS]));
+    for object in [
+        cluster.agent_token(),
+        cluster.access(),
+        cluster.ledger().await,
+    ] {
+        assert_eq!(object.get().await, None);
+    }
+    for object in [
+        cluster.secret(),
+        cluster.node_token(),
+        cluster.agent_config(),
+        cluster.tbot_config(),
+    ] {
+        let metadata = &object.get().await.unwrap()["metadata"];
+        let marks = format!("{}{}", metadata["labels"], metadata["annotations"]);
+        assert!(!marks.contains("berth.dev"), "{object} has {marks}");
+    }
+    let inline = cluster.agent_config().exists().await.yaml("values");
+    let agent = cluster.try_join().await.unwrap();
+    assert_eq!(inline["teleport-kube-agent"]["authToken"], agent.auth_token);
+
+    let name = cluster.teleport_name();
+    assert_eq!(
+        cluster.tbot_config().exists().await.yaml("values"),
+        json!({"outputs": {&name: cluster.name}})
+    );
+    tbot.until("has the output", |now| {
+        now.outputs.get(&name) == Some(&cluster.name)
+    })
+    .await;
+    let before = cluster.secret().exists().await.kubeconfig();
+    tbot.renew();
+    cluster
+        .secret()
+        .until("is renewed by tbot", |now| now.kubeconfig() != before)
+        .await;
+    assert_eq!(tbot.activity().crashes, [""; 0]);
+}
+
+#[tokio::test]
+async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
+    let world = crate::world().start().await;
+    let berth = world.berth().args(["--leader-elect"]).start().await;
+    let guarded = json!({"metadata": {"finalizers": ["example.com/other"]}});
+    let cluster = world.cluster("a").create_with(guarded).await;
+    cluster.join().await;
+    let deleted = world.ready_cluster("deleted").await;
+
+    assert_mentions(
+        failure(&release(&world, &[]).await, 1),
+        &["still running", "Lease"],
+    );
+    berth.stop().await;
+    deleted.delete().await;
+    let (mark, tokens) = (world.api.mark(), world.teleport.tokens());
+    assert_mentions(
+        &release(&world, &["--dry-run"]).await.success(),
+        &["would remove the finalizer"],
+    );
+    assert_eq!(
+        finalizers(&cluster).await,
+        json!(["example.com/other", OURS])
+    );
+
+    assert_eq!(
+        release(&world, &[]).await.success(),
+        "released 2 Clusters\n"
+    );
+    assert_eq!(finalizers(&cluster).await, json!(["example.com/other"]));
+    deleted.gone().await;
+    assert_eq!(
+        release(&world, &[]).await.success(),
+        "released 0 Clusters\n"
+    );
+    assert_eq!(world.api.requests_since(mark, Match::writes()).len(), 2);
+    assert_eq!(world.teleport.tokens(), tokens);
+}
+
+#[tokio::test]
+async fn other_installations_are_left_alone() {
+    let world = crate::world().start().await;
+    let mut clusters = Vec::new();
+    for colour in ["blue", "green"] {
+        let berth = world.berth().args(["--watch-filter", colour]).start().await;
+        let labelled = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": colour}}});
+        let cluster = world.cluster(colour).create_with(labelled).await;
+        cluster.condition("TokensReady").await;
+        berth.stop().await;
+        clusters.push(cluster);
+    }
+
+    assert_mentions(
+        failure(&release(&world, &[]).await, 2),
+        &["--watch-filter=blue", "--watch-filter=green"],
+    );
+    release(&world, &["--watch-filter=blue", HAND_OVER])
+        .await
+        .success();
+    assert_eq!(finalizers(&clusters[0]).await, json!([THEIRS]));
+    assert_eq!(finalizers(&clusters[1]).await, json!([OURS]));
+    clusters[1].state("pending").await;
+}
+
+#[tokio::test]
+async fn the_old_operator_can_take_over_and_berth_can_adopt_again() {
+    for builder in [crate::world(), crate::world().tbot_source()] {
+        let world = builder.start().await;
+        let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
+        let (cluster, pending) = (world.ready_cluster("a").await, world.cluster("pending"));
+        pending.agent_app().create(fixture::app("0.10.0")).await;
+        let pending = pending.create().await;
+        pending.reason("Ready", "AgentNotJoined").await;
+        berth.stop().await;
+        let (tokens, revisions) = (world.teleport.tokens(), cluster.secret().record().await);
+
+        assert_eq!(
+            release(&world, &[HAND_OVER]).await.success(),
+            "released 2 Clusters\n"
+        );
+        assert_handed_over(&cluster, &tbot).await;
+        assert_eq!(
+            names_in(cluster.agent_helm_release(), "valuesFrom").await,
+            json!([cluster.agent_config().name])
+        );
+        assert_eq!(
+            names_in(pending.agent_app(), "extraConfigs").await,
+            json!([pending.agent_config().name])
+        );
+        assert!(pending.agent_config().exists().await.yaml("values")["authToken"].is_string());
+        // tbot may have made the Secret anew by now, as it does under the old operator.
+        assert!(
+            pending
+                .secret()
+                .get()
+                .await
+                .is_none_or(|secret| secret.state().is_none())
+        );
+
+        let _berth = world.berth().args(["--adopt"]).start().await;
+        pending.join().await;
+        for cluster in [&cluster, &pending] {
+            cluster.condition("Ready").await;
+            cluster
+                .until("is ours again", |now| {
+                    now["metadata"]["finalizers"] == json!([OURS])
+                })
+                .await;
+            let is_ours =
+                |now: &testbed::world::Snapshot| now.annotation("berth.dev/checksum").is_some();
+            cluster
+                .secret()
+                .until("holds a kubeconfig of berth's", is_ours)
+                .await;
+        }
+        assert_eq!(world.teleport.tokens(), tokens);
+        for revision in revisions.all().await {
+            assert!(revision.is_some_and(|secret| secret.kubeconfig().is_some()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hand_over_that_is_interrupted_at_any_write_is_finished_by_the_next() {
+    let world = crate::world().start().await;
+    let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
+    let cluster = world.ready_cluster("a").await;
+    let rival = world
+        .cluster_in(&world.create_namespace("rival").await, "a")
+        .create()
+        .await;
+    rival.reason("Ready", "NameConflict").await;
+    berth.stop().await;
+
+    let mut interruptions = 0;
+    loop {
+        let _fault = world.api.inject(Match::writes().fail(500).after(1));
+        if release(&world, &[HAND_OVER]).await.status.success() {
+            break;
+        }
+        interruptions += 1;
+        assert!(interruptions < 30, "it makes no progress");
+    }
+    assert!(interruptions > 3);
+    assert_handed_over(&cluster, &tbot).await;
+}
+
+#[tokio::test]
+async fn a_hand_over_without_tbot_says_that_nothing_will_renew() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    world.ready_cluster("a").await;
+    berth.stop().await;
+
+    let _conflict = world
+        .api
+        .inject(Match::writes().resource("clusters").fail(409).times(1));
+    let output = release(&world, &[HAND_OVER]).await;
+    assert_mentions(failure(&output, 0), &["warning", "teleport-tbot"]);
+}

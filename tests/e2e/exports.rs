@@ -1,0 +1,218 @@
+//! `--export flux` and `--export argocd`.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use chrono::TimeDelta;
+use serde_json::{Value, json};
+use testbed::World;
+use testbed::teleport::Claims;
+use testbed::world::{Berth, Cluster, Object, Snapshot};
+
+const OPT_IN: &str = "berth.dev/export";
+
+struct Site {
+    world: World,
+    argocd: String,
+    _berth: Berth,
+}
+
+impl Site {
+    async fn start(world: World) -> Self {
+        let argocd = world.create_namespace("argocd").await;
+        world
+            .namespace(&world.tenant)
+            .label(OPT_IN, Some("true"))
+            .await;
+        let flags = ["--export=flux,argocd", "--argocd-namespace", &argocd];
+        let _berth = world.berth().args(flags).start().await;
+        Self {
+            world,
+            argocd,
+            _berth,
+        }
+    }
+
+    fn flux(&self, cluster: &Cluster) -> Object {
+        self.world.secret(
+            &cluster.namespace,
+            &format!("{}-teleport-access", cluster.name),
+        )
+    }
+
+    fn argo(&self, cluster: &Cluster) -> Object {
+        self.world
+            .secret(&self.argocd, &format!("berth-{}", cluster.name))
+    }
+
+    /// Waits until both exports hold the certificate of this kubeconfig.
+    async fn follows(&self, cluster: &Cluster<'_>, kubeconfig: &str) {
+        let parsed: Value = serde_saphyr::from_str(kubeconfig).unwrap();
+        let certificate = parsed["users"][0]["user"]["client-certificate-data"]
+            .as_str()
+            .unwrap();
+        let holds = |key, text| move |now: &Snapshot| now.data(key).unwrap().contains(text);
+        self.flux(cluster)
+            .until("has the kubeconfig", holds("value", kubeconfig))
+            .await;
+        self.argo(cluster)
+            .until("has the certificate", holds("config", certificate))
+            .await;
+    }
+
+    async fn opens(&self, kubeconfig: &str) -> bool {
+        self.world
+            .kubectl_as(kubeconfig, &["get", "--raw", "/api"])
+            .await
+            .status
+            .success()
+    }
+}
+
+/// The kubeconfig that amounts to an Argo CD cluster Secret.
+fn as_argo_connects(secret: &Snapshot, server: &str) -> String {
+    let tls = &secret.yaml("config")["tlsClientConfig"];
+    assert_ne!(tls["insecure"], true);
+    let cluster = json!({
+        "server": server,
+        "tls-server-name": tls["serverName"],
+        "certificate-authority-data": tls["caData"],
+    });
+    let user =
+        json!({"client-certificate-data": tls["certData"], "client-key-data": tls["keyData"]});
+    let kubeconfig = json!({
+        "current-context": "argo",
+        "contexts": [{"name": "argo", "context": {"cluster": "argo", "user": "argo"}}],
+        "clusters": [{"name": "argo", "cluster": cluster}],
+        "users": [{"name": "argo", "user": user}],
+    });
+    kubeconfig.to_string()
+}
+
+#[tokio::test]
+async fn each_export_opens_its_own_cluster_alone() {
+    let site = Site::start(crate::world().start().await).await;
+    let (a, b) = (
+        site.world.ready_cluster("a").await,
+        site.world.ready_cluster("b").await,
+    );
+
+    let flux = site.flux(&a).exists().await;
+    assert_eq!(flux.label("reconcile.fluxcd.io/watch"), Some("Enabled"));
+    assert_eq!(
+        flux["metadata"]["ownerReferences"][0]["uid"],
+        a.exists().await.uid()
+    );
+    let kubeconfig = flux.data("value").unwrap();
+    assert_eq!(
+        Claims::of_kubeconfig(&kubeconfig).unwrap().pin,
+        Some(a.teleport_name())
+    );
+    assert!(site.opens(&kubeconfig).await);
+
+    let (of_a, of_b) = (site.argo(&a).exists().await, site.argo(&b).exists().await);
+    assert_eq!(
+        of_a.label("argocd.argoproj.io/secret-type"),
+        Some("cluster")
+    );
+    assert_eq!(of_a.data("name"), Some(a.teleport_name()));
+    let [to_a, to_b] = [&of_a, &of_b].map(|secret| secret.data("server").unwrap());
+    assert!(to_b.ends_with(&BASE64_URL_SAFE_NO_PAD.encode(b.teleport_name())));
+    let lists = async |secret, server| {
+        let kubeconfig = as_argo_connects(secret, server);
+        site.world
+            .kubectl_as(&kubeconfig, &["get", "namespaces"])
+            .await
+            .status
+            .success()
+    };
+    assert!(lists(&of_a, &to_a).await);
+    assert!(!lists(&of_a, &to_b).await);
+}
+
+#[tokio::test]
+async fn exports_appear_filled_follow_renewals_and_go_with_the_cluster() {
+    for builder in [crate::world(), crate::world().tbot_source()] {
+        let site = Site::start(builder.start().await).await;
+        let _tbot = site.world.start_tbot().await;
+        let cluster = site.world.cluster("a");
+        let revisions = site.argo(&cluster).record().await;
+        let cluster = cluster.create().await;
+        cluster.condition("TokensReady").await;
+        assert_eq!(revisions.all().await, [None]);
+        assert_eq!(site.flux(&cluster).get().await, None);
+
+        cluster.join().await;
+        let first = cluster.kubeconfig().await;
+        site.follows(&cluster, &first).await;
+        cluster.condition("Exported").await;
+        cluster.annotate("berth.dev/renew", Some("now")).await;
+        let is_new = |now: &Snapshot| now.kubeconfig().is_some_and(|now| now != first);
+        let renewed = cluster.secret().until("is renewed", is_new).await;
+        site.follows(&cluster, &renewed.kubeconfig().unwrap()).await;
+
+        cluster.delete().await;
+        cluster.gone().await;
+        assert_eq!(site.flux(&cluster).get().await, None);
+        assert_eq!(site.argo(&cluster).get().await, None);
+        for revision in revisions.all().await.iter().flatten() {
+            assert!(revision.yaml("config")["tlsClientConfig"]["keyData"].is_string());
+        }
+    }
+}
+
+#[tokio::test]
+async fn exports_go_at_expiry_and_return_with_a_new_kubeconfig() {
+    let site = Site::start(crate::world().start().await).await;
+    let teleport = &site.world.teleport;
+    let lasting = |lifetime| {
+        teleport
+            .configure(|settings| settings.max_ttl = lifetime)
+            .unwrap()
+    };
+    lasting(TimeDelta::seconds(4));
+    let cluster = site.world.ready_cluster("a").await;
+    site.flux(&cluster).exists().await;
+    site.argo(&cluster).exists().await;
+
+    teleport.go_down();
+    cluster.state("expired").await;
+    site.flux(&cluster).gone().await;
+    site.argo(&cluster).gone().await;
+
+    lasting(TimeDelta::hours(1));
+    teleport.come_up();
+    site.follows(&cluster, &cluster.kubeconfig().await).await;
+}
+
+#[tokio::test]
+async fn flux_gets_a_secret_only_while_the_namespace_opts_in() {
+    let site = Site::start(crate::world().start().await).await;
+    let namespace = site
+        .world
+        .namespace(&site.world.create_namespace("other").await);
+    let cluster = site.world.cluster_in(&namespace.name, "a").create().await;
+    cluster.join().await;
+    cluster.condition("Exported").await;
+    assert_eq!(site.flux(&cluster).get().await, None);
+
+    namespace.label(OPT_IN, Some("true")).await;
+    site.flux(&cluster).exists().await;
+    namespace.label(OPT_IN, None).await;
+    site.flux(&cluster).gone().await;
+}
+
+#[tokio::test]
+async fn a_strangers_secret_is_kept_and_holds_back_nothing_else() {
+    let site = Site::start(crate::world().start().await).await;
+    let cluster = site.world.cluster("a");
+    let strangers = site
+        .flux(&cluster)
+        .create(json!({"stringData": {"value": "mine"}}))
+        .await;
+    let cluster = site.world.ready_cluster("a").await;
+
+    cluster.reason("Exported", "ObjectConflict").await;
+    site.argo(&cluster).exists().await;
+    cluster.delete().await;
+    cluster.gone().await;
+    assert_eq!(site.flux(&cluster).get().await, Some(strangers));
+}
