@@ -308,3 +308,74 @@ pub fn is_label_value(text: &str) -> bool {
         && text.ends_with(alphanumeric)
         && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout() -> Layout {
+        Layout {
+            namespace: "berth".into(),
+            output_namespace: "out".into(),
+            argocd_namespace: "argocd".into(),
+            management_cluster: "mc".into(),
+            management_cluster_namespace: Some("home".into()),
+            agent_app: "agent".into(),
+        }
+    }
+
+    fn labels(role: Role, cluster: &Key) -> Document {
+        Document::default()
+            .with_optional(Field::Role, role.label())
+            .with_text(Field::ClusterNamespace, &cluster.namespace)
+            .with_text(Field::ClusterName, &cluster.name)
+    }
+
+    #[test]
+    fn an_object_maps_to_its_cluster_only_where_it_belongs() {
+        let cluster = Key::new("org", "prod");
+        for role in Role::ALL.into_iter().filter(|role| role.label().is_some()) {
+            let (at, labels) = (
+                place(&layout(), role, &cluster, "uid"),
+                labels(role, &cluster),
+            );
+            assert_eq!(
+                recognise(&layout(), role.kind(), &at, &labels),
+                Some((role, cluster.clone()))
+            );
+            assert_eq!(
+                recognise(
+                    &layout(),
+                    role.kind(),
+                    &Key::new("tenant", at.name),
+                    &labels
+                ),
+                None
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_management_clusters_own_cluster_has_no_prefix() {
+        for (namespace, name, expected) in [
+            ("home", "mc", "mc"),
+            ("org", "mc", "mc-mc"),
+            ("home", "a", "mc-a"),
+        ] {
+            assert_eq!(
+                teleport_name(&layout(), &Key::new(namespace, name)),
+                expected
+            );
+            assert_eq!(cluster_name(&layout(), expected), Some(name));
+        }
+        assert_eq!(cluster_name(&layout(), "mcx-a"), None);
+    }
+
+    #[test]
+    fn each_filter_has_a_lease_of_its_own() {
+        assert_eq!(
+            [None, Some("blue"), Some("Blue")].map(lease),
+            ["berth", "berth-blue", "berth.426c7565"]
+        );
+    }
+}

@@ -1,0 +1,286 @@
+//! A Cluster in a world made of values: each step is assumed to succeed, and time is a variable.
+
+mod cases;
+mod properties;
+mod values;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use chrono::TimeDelta;
+
+use super::{
+    Credential, Origin, Outcome, Plan, Settings, Source, Time, TokenHome,
+    memory::Memory,
+    observed::{
+        Cluster, Link, Observed, Release, ReleaseKind, Releases, Revision, Subject, Teleport,
+    },
+    plan, rehearsal,
+    step::{Errand, Request, Step, TokenCall},
+};
+use crate::{
+    api::{
+        document::Document,
+        field::Field,
+        ledger::Ledger,
+        names::{self, Key, Layout, Role},
+        reason::Reason,
+    },
+    credential::{
+        fixtures,
+        token::{Registration, Token},
+    },
+};
+
+const HOUR: TimeDelta = TimeDelta::hours(1);
+
+struct Scene {
+    settings: Settings,
+    seen: Observed,
+    memory: Memory,
+    now: Time,
+    /// The tokens that Teleport holds.
+    registered: Vec<(Token, Registration)>,
+    minted: u128,
+}
+
+impl Scene {
+    fn new(source: Source) -> Self {
+        let now: Time = "2027-01-01T00:00:00Z".parse().unwrap();
+        let layout = Layout {
+            namespace: "berth".into(),
+            output_namespace: "out".into(),
+            argocd_namespace: "argocd".into(),
+            management_cluster: "mc".into(),
+            management_cluster_namespace: None,
+            agent_app: "agent".into(),
+        };
+        let key = Key::new("org", "prod");
+        let revision = Revision {
+            uid: "uid-1".into(),
+            version: 1,
+        };
+        let release = |at| {
+            let release = Release {
+                kind: ReleaseKind::HelmRelease,
+                at,
+                revision: revision.clone(),
+                chart_version: None,
+                references: None,
+            };
+            Releases {
+                found: vec![Arc::new(release)],
+                unlisted: None,
+            }
+        };
+        let seen = Observed {
+            agent_releases: release(names::agent_release(&layout, &key)),
+            tbot_releases: release(names::tbot_release(&layout)),
+            subject: Subject::InScope(Arc::new(Cluster {
+                key: key.clone(),
+                revision: revision.clone(),
+                created_at: now,
+                started_at: now,
+                deleted_at: None,
+                finalizers: Vec::new(),
+                paused: false,
+                moving: false,
+                selected: true,
+                renew: None,
+            })),
+            key,
+            rivals: Vec::new(),
+            objects: BTreeMap::new(),
+            other_ledgers: Vec::new(),
+            unlisted: Vec::new(),
+            user_values: Ok(None),
+            namespace_allows_export: true,
+            teleport: Teleport {
+                identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
+                identity_since: now,
+                link: Link::Up(Arc::new(fixtures::endpoint())),
+                agent_joined: Some(false),
+            },
+            spare_tokens: [0; 2].map(|_| Token::from_entropy([0; 16])),
+        };
+        let settings = Settings {
+            layout,
+            proxy_addr: "teleport.example.com:443".into(),
+            source,
+            token_ttl: Duration::from_secs(9 * 3600),
+            teleport_version: None,
+            agent_token_in: TokenHome::Secret,
+            manage_references: true,
+            adopt: false,
+            exports: Vec::new(),
+            watch_filter: None,
+            tbot_restart_after: Duration::from_secs(30),
+        };
+        Self {
+            settings,
+            seen,
+            memory: Memory::default(),
+            now,
+            registered: Vec::new(),
+            minted: 0,
+        }
+    }
+
+    fn ready() -> Self {
+        let mut scene = Self::new(Source::Direct);
+        scene.seen.teleport.agent_joined = Some(true);
+        scene.settle();
+        scene
+    }
+
+    fn plan(&self) -> Plan {
+        plan(&self.settings, &self.seen, &self.memory, self.now)
+    }
+
+    /// One pass. Returns its steps in order.
+    fn settle(&mut self) -> Vec<Step> {
+        let mut taken = Vec::new();
+        for _ in 0..24 {
+            self.minted += 2;
+            self.seen.spare_tokens =
+                [0, 1].map(|offset| Token::from_entropy((self.minted + offset).to_be_bytes()));
+            if let Some(cluster) = self.seen.subject.cluster() {
+                self.memory.focus(&cluster.revision.uid);
+            }
+            let plan = self.plan();
+            self.memory
+                .begin(&self.settings, &self.seen, &plan, self.now);
+            if plan.steps.is_empty() {
+                self.memory.confirmed = false;
+                return taken;
+            }
+            plan.steps.iter().for_each(|step| self.take(step));
+            taken.extend(plan.steps);
+        }
+        panic!("the plan does not settle: {taken:#?}");
+    }
+
+    fn take(&mut self, step: &Step) {
+        let mut outcome = Outcome::default();
+        match step {
+            Step::Request(Request::Confirm) => self.memory.confirmed = true,
+            Step::Request(Request::Read { role, .. }) => self.memory.sight(*role, None, self.now),
+            Step::Request(_) | Step::Errand(Errand::Tbot(_)) => {
+                return rehearsal::assume(&mut self.seen, &mut self.memory, step, self.now);
+            }
+            Step::Errand(Errand::Probe(_)) => {}
+            Step::Errand(Errand::Tokens(calls)) => {
+                outcome.verdicts = calls.iter().map(|call| self.answer(call)).collect()
+            }
+            Step::Errand(Errand::Issue {
+                cluster,
+                issued_for,
+                renewal,
+                ..
+            }) => {
+                let origin = Origin::Issued {
+                    at: self.now,
+                    issued_for: issued_for.as_str().into(),
+                };
+                let kubeconfig = fixtures::kubeconfig(cluster, self.now + HOUR);
+                outcome.issued = Some(Credential {
+                    kubeconfig,
+                    origin,
+                    renewal: renewal.clone(),
+                });
+            }
+        }
+        if let Step::Errand(errand) = step {
+            self.memory.finish(errand, outcome, self.now, 0.0);
+        }
+    }
+
+    fn answer(&mut self, call: &TokenCall) -> (Token, Option<Registration>) {
+        let token = match call {
+            TokenCall::Create(token, registration) => {
+                assert!(
+                    self.ledger().holds(token),
+                    "a token was created before it was in the ledger"
+                );
+                self.registered.push((token.clone(), registration.clone()));
+                token
+            }
+            TokenCall::Revoke(token) => {
+                self.registered.retain(|(held, _)| held != token);
+                token
+            }
+            TokenCall::LookUp(token) => token,
+        };
+        (token.clone(), self.registration(token.expose()).cloned())
+    }
+
+    fn registration(&self, token: &str) -> Option<&Registration> {
+        self.registered
+            .iter()
+            .find(|(held, _)| held.expose() == token)
+            .map(|(_, registration)| registration)
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Cluster)) {
+        if let Subject::InScope(cluster) = &mut self.seen.subject {
+            change(Arc::make_mut(cluster));
+        }
+    }
+
+    /// Replaces the Cluster with `subject`, to which its ledger does not belong.
+    fn replace(&mut self, subject: Subject) {
+        self.seen
+            .other_ledgers
+            .extend(self.seen.objects.remove(&Role::Ledger));
+        self.seen.subject = subject;
+    }
+
+    fn recreate(&mut self, uid: &str) {
+        let cluster = self.seen.subject.cluster().unwrap();
+        let revision = Revision {
+            uid: uid.into(),
+            version: 1,
+        };
+        self.replace(Subject::InScope(Arc::new(Cluster {
+            revision,
+            finalizers: Vec::new(),
+            ..(**cluster).clone()
+        })));
+    }
+
+    /// Someone else's write.
+    fn overwrite(&mut self, role: Role, edit: impl FnOnce(Document) -> Document) {
+        if let Some(current) = self.seen.objects.get(&role).cloned() {
+            let document = edit(current.document.clone());
+            self.take(
+                &Request::Update {
+                    role,
+                    current,
+                    document,
+                }
+                .into(),
+            );
+        }
+    }
+
+    fn text(&self, role: Role, field: Field) -> Option<&str> {
+        self.seen.objects.get(&role)?.document.text(field)
+    }
+
+    fn state(&self) -> Option<&str> {
+        self.text(Role::Kubeconfig, Field::State)
+    }
+
+    fn node_token(&self) -> String {
+        self.text(Role::NodeToken, Field::JoinToken)
+            .unwrap()
+            .to_owned()
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.seen.objects[&Role::Ledger].ledger().unwrap()
+    }
+
+    fn reason(&self) -> Option<Reason> {
+        self.plan().standing.unwrap().reason
+    }
+}
