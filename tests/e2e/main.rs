@@ -4,6 +4,8 @@
 #![cfg(test)]
 
 mod adoption;
+mod api_faults;
+mod availability;
 mod backup;
 mod bad_input;
 mod chaos;

@@ -1,0 +1,22 @@
+//! Whatever the API server does, `berth` recovers by itself.
+
+mod broken_watches;
+mod failed_requests;
+mod odd_objects;
+mod restarts;
+
+use testbed::world::Berth;
+
+async fn watch_is_up(berth: &Berth, kind: &str, up: bool) {
+    let holds = |value| value == f64::from(up);
+    berth
+        .metric("berth_watch_up", &[("kind", kind)], holds)
+        .await;
+}
+
+async fn watch_restarted(berth: &Berth, kind: &str, cause: &str) {
+    let labels = [("kind", kind), ("cause", cause)];
+    berth
+        .metric("berth_watch_restarts_total", &labels, |count| count >= 1.0)
+        .await;
+}
