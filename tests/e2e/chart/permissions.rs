@@ -218,7 +218,8 @@ async fn the_charts_tbot_can_write_the_identity_and_no_other_secret() {
 
     let secrets = Api::<Secret>::namespaced(tbot.0.client().unwrap(), &world.operator);
     let apply = async |name| {
-        let empty = Patch::Apply(Secret::default());
+        let empty =
+            Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}));
         secrets
             .patch(name, &PatchParams::apply("tbot"), &empty)
             .await
