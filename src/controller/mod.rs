@@ -38,7 +38,10 @@ use self::{
 };
 pub use self::{decode::ReleaseObject, dry_run::dry_run, identity::IdentitySource};
 use crate::{
-    api::names::{self, Key},
+    api::{
+        access::Stage,
+        names::{self, Key},
+    },
     kubernetes::{
         self, Client,
         lease::{Elector, Leadership},
@@ -105,6 +108,8 @@ pub async fn run(
     readiness: Readiness,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
+    let stages = Stage::ALL.map(Stage::label);
+    metrics.start_timings(&stages, options.settings.source.label());
     let (mut elector, leadership) = match options.lease_duration {
         Some(duration) => {
             let settings = &options.settings;

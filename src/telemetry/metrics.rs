@@ -119,6 +119,14 @@ impl Metrics {
         metrics
     }
 
+    /// Starts the timings of rare events at zero: `rate` misses the observation that makes a series.
+    pub fn start_timings(&self, stages: &[&str], source: &str) {
+        for stage in stages {
+            self.stage.with_label_values(&[stage]);
+        }
+        self.fill.with_label_values(&[source]);
+    }
+
     pub fn reconcile(&self, result: &str, took: Duration) {
         observe(&self.reconcile, &[result], took);
     }
