@@ -79,7 +79,7 @@ watchFilter: ""
 namespaceSelector: ""
 # Take over from giantswarm/teleport-operator, which must be stopped. (--adopt)
 adopt: false
-# Log what would be done, and change nothing. (--dry-run)
+# Print what would be done to the pods' logs, and change nothing. The pods then exit and never turn ready. (--dry-run)
 dryRun: false
 
 timing:

@@ -112,6 +112,14 @@ async fn renew_and_delete(world: &World, cluster: &Cluster<'_>) {
 }
 
 async fn stops_with_no_call_forbidden(world: &World, berth: Berth) {
+    // `berth check` has a list of the rights needed, which the chart must satisfy too.
+    let admin = world.cli().endpoint(world.plane.admin());
+    let admin = admin.env("SSL_CERT_FILE", world.teleport.web_ca_file());
+    admin
+        .output(&["check", "--namespace", &world.operator])
+        .await
+        .success();
+
     assert!(berth.stop().await.success());
     let forbidden = Match::any().when(|request| request.status == Some(403));
     let forbidden = world.api.requests(forbidden);
@@ -185,6 +193,30 @@ async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
         }
     }
     stops_with_no_call_forbidden(&world, berth).await;
+}
+
+#[tokio::test]
+async fn after_an_uninstall_release_frees_the_clusters_and_keeps_their_kubeconfigs() {
+    let world = world().start().await;
+    let selector = format!("{WORLD_LABEL}={}", world.id);
+    let manifest = install(&world, json!({"namespaceSelector": selector})).await;
+    let (berth, _) = start_berth(&world, &manifest).await;
+    let cluster = world.ready_cluster("a").await;
+    let kubeconfig = cluster.kubeconfig().await;
+
+    // No controller here stops pods.
+    berth.stop().await;
+    let namespace = format!("--namespace={}", world.operator);
+    let helm = Helm::against(&world.plane.kubeconfig());
+    helm.run(&["uninstall", "berth", &namespace])
+        .await
+        .success();
+    assert!(cluster.exists().await.has_finalizer("berth.dev/cleanup"));
+    world.cli().output(&["release", &namespace]).await.success();
+
+    assert_eq!(cluster.kubeconfig().await, kubeconfig);
+    cluster.delete().await;
+    cluster.gone().await;
 }
 
 #[tokio::test]

@@ -193,6 +193,22 @@ async fn tbot_joins_as_its_service_account_and_writes_an_identity_that_may_reiss
 }
 
 #[tokio::test]
+async fn the_join_token_from_bootstrap_admits_the_charts_tbot() {
+    let mut berth = Command::new(env!("CARGO_BIN_EXE_berth"));
+    berth
+        .env_clear()
+        .args(["bootstrap", "--join-type=in_cluster"]);
+    let resources = Manifest::parse(&run(&mut berth).await.unwrap().success());
+    let manifest = Manifest::render(json!({})).await;
+
+    let name = &tbot_config(&manifest)["onboarding"]["token"];
+    let token = resources.get("token", name.as_str().unwrap());
+    let account = manifest.pod("berth-tbot")["spec"]["serviceAccountName"].as_str();
+    let admitted = json!([{"service_account": format!("berth:{}", account.unwrap())}]);
+    assert_eq!(token["spec"]["kubernetes"]["allow"], admitted);
+}
+
+#[tokio::test]
 async fn a_changed_tbot_configuration_replaces_its_pod_and_stays_text() {
     let token = "a\"\nstorage: #b";
     let before = Manifest::render(json!({})).await;
