@@ -197,7 +197,7 @@ async fn the_join_token_from_bootstrap_admits_the_charts_tbot() {
     let mut berth = Command::new(env!("CARGO_BIN_EXE_berth"));
     berth
         .env_clear()
-        .args(["bootstrap", "--join-type=in_cluster"]);
+        .args(["bootstrap", "--join-type=in-cluster"]);
     let resources = Manifest::parse(&run(&mut berth).await.unwrap().success());
     let manifest = Manifest::render(json!({})).await;
 
