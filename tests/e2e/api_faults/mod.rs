@@ -2,6 +2,7 @@
 
 mod broken_watches;
 mod failed_requests;
+mod long_lists;
 mod odd_objects;
 mod restarts;
 
