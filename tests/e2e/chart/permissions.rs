@@ -1,5 +1,6 @@
 //! The chart's RBAC is enough for everyone that it names, and gives them no more.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::Api;
@@ -76,7 +77,14 @@ async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
     });
     let launch = world.cli().endpoint(account.0.clone()).args(args);
     let launch = launch.env("SSL_CERT_FILE", world.teleport.web_ca_file());
-    (launch.start().await, account)
+    let berth = launch.start().await;
+
+    // What the Deployment's controller would now report.
+    let kind = ApiResource::erase::<Deployment>(&());
+    let status = json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    let deployment = world.object(kind, &world.operator, "berth");
+    deployment.patch_status(status).await;
+    (berth, account)
 }
 
 /// Two Clusters, with an agent from Flux and from an App, up to a filled Secret.
