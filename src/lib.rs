@@ -1,14 +1,25 @@
 //! Gives every Cluster API cluster a Teleport kubeconfig Secret, the moment it can have one.
+//!
+//! This is the program `berth`, and [`main`] is all that it exports.
+//!
+//! ```text
+//! kubernetes ─┐                  ┌─ observe ─► plan ─┐
+//!             ├─► controller ────┤                   │ steps, status
+//! teleport ───┘   cache, queue   └─ execute ◄────────┘
+//! ```
 
-pub mod api;
+// Values and decisions: no I/O.
+mod api;
+mod credential;
+mod input;
+mod plan;
+
+// The outside world.
 mod cli;
 mod controller;
-pub mod credential;
-pub mod input;
-pub mod kubernetes;
-mod plan;
-pub mod random;
-pub mod telemetry;
-pub mod teleport;
+mod kubernetes;
+mod random;
+mod telemetry;
+mod teleport;
 
 pub use cli::main;

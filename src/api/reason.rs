@@ -116,3 +116,30 @@ pub struct Problem {
     pub reason: Reason,
     pub message: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_reason_with_its_kind_of_waiting() {
+        let manual = include_str!("../../docs/troubleshooting.md");
+        let rows = manual.lines().filter_map(|line| line.strip_prefix("| `"));
+        let documented: Vec<_> = rows
+            .map(|row| {
+                let (name, rest) = row.split_once("` | ").unwrap();
+                let waiting = format!("{:?} |", Reason::parse(name).unwrap().waiting());
+                assert!(rest.starts_with(&waiting.to_lowercase()), "{name}");
+                format!("`{name}`")
+            })
+            .collect();
+        // serde names every variant when it meets an unknown one.
+        let error = serde_json::from_value::<Reason>("?".into())
+            .unwrap_err()
+            .to_string();
+        assert_eq!(
+            error.split_once("one of ").unwrap().1,
+            documented.join(", ")
+        );
+    }
+}

@@ -1,5 +1,7 @@
 //! The bodies of our writes. Each change names the revision that it was planned on.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use kube::core::ApiResource;
@@ -21,9 +23,9 @@ use crate::{
 const APP_CONFIG_PRIORITY: u8 = 25;
 
 /// The Cluster that owner references name.
-pub struct Owner<'a> {
-    pub api_version: &'a str,
-    pub name: &'a str,
+pub struct Owner {
+    pub resource: Arc<ApiResource>,
+    pub name: Arc<str>,
 }
 
 pub fn creation(
@@ -44,12 +46,12 @@ pub fn creation(
 }
 
 /// A merge patch, which leaves other people's labels, annotations and keys alone.
-pub fn update(kind: Kind, current: &Stored, document: &Document, owner: &Owner) -> Value {
+pub fn update(kind: Kind, current: &Stored, document: &Document, owner: Option<&Owner>) -> Value {
     let mut patch = guarded(&current.revision);
     document
         .changes(&current.document)
         .for_each(|(field, value)| set(&mut patch, kind, field, value));
-    if document.owner != current.document.owner {
+    if let Some(owner) = owner.filter(|_| document.owner != current.document.owner) {
         patch["metadata"]["ownerReferences"] = owner_references(document, owner);
     }
     patch
@@ -142,6 +144,6 @@ fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&Bytes>) {
 }
 
 fn owner_references(document: &Document, owner: &Owner) -> Value {
-    let reference = |uid| json!({"apiVersion": owner.api_version, "kind": "Cluster", "name": owner.name, "uid": uid, "controller": true});
+    let reference = |uid| json!({"apiVersion": owner.resource.api_version, "kind": owner.resource.kind, "name": owner.name, "uid": uid, "controller": true});
     document.owner.iter().map(reference).collect()
 }

@@ -9,7 +9,7 @@ use kube::core::ApiResource;
 use super::{
     Operator,
     cache::namespace_key,
-    decode::{ClusterObject, OwnObject, ReleaseObject},
+    decode::{OwnObject, ReleaseObject},
     encode::{self, Owner},
     feeds::{Clusters, Feed, Own, Releases},
     kinds, pass,
@@ -25,7 +25,7 @@ use crate::{
     kubernetes::{Client, Error, ErrorKind},
     plan::{
         memory::Failure,
-        observed::{Release, Stored},
+        observed::{Cluster, Release, Stored},
         step::{ReferenceEdit, Request},
         values,
     },
@@ -95,113 +95,111 @@ fn conflict(error: Error) -> Failure {
 
 impl Executor<'_> {
     async fn carry_out(&self, key: &Key, request: &Request) -> Result<(), Failure> {
-        let client = self.client;
-        let clusters = || self.served("Cluster");
-        let (role, at, written) = match request {
-            Request::Confirm => return self.confirm(key).await,
-            Request::Read { role, at } => return self.read(key, *role, at).await,
-            Request::ReadUserValues => return self.read_user_values(key).await,
-            Request::EditReferences(edit) => return self.edit_references(edit).await,
+        match request {
+            Request::Confirm => self.confirm(key).await,
+            Request::Read { role, at } => self.read(key, *role, at).await,
+            Request::ReadUserValues => self.read_user_values(key).await,
+            Request::EditReferences(edit) => self.edit_references(edit).await,
             Request::SetFinalizers {
                 cluster,
                 finalizers,
-            } => {
-                let patch = encode::finalizers(&cluster.revision, finalizers);
-                return match client
-                    .merge_patch::<ClusterObject>(&*clusters()?, key, &patch)
-                    .await
-                {
-                    Ok(_) if cluster.deleted_at.is_some() && finalizers.is_empty() => {
-                        Ok(self.forget(&Clusters, key, cluster.revision.version))
-                    }
-                    Ok(object) => Ok(self.file(&Clusters, object)),
-                    Err(error) if is_outdated(&error) => self
-                        .refresh(&Clusters, &*clusters()?, key)
-                        .await
-                        .and(Err(conflict(error))),
-                    Err(error) => Err(error.into()),
-                };
-            }
+            } => self.set_finalizers(cluster, finalizers).await,
             Request::Create { role, at, document } => {
-                let (resource, clusters) = (kinds::resource(role.kind()), clusters()?);
+                let resource = kinds::resource(role.kind());
                 let object =
-                    encode::creation(&resource, role.kind(), at, document, &owner(&clusters, key));
-                (
-                    *role,
-                    at,
-                    client.create(&resource, at, &object).await.map(Some),
-                )
+                    encode::creation(&resource, role.kind(), at, document, &self.owner(key)?);
+                let written = self.client.create(&resource, at, &object).await;
+                self.file_written(key, *role, at, written).await
             }
             Request::Update {
                 role,
                 current,
                 document,
             } => {
-                let clusters = clusters().ok();
-                let owner = clusters.as_ref().map_or(
-                    Owner {
-                        api_version: "",
-                        name: &key.name,
-                    },
-                    |clusters| owner(clusters, key),
+                let (resource, at) = (kinds::resource(role.kind()), &current.at);
+                let patch = encode::update(
+                    role.kind(),
+                    current,
+                    document,
+                    self.owner(key).ok().as_ref(),
                 );
-                let patch = encode::update(role.kind(), current, document, &owner);
-                (
-                    *role,
-                    &current.at,
-                    client
-                        .merge_patch(&kinds::resource(role.kind()), &current.at, &patch)
-                        .await
-                        .map(Some),
-                )
+                let written = self.client.merge_patch(&resource, at, &patch).await;
+                self.file_written(key, *role, at, written).await
             }
             Request::SetStatus { current, status } => {
-                let resource = kinds::resource(Kind::ClusterAccess);
-                let written = client
-                    .replace_status(
-                        &resource,
-                        &current.at,
-                        &encode::status(&resource, current, status),
-                    )
-                    .await;
-                if written.is_ok() {
-                    self.operator.events.announce(current, status);
-                }
-                (Role::Access, &current.at, written.map(Some))
+                let (resource, at) = (kinds::resource(Kind::ClusterAccess), &current.at);
+                let object = encode::status(&resource, current, status);
+                let written = self.client.replace_status(&resource, at, &object).await;
+                self.file_written(key, Role::Access, at, written).await?;
+                self.operator.events.announce(current, status);
+                Ok(())
             }
-            Request::Delete { role, current } => (
-                *role,
-                &current.at,
-                self.delete(key, *role, current).await.map(|()| None),
-            ),
-        };
-        match written {
-            Ok(object) => Ok(object
-                .into_iter()
-                .for_each(|object| self.file_own(key, role, object))),
-            Err(error) if is_outdated(&error) => {
-                self.read(key, role, at).await.and(Err(conflict(error)))
-            }
-            Err(error) => Err(error.into()),
+            Request::Delete { role, current } => self.delete(key, *role, current).await,
         }
     }
 
-    async fn delete(&self, key: &Key, role: Role, current: &Stored) -> Result<(), Error> {
-        let (at, revision) = (&current.at, &current.revision);
-        self.client
-            .delete(
-                &kinds::resource(role.kind()),
-                at,
-                &revision.uid,
-                &revision.version.to_string(),
-            )
-            .await?;
+    async fn file_written(
+        &self,
+        key: &Key,
+        role: Role,
+        at: &Key,
+        written: Result<OwnObject, Error>,
+    ) -> Result<(), Failure> {
+        match written {
+            Ok(object) => self.file_own(key, role, object),
+            Err(error) => return Err(self.look_into(key, role, at, error).await),
+        }
+        Ok(())
+    }
+
+    /// After a conflict, reads what is really there, so that the next plan can do better.
+    async fn look_into(&self, key: &Key, role: Role, at: &Key, error: Error) -> Failure {
+        if !is_outdated(&error) {
+            return error.into();
+        }
+        self.read(key, role, at)
+            .await
+            .err()
+            .unwrap_or_else(|| conflict(error))
+    }
+
+    async fn delete(&self, key: &Key, role: Role, current: &Stored) -> Result<(), Failure> {
+        let (resource, at, revision) =
+            (kinds::resource(role.kind()), &current.at, &current.revision);
+        let version = revision.version.to_string();
+        if let Err(error) = self
+            .client
+            .delete(&resource, at, &revision.uid, &version)
+            .await
+        {
+            return Err(self.look_into(key, role, at, error).await);
+        }
         self.forget(&Own(role.kind()), at, revision.version);
         self.operator
             .world()
             .record(key)
             .memory
             .deleted(role, at, Utc::now());
+        Ok(())
+    }
+
+    async fn set_finalizers(
+        &self,
+        cluster: &Cluster,
+        finalizers: &[String],
+    ) -> Result<(), Failure> {
+        let (resource, key) = (self.served("Cluster")?, &cluster.key);
+        let patch = encode::finalizers(&cluster.revision, finalizers);
+        let lets_it_go = cluster.deleted_at.is_some() && finalizers.is_empty();
+        match self.client.merge_patch(&resource, key, &patch).await {
+            Ok(_) if lets_it_go => self.forget(&Clusters, key, cluster.revision.version),
+            Ok(object) => self.file(&Clusters, object),
+            Err(error) if is_outdated(&error) => {
+                self.refresh(&Clusters, &resource, key).await?;
+                return Err(conflict(error));
+            }
+            Err(error) => return Err(error.into()),
+        }
         Ok(())
     }
 
@@ -282,7 +280,10 @@ impl Executor<'_> {
             .json_patch::<ReleaseObject>(&resource, at, &encode::references(edit))
             .await
         {
-            Ok(object) => return Ok(self.file(&feed, object)),
+            Ok(object) => {
+                self.file(&feed, object);
+                return Ok(());
+            }
             Err(error) => error,
         };
         // A patch for a list that has changed can fail as invalid before its version is compared.
@@ -383,11 +384,11 @@ impl Executor<'_> {
             .cloned()
             .ok_or_else(missing)
     }
-}
 
-fn owner<'a>(clusters: &'a ApiResource, key: &'a Key) -> Owner<'a> {
-    Owner {
-        api_version: &clusters.api_version,
-        name: &key.name,
+    fn owner(&self, key: &Key) -> Result<Owner, Failure> {
+        Ok(Owner {
+            resource: self.served("Cluster")?,
+            name: key.name.clone(),
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::SecondsFormat;
+use chrono::{SecondsFormat, TimeDelta};
 
 use super::{
     observed::{Stored, Time},
@@ -17,6 +17,9 @@ use crate::{
     },
     credential::kubeconfig::Kubeconfig,
 };
+
+/// How far our clock may be behind Teleport's.
+const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 
 /// A kubeconfig, with what we need to know when to renew it.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +78,11 @@ pub fn timestamp(time: Time) -> String {
 pub fn flaw(kubeconfig: &Kubeconfig, teleport_name: &str, now: Time) -> Option<String> {
     if kubeconfig.pinned_to() != teleport_name {
         Some(format!("its certificate is not pinned to {teleport_name}"))
+    } else if kubeconfig.not_before() > now + CLOCK_SKEW {
+        Some(format!(
+            "its certificate is not valid before {}",
+            timestamp(kubeconfig.not_before())
+        ))
     } else if kubeconfig.not_after() <= now {
         Some(format!(
             "its certificate expired at {}",

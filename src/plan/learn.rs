@@ -6,7 +6,7 @@ use super::{
     Plan, Settings,
     kubeconfig::{self, Credential},
     memory::{Failure, Memory, TbotWait},
-    observed::{Observed, Subject, Time},
+    observed::{Observed, Stored, Subject, Time},
     ownership::{self, Hold},
     recorded_status, schedule,
     step::{Errand, Step, Task, TbotChange},
@@ -149,14 +149,14 @@ impl Memory {
             if seen.objects.contains_key(&role) {
                 self.sightings.remove(&role);
             }
+            let is_whole = |stored: &Stored| {
+                ownership::is_marked(stored) && (role != Role::Ledger || stored.ledger().is_some())
+            };
             match ownership::hold(settings, seen, self, role) {
                 Hold::Ours(stored)
-                    if matches!(seen.subject, Subject::InScope(_))
-                        && ownership::is_marked(stored) =>
+                    if matches!(seen.subject, Subject::InScope(_)) && is_whole(stored) =>
                 {
-                    if role != Role::Ledger || stored.ledger().is_some() {
-                        self.last_seen.insert(role, stored.clone());
-                    }
+                    self.last_seen.insert(role, stored.clone())
                 }
                 Hold::Legacy | Hold::Strangers => self.blank_sighting(role),
                 _ => {}

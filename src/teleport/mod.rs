@@ -13,10 +13,10 @@ mod tests;
 mod tokens;
 
 pub use agents::{Agent, Change, Watch};
-pub use client::{Client, Observer, Pong};
+pub use client::{Client, Observer};
 pub use error::{Error, ErrorKind};
 pub use net::NetError;
-pub use probe::{ProbeError, probe};
+pub use probe::probe;
 pub use settings::{Environment, Settings};
 
 mod proto {

@@ -63,6 +63,7 @@ impl Environment {
     }
 
     /// Trusts these for the proxy's web certificate, in place of the system's.
+    #[cfg(test)]
     pub fn with_public_roots(self, roots: Arc<RootCertStore>) -> Self {
         Self {
             public_roots: Some(roots),

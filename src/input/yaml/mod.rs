@@ -5,5 +5,7 @@ mod read;
 mod tests;
 mod write;
 
-pub use read::{Cause, MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, MAX_NODES, YamlError, parse};
+#[cfg(test)]
+pub use read::Cause;
+pub use read::{YamlError, parse};
 pub use write::render;

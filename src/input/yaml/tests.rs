@@ -4,7 +4,10 @@ use proptest::prelude::*;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    read::{MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, MAX_NODES},
+    *,
+};
 use crate::input::text::as_people_save_it;
 
 fn refusal(text: impl AsRef<[u8]>) -> Cause {

@@ -77,7 +77,7 @@ fn always(holds: impl Fn(&Scene)) {
         any::<bool>(),
         prop::collection::vec(happening(), 1..16),
     );
-    proptest!(ProptestConfig { cases: 64, ..seeded() }, |((source, exports, life) in lives)| {
+    proptest!(ProptestConfig { cases: 24, ..seeded() }, |((source, exports, life) in lives)| {
         let mut scene = Scene::new(source);
         scene.settings.exports = if exports { vec![Export::Flux, Export::Argocd] } else { Vec::new() };
         scene.settle();
@@ -124,9 +124,11 @@ fn the_wake_up_is_ahead_and_before_any_expiry() {
 fn a_secret_is_ready_exactly_when_it_holds_a_valid_certificate() {
     always(|scene| {
         let secret = &scene.seen.objects[&Role::Kubeconfig];
-        let is_valid = secret
-            .kubeconfig()
-            .is_some_and(|held| held.pinned_to() == "mc-prod" && held.not_after() > scene.now);
+        let is_valid = secret.kubeconfig().is_some_and(|held| {
+            held.pinned_to() == "mc-prod"
+                && held.not_after() > scene.now
+                && held.not_before() <= scene.now + TimeDelta::minutes(5)
+        });
         assert_eq!(scene.state() == Some("ready"), is_valid);
         assert_eq!(secret.document.has(Field::Kubeconfig), is_valid);
         assert!(

@@ -17,7 +17,7 @@ use chrono::{SubsecRound, TimeDelta, Utc};
 use rustls::RootCertStore;
 use testbed::teleport::{IdentitySpec, Teleport};
 
-use super::*;
+use super::{probe::ProbeError, *};
 use crate::{
     credential::{
         identity::Identity,
