@@ -155,17 +155,6 @@ impl Cache {
             .collect()
     }
 
-    pub fn lacks_placeholder(&self, layout: &Layout, key: &Key) -> bool {
-        self.clusters.get(key).is_some_and(|cluster| {
-            let secret = self
-                .secrets
-                .get(&names::place(layout, Role::Kubeconfig, key, ""));
-            cluster.selected
-                && cluster.deleted_at.is_none()
-                && secret.is_none_or(|secret| !secret.belongs_to(cluster))
-        })
-    }
-
     pub fn cluster_changed(&mut self, change: Change<Cluster>) -> Wakes {
         let Change { at, old, new } = change;
         if let (Some(old), Some(new)) = (&old, &new)

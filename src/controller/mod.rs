@@ -31,11 +31,7 @@ use chrono::Utc;
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{
-    cache::Wakes,
-    queue::{Lane, Queue},
-    world::World,
-};
+use self::{cache::Wakes, queue::Queue, world::World};
 pub use self::{decode::ReleaseObject, dry_run::dry_run, identity::IdentitySource};
 use crate::{
     api::{
@@ -255,15 +251,9 @@ impl Operator {
 
     fn wake(&self, world: &World, wakes: Wakes) {
         for (key, lane) in wakes {
-            let needs_placeholder = world.cache.lacks_placeholder(&self.settings().layout, &key);
-            self.queue.push(
-                key,
-                if needs_placeholder {
-                    Lane::Placeholder
-                } else {
-                    lane
-                },
-            );
+            if let Some(lane) = world.lane(&self.options, &key, lane) {
+                self.queue.push(key, lane);
+            }
         }
     }
 

@@ -10,10 +10,12 @@ use super::{
     Options,
     cache::{Cache, Wakes, namespace_key},
     link::TeleportState,
+    queue::Lane,
     store::Availability,
 };
 use crate::{
     api::{
+        field::Field,
         names::{self, Key, Kind, Role},
         reason::Reason,
     },
@@ -21,7 +23,7 @@ use crate::{
     plan::{
         Standing,
         memory::Memory,
-        observed::{Cluster, Observed, ReleaseKind, Releases, Subject},
+        observed::{Cluster, Observed, ReleaseKind, Releases, Stored, Subject},
     },
     random,
 };
@@ -64,6 +66,51 @@ impl World {
         })
     }
 
+    /// The lane for a Cluster that was woken. `None` if it is not ours and we hold nothing of it.
+    pub fn lane(&self, options: &Options, key: &Key, asked: Lane) -> Option<Lane> {
+        let (cache, settings) = (&self.cache, &options.settings);
+        let held = |role: Role| {
+            cache
+                .objects(role.kind())
+                .get(&names::place(&settings.layout, role, key, ""))
+        };
+        if let Some(cluster) = cache
+            .clusters
+            .get(key)
+            .filter(|cluster| self.serves(options, cluster))
+        {
+            let lacks_placeholder = cluster.deleted_at.is_none()
+                && held(Role::Kubeconfig).is_none_or(|secret| !secret.belongs_to(cluster));
+            return Some(if lacks_placeholder {
+                Lane::Placeholder
+            } else {
+                asked
+            });
+        }
+        let ledgers = cache
+            .family(&key.name)
+            .into_iter()
+            .flat_map(|family| &family.ledgers)
+            .map(|(_, ledger)| ledger);
+        let is_ours = |stored: &Arc<Stored>| {
+            let is_rivals =
+                names::labelled_cluster(&stored.document).is_some_and(|cluster| cluster != *key);
+            !is_rivals
+                && stored
+                    .document
+                    .text(Field::Instance)
+                    .is_none_or(|mark| settings.is_own_instance(mark))
+        };
+        let mut objects = Role::ALL.into_iter().filter_map(held).chain(ledgers);
+        (self.records.contains_key(key) || objects.any(is_ours)).then_some(asked)
+    }
+
+    fn serves(&self, options: &Options, cluster: &Cluster) -> bool {
+        let namespace = namespace_key(&cluster.key.namespace);
+        cluster.selected
+            && (options.namespace_selector.is_none() || self.cache.scope.get(&namespace).is_some())
+    }
+
     pub fn releases(&self, at: &Key) -> Releases {
         let stores =
             [ReleaseKind::HelmRelease, ReleaseKind::App].map(|kind| self.cache.releases(kind));
@@ -79,16 +126,8 @@ impl World {
 
     pub fn observe(&self, options: &Options, key: &Key) -> Observed {
         let (cache, layout) = (&self.cache, &options.settings.layout);
-        let in_scope = |cluster: &Arc<Cluster>| {
-            cluster.selected
-                && (options.namespace_selector.is_none()
-                    || cache
-                        .scope
-                        .get(&namespace_key(&cluster.key.namespace))
-                        .is_some())
-        };
         let subject = match cache.clusters.get(key) {
-            Some(cluster) if in_scope(cluster) => Subject::InScope(cluster.clone()),
+            Some(cluster) if self.serves(options, cluster) => Subject::InScope(cluster.clone()),
             Some(cluster) => Subject::OutOfScope(cluster.clone()),
             None if cache.clusters.availability == Availability::Listed => Subject::Gone,
             None => Subject::Unknown,
@@ -133,7 +172,7 @@ impl World {
             key: key.clone(),
             rivals: namesakes
                 .filter_map(|rival| cache.clusters.get(rival))
-                .filter(|rival| in_scope(rival))
+                .filter(|rival| self.serves(options, rival))
                 .cloned()
                 .collect(),
             other_ledgers: ledgers

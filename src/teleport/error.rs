@@ -17,7 +17,7 @@ pub enum ErrorKind {
     ReissueDenied,
     /// Teleport knows no agent for the cluster, or not yet.
     AgentUnknown,
-    /// The same call would fail the same way again.
+    /// Teleport answered with an error of its own, or with something unusable.
     Rejected,
 }
 
@@ -135,8 +135,7 @@ impl Error {
                 | Code::ResourceExhausted
                 | Code::Cancelled
                 | Code::Aborted
-                | Code::Internal
-                | Code::Unknown => ErrorKind::Unreachable,
+                | Code::Internal => ErrorKind::Unreachable,
                 _ => ErrorKind::Rejected,
             },
         }

@@ -21,7 +21,6 @@ async fn a_bad_flag_is_named_in_one_line() {
         ("--namespace", "Not_A_Name"),
         ("--management-cluster", ""),
         ("--proxy-addr", "127.0.0.1:http"),
-        ("--namespace-selector", "a in ("),
         ("--metrics-bind-address", "127.0.0.1:99999"),
         ("--no-such-flag", "1"),
     ] {
@@ -29,6 +28,21 @@ async fn a_bad_flag_is_named_in_one_line() {
     }
     let lacking = world.berth().without("BERTH_PROXY_ADDR");
     is_refused(&lacking.output(&["run"]).await, "--proxy-addr");
+}
+
+/// Only the API server can judge a selector, so by then `berth` has logged its start.
+#[tokio::test]
+async fn a_bad_namespace_selector_ends_the_process() {
+    let world = crate::world().start().await;
+    let launch = world
+        .berth()
+        .args(["--log-level", "warn", "--request-timeout", "1m"]);
+
+    let output = launch
+        .output(&["run", "--namespace-selector", "a in ("])
+        .await;
+
+    is_refused(&output, "--namespace-selector");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::json;
 use testbed::World;
 use testbed::teleport::{Claims, Flaw};
-use testbed::world::{Cluster, Snapshot};
+use testbed::world::{Cluster, Snapshot, fixture};
 
 const HOUR: TimeDelta = TimeDelta::hours(1);
 
@@ -91,6 +91,10 @@ async fn with_the_tbot_source_no_revision_is_half_filled() {
 #[tokio::test]
 async fn a_flawed_kubeconfig_is_never_published() {
     let world = crate::world().tbot_source().start().await;
+    world
+        .tbot_helm_release()
+        .create(fixture::helm_release("1.0.0"))
+        .await;
     let _berth = world.start_berth().await;
 
     let clusters = Flaw::ALL.into_iter().map(async |flaw| {

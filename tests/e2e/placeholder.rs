@@ -48,7 +48,7 @@ async fn no_other_request_for_a_cluster_comes_before_its_placeholder() {
 
 #[tokio::test]
 async fn a_backlog_of_other_work_does_not_delay_a_placeholder() {
-    let world = crate::world().start().await;
+    let world = crate::world().private().start().await;
     let _berth = world
         .berth()
         .args(["--request-timeout", "1h"])

@@ -16,7 +16,7 @@ async fn errors_never_quote_what_teleport_said() {
     let bed = Bed::start().await;
     let (client, token) = (bed.client(), new_token());
     for (code, kind) in [
-        (Code::Unknown, ErrorKind::Unreachable),
+        (Code::Unknown, ErrorKind::Rejected),
         (Code::Unavailable, ErrorKind::Unreachable),
         (Code::ResourceExhausted, ErrorKind::Unreachable),
         (Code::PermissionDenied, ErrorKind::Denied),

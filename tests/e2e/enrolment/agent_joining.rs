@@ -4,7 +4,7 @@ use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
 use testbed::teleport::Method;
 
-use super::joined;
+use super::{joined, passes};
 use crate::world;
 
 #[tokio::test]
@@ -18,7 +18,7 @@ async fn heartbeats_wake_nobody() {
     let last = world.create_cluster("last").await;
     last.condition("TokensReady").await;
 
-    let before = berth.passes().await;
+    let before = passes(&berth, "ready").await;
     for _ in 0..BEATS {
         world.teleport.heartbeat();
         // Keeps the beats apart, so that the queue could not merge the wake-ups.
@@ -29,8 +29,8 @@ async fn heartbeats_wake_nobody() {
         .teleport
         .force_join(&last.teleport_name(), REPLICAS[0]);
     last.kubeconfig().await;
-    let passes = berth.passes().await - before;
-    assert!(passes < BEATS / 2, "{passes} passes");
+    let woken = passes(&berth, "ready").await - before;
+    assert!(woken < BEATS / 2, "{woken} passes");
     assert_eq!(world.teleport.watchers(), 1);
     assert_eq!(world.teleport.calls_of(Method::WatchEvents).len(), 1);
 }

@@ -20,7 +20,7 @@ use serde_json::Value;
 use testbed::World;
 use testbed::agent::REPLICAS;
 use testbed::teleport::Claims;
-use testbed::world::{Cluster, Snapshot};
+use testbed::world::{Berth, Cluster, Snapshot};
 
 /// A version of the agent's chart that reads its values under its own name.
 const CHART: &str = "0.11.0";
@@ -82,6 +82,14 @@ pub async fn next_kubeconfig(cluster: &Cluster<'_>, old: &str) -> String {
         .until("has a new kubeconfig", differs)
         .await;
     secret.kubeconfig().unwrap()
+}
+
+/// Counts passes with one result, which leaves out those over other worlds' objects.
+async fn passes(berth: &Berth, result: &str) -> u64 {
+    berth
+        .metrics()
+        .await
+        .count("berth_reconcile_duration_seconds", &[("result", result)])
 }
 
 pub fn claims(kubeconfig: &str) -> Claims {

@@ -79,7 +79,8 @@ async fn calls_that_hang_hold_back_no_placeholder_and_no_first_token() {
     delay(600)(&world.teleport);
 
     let mut clusters = Vec::new();
-    for index in 0..80 {
+    // More than berth has workers and permits for tokens together.
+    for index in 0..26 {
         clusters.push(world.create_cluster(&format!("new-{index}")).await);
     }
     for cluster in clusters {

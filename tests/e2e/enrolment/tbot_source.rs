@@ -1,11 +1,11 @@
 //! The tbot source starts tbot on a cluster at the moment when it can succeed.
 
-use testbed::World;
 use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
 use testbed::tbot::Tbot;
+use testbed::{World, eventually};
 
-use super::{assert_opens, joined};
+use super::{assert_opens, joined, passes};
 use crate::world;
 
 async fn start(world: &World) -> Tbot {
@@ -91,7 +91,11 @@ async fn a_tbot_that_never_writes_is_restarted_three_times_and_no_more() {
         .await;
 
     // A fourth restart would be due after 1.6 s.
-    berth.more_passes(5).await;
+    let enough = passes(&berth, "waiting").await + 5;
+    eventually("five resyncs", async || {
+        passes(&berth, "waiting").await >= enough
+    })
+    .await;
     assert_eq!(deployment.exists().await["metadata"]["generation"], 4);
     cluster.reason("BotReady", "BotOutputPending").await;
 }

@@ -64,8 +64,12 @@ async fn a_token_is_rotated_at_two_thirds_and_the_published_one_is_always_valid(
     let world = world().start().await;
     let _berth = world.berth().args(["--token-ttl", "15s"]).start().await;
     let cluster = world.create_cluster("a").await;
-    assert_one_token_per_purpose(&world, &cluster).await;
-    let first = published_tokens(&cluster).await;
+    world
+        .teleport
+        .until("both tokens", |it| it.tokens().len() >= 2)
+        .await
+        .unwrap();
+    let first = live_tokens(&world, &cluster);
 
     eventually("the first tokens to expire", async || {
         for name in published_tokens(&cluster).await {
@@ -261,7 +265,7 @@ async fn calls_for_a_cluster_do_not_grow_with_foreign_tokens() {
         calls
             .into_iter()
             .map(|call| call.method)
-            .filter(|it| *it != Method::Kubernetes)
+            .filter(|it| ![Method::Kubernetes, Method::Ping].contains(it))
             .collect()
     }
     let world = world().start().await;

@@ -155,11 +155,11 @@ impl Berth {
         .await;
     }
 
-    /// How many passes it has finished, over all Clusters.
+    /// How many passes it has finished over Clusters in its scope, which other tests' are not.
     pub async fn passes(&self) -> u64 {
-        self.metrics()
-            .await
-            .count("berth_reconcile_duration_seconds", &[])
+        const PASSES: &str = "berth_reconcile_duration_seconds";
+        let metrics = self.metrics().await;
+        metrics.count(PASSES, &[]) - metrics.count(PASSES, &[("result", "done")])
     }
 
     /// Waits for `count` more passes. With `--resync 1s`, this gives a wrong write its chance.

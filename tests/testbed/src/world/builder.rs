@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use tokio::sync::OnceCell;
 
 use super::{World, cluster_access};
 use crate::process::{Scratch, run};
@@ -15,6 +14,8 @@ use crate::teleport::{IdentitySpec, Teleport};
 use crate::{ControlPlane, Crd};
 
 const USUAL_CRDS: &[Crd] = &[Crd::Cluster, Crd::HelmRelease, Crd::App];
+/// Every `berth` lists what earlier worlds left behind. After this many, a fresh start is cheaper.
+const WORLDS_PER_PLANE: usize = 40;
 
 pub struct Builder {
     binary: PathBuf,
@@ -74,16 +75,12 @@ impl Builder {
     }
 
     pub async fn try_start(self) -> Result<World> {
-        static SHARED: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
         static WORLDS: AtomicUsize = AtomicUsize::new(0);
 
         let plane = if self.private {
             self.control_plane().await?
         } else {
-            SHARED
-                .get_or_try_init(|| self.control_plane())
-                .await?
-                .clone()
+            self.shared_control_plane().await?
         };
         let id = format!("w{}", WORLDS.fetch_add(1, Ordering::Relaxed));
         let client = plane.client()?;
@@ -111,6 +108,18 @@ impl Builder {
         }
         world.issue_identity(&IdentitySpec::default()).await;
         Ok(world)
+    }
+
+    async fn shared_control_plane(&self) -> Result<Arc<ControlPlane>> {
+        static SEATS: tokio::sync::Mutex<Vec<Arc<ControlPlane>>> =
+            tokio::sync::Mutex::const_new(Vec::new());
+        let mut seats = SEATS.lock().await;
+        if let Some(plane) = seats.pop() {
+            return Ok(plane);
+        }
+        let plane = self.control_plane().await?;
+        *seats = vec![plane.clone(); WORLDS_PER_PLANE - 1];
+        Ok(plane)
     }
 
     async fn control_plane(&self) -> Result<Arc<ControlPlane>> {

@@ -211,8 +211,15 @@ impl Revisions {
 }
 
 /// An object at one moment. Index it like JSON: `snapshot["spec"]["paused"]`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Snapshot(Value);
+
+/// Equal when they are the same revision of the same object.
+impl PartialEq for Snapshot {
+    fn eq(&self, other: &Self) -> bool {
+        (self.uid(), self.version()) == (other.uid(), other.version())
+    }
+}
 
 impl Deref for Snapshot {
     type Target = Value;
