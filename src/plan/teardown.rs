@@ -4,14 +4,14 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    agent, export, kubeconfig,
+    agent, export, inheritance, kubeconfig,
     observed::{Cluster, Stored, Subject},
     ownership::{self, Hold},
     planner::{Finding, Planner},
     retirement, schedule, tbot, tokens,
 };
 use crate::api::{
-    ledger::LedgerState,
+    ledger::{Ledger, LedgerState},
     names::{self, Role},
 };
 
@@ -32,7 +32,7 @@ pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
         withdrawn = withdrawn
             .and(planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document)));
     }
-    let condemned = retirement::condemn(planner);
+    let condemned = retirement::condemn(planner).and(condemn_unadopted(planner));
     let revoked = if condemned.is_met() {
         retire_ledgers(planner)
     } else {
@@ -164,9 +164,33 @@ pub fn revoke_only(planner: &mut Planner) {
     tokens::call(planner, calls);
 }
 
+fn is_being_adopted(planner: &Planner) -> bool {
+    planner.settings.adopt && ownership::is_legacy_cluster(planner.seen, planner.memory)
+}
+
+/// A Cluster deleted before we adopted it has tokens, but no ledger to revoke them by.
+fn condemn_unadopted(planner: &mut Planner) -> Finding {
+    if !is_being_adopted(planner) || planner.hold(Role::Ledger).ours().is_some() {
+        return Finding::Met;
+    }
+    match inheritance::plan(planner, None) {
+        Ok(entries) if entries.is_empty() => Finding::Met,
+        Ok(entries) => {
+            let ledger = Ledger::new(entries).in_state(LedgerState::Revoking);
+            let document = tokens::document(planner.marks(Role::Ledger), &ledger);
+            planner.ensure(Role::Ledger, document)
+        }
+        // Only Teleport can say whose they are. Without it they expire, and the Cluster goes.
+        Err(inquiry) => match tokens::call(planner, inquiry.calls) {
+            Finding::Stuck(_) => Finding::Met,
+            Finding::Met | Finding::Working => inquiry.finding,
+        },
+    }
+}
+
 /// What the old operator made is not in our cache until we have marked it.
 fn look_for_unlabelled(planner: &mut Planner) -> Finding {
-    if !planner.settings.adopt || !ownership::is_legacy_cluster(planner.seen, planner.memory) {
+    if !is_being_adopted(planner) {
         return Finding::Met;
     }
     ownership::LEGACY_ROLES

@@ -171,7 +171,7 @@ async fn twenty_lives_leave_one(world: &World) {
             2 => drop(cluster.secret().exists().await),
             _ => {}
         }
-        cluster.delete().await;
+        cluster.delete_if_present().await;
         cluster.gone().await;
         cluster = cluster.create().await;
     }

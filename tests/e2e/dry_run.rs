@@ -71,7 +71,7 @@ async fn an_adoption_can_be_rehearsed() {
     let tbot = world.start_tbot().await;
     let cluster = old_operator::cluster(&world, &tbot, "alpha").await;
 
-    assert_says(&dry_run(&world, &[]).await, &["--adopt"]);
+    assert_says(&dry_run(&world, &[]).await, &["AdoptionRequired"]);
 
     let printed = dry_run(&world, &["--adopt"]).await;
     assert_says(&printed, &["update", &cluster.secret().name]);

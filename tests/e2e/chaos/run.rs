@@ -18,10 +18,10 @@ use crate::deletion::objects;
 
 /// Short, so that what hangs is given up within a round.
 const TIMEOUTS: [&str; 4] = [
-    "--watch-timeout=4s",
-    "--request-timeout=2s",
-    "--teleport-timeout=2s",
-    "--tbot-restart-after=2s",
+    "--watch-timeout=10s",
+    "--request-timeout=5s",
+    "--teleport-timeout=5s",
+    "--tbot-restart-after=5s",
 ];
 /// More would make berth revoke a living Cluster's oldest tokens, as it should.
 const MAX_RENEWALS: u32 = 5;
@@ -180,9 +180,10 @@ impl<'w> Run<'w> {
     }
 
     async fn delete(&mut self, cluster: &Cluster<'w>) {
-        if cluster.get().await.is_some() {
-            self.audit.deleted(cluster);
-            cluster.delete_if_present().await;
+        self.audit.deleted(cluster);
+        let deleted = cluster.delete_if_present().await;
+        if deleted.is_some_and(|it| !it.has_finalizer("berth.dev/cleanup")) {
+            self.audit.excuse(cluster);
         }
     }
 
@@ -206,7 +207,7 @@ impl<'w> Run<'w> {
             return;
         }
         let patch = match damage {
-            Damage::Delete => return object.delete_if_present().await,
+            Damage::Delete => return drop(object.delete_if_present().await),
             Damage::Unlabel => json!({"metadata": {"labels": {"berth.dev/role": null}}}),
             // Whoever writes tbot's keys takes them from tbot for good, which is not berth's to mend.
             Damage::Overwrite if object.name.contains(".tbot") => return,

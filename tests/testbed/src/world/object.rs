@@ -8,7 +8,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::runtime::watcher::watch_object;
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -111,9 +113,20 @@ impl Object {
         self.unless_absent("patch", patched).map(Snapshot::of)
     }
 
-    pub async fn delete_if_present(&self) {
-        let deleted = self.api.delete(&self.name, &DeleteParams::default()).await;
-        self.unless_absent("delete", deleted);
+    /// Returns the revision that was deleted. It names that revision, because the API server
+    /// otherwise overlooks a finalizer that is added while it handles the deletion.
+    pub async fn delete_if_present(&self) -> Option<Snapshot> {
+        loop {
+            let current = self.get().await?;
+            let params = DeleteParams::default().preconditions(Preconditions {
+                resource_version: Some(current.version().into()),
+                uid: None,
+            });
+            match self.api.delete(&self.name, &params).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                deleted => return self.unless_absent("delete", deleted).map(|_| current),
+            }
+        }
     }
 
     fn unless_absent<T>(&self, verb: &str, result: kube::Result<T>) -> Option<T> {
