@@ -1,0 +1,271 @@
+//! What users do: they create Clusters, and watch for what comes of them.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use testbed::agent::REPLICAS;
+use testbed::world::{MANAGEMENT_CLUSTER, fixture};
+use testbed::{Crd, World};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::{ACCESSES, Api, CLUSTERS, Lines, METADATA, RELEASES, SECRETS, WHOLE};
+
+pub const CLIENTS: usize = 8;
+/// A run fails if nothing that it waits for happens for so long.
+pub const STALL: Duration = Duration::from_mins(5);
+
+/// Names that no Cluster has had, all of one length.
+pub fn names(count: u32) -> Vec<String> {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let first = NEXT.fetch_add(count, Ordering::Relaxed);
+    let name = |number| format!("workload-{number:07}");
+    (first..first + count).map(name).collect()
+}
+
+pub fn secret_name(cluster: &str) -> String {
+    format!("teleport-{cluster}-kubeconfig")
+}
+
+pub fn teleport_name(cluster: &str) -> String {
+    format!("{MANAGEMENT_CLUSTER}-{cluster}")
+}
+
+/// Does `work` for each item, `width` at a time.
+pub async fn each<I: IntoIterator, T>(
+    items: I,
+    width: usize,
+    work: impl AsyncFn(I::Item) -> Result<T>,
+) -> Result<Vec<T>> {
+    let working = stream::iter(items).map(|item| work(item));
+    working.buffer_unordered(width).try_collect().await
+}
+
+/// A Cluster with a topology, as kubectl would apply it.
+fn cluster(name: &str) -> String {
+    let reference = |group: &str, kind: &str| {
+        let group = format!("{group}.cluster.x-k8s.io");
+        json!({"apiGroup": group, "kind": kind, "name": name})
+    };
+    let pools = ["system", "general", "memory", "compute"]
+        .map(|pool| json!({"class": "default-worker", "name": pool, "replicas": 3}));
+    let variables: Vec<_> = (0..12)
+        .map(|n| json!({"name": format!("setting{n}"), "value": format!("{name}.example.com/{n}")}))
+        .collect();
+    let resource = Crd::Cluster.resource();
+    let mut cluster = json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": name, "labels": {
+            "cluster.x-k8s.io/cluster-name": name,
+            "app.kubernetes.io/name": "cluster",
+            "app.kubernetes.io/version": "3.2.1",
+            "example.com/organization": "platform",
+            "example.com/stage": "production",
+        }},
+        "spec": {
+            "clusterNetwork": {
+                "pods": {"cidrBlocks": ["100.64.0.0/12"]},
+                "services": {"cidrBlocks": ["172.31.0.0/16"]},
+            },
+            "controlPlaneEndpoint": {"host": format!("api.{name}.example.com"), "port": 6443},
+            "controlPlaneRef": reference("controlplane", "KubeadmControlPlane"),
+            "infrastructureRef": reference("infrastructure", "AWSCluster"),
+            "topology": {
+                "classRef": {"name": "standard"},
+                "version": "v1.34.3",
+                "controlPlane": {"replicas": 3},
+                "workers": {"machineDeployments": pools},
+                "variables": variables,
+            },
+        },
+    });
+    cluster["metadata"]["annotations"] =
+        json!({"kubectl.kubernetes.io/last-applied-configuration": cluster.to_string()});
+    cluster.to_string()
+}
+
+/// Creates a Cluster, and says when it was sent.
+pub async fn send(world: &World, name: &str) -> Result<Instant> {
+    let (path, body) = (CLUSTERS.within(&world.tenant), cluster(name));
+    let sent = Instant::now();
+    Api::of(world).create(&path, body).await?;
+    Ok(sent)
+}
+
+/// Gives Clusters that are yet to come their agent's HelmRelease, and an agent that has joined.
+pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
+    let (api, resource) = (Api::of(world), Crd::HelmRelease.resource());
+    let prepare = async |name: &String| {
+        for host in REPLICAS {
+            world.teleport.force_join(&teleport_name(name), host);
+        }
+        let mut release = fixture::helm_release("0.11.0");
+        release["apiVersion"] = json!(resource.api_version);
+        release["kind"] = json!(resource.kind);
+        release["metadata"] = json!({"name": world.cluster(name).agent_helm_release().name});
+        api.create(&RELEASES.within(&world.tenant), release.to_string())
+            .await
+    };
+    each(names, CLIENTS, prepare).await.map(drop)
+}
+
+/// Creates Clusters whose agents are prepared, and says how long they took to be all Ready.
+pub async fn enrol(world: &World, names: &[String]) -> Result<Duration> {
+    let sending = each(names, CLIENTS, async |name| send(world, name).await);
+    time_to_ready(world, names, sending).await
+}
+
+pub async fn time_to_ready<T>(
+    world: &World,
+    names: &[String],
+    work: impl Future<Output = Result<T>>,
+) -> Result<Duration> {
+    let mut ready = Sightings::of_ready(world).await?;
+    let start = Instant::now();
+    work.await?;
+    let mut end = start;
+    for name in names {
+        end = end.max(ready.of(name).await?);
+    }
+    Ok(end - start)
+}
+
+/// When a watch first showed each object in some state. A task of its own reads the clock.
+pub struct Sightings {
+    seen: HashMap<String, Instant>,
+    news: mpsc::UnboundedReceiver<Result<(String, Instant)>>,
+    _watcher: AbortOnDropHandle<()>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    object: Seen,
+}
+
+#[derive(Deserialize)]
+struct Seen {
+    #[serde(default)]
+    kind: String,
+    metadata: Metadata,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: HashMap<String, String>,
+}
+
+impl Sightings {
+    /// Of kubeconfig Secrets whose state is `state`.
+    pub async fn of_secrets(world: &World, state: &'static str) -> Result<Self> {
+        let secrets = SECRETS.within(&world.output);
+        let lines = Api::of(world).watch(&secrets, METADATA).await?;
+        Ok(Self::start(lines, move |secret| {
+            let label = secret.metadata.labels.get("berth.dev/state");
+            label.is_some_and(|label| label == state)
+        }))
+    }
+
+    async fn of_ready(world: &World) -> Result<Self> {
+        let accesses = ACCESSES.within(&world.tenant);
+        let lines = Api::of(world).watch(&accesses, WHOLE).await?;
+        Ok(Self::start(lines, |access| {
+            let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
+            conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+        }))
+    }
+
+    fn start(mut lines: Lines, holds: impl Fn(&Seen) -> bool + Send + 'static) -> Self {
+        let (sender, news) = mpsc::unbounded_channel();
+        let watcher = tokio::spawn(async move {
+            let error = loop {
+                match next_object(&mut lines).await {
+                    Ok((object, at)) if holds(&object) => {
+                        let _ = sender.send(Ok((object.metadata.name, at)));
+                    }
+                    Ok(_) => {}
+                    Err(error) => break error,
+                }
+            };
+            let _ = sender.send(Err(error));
+        });
+        Self {
+            seen: HashMap::new(),
+            news,
+            _watcher: AbortOnDropHandle::new(watcher),
+        }
+    }
+
+    async fn of(&mut self, name: &str) -> Result<Instant> {
+        loop {
+            if let Some(at) = self.seen.get(name) {
+                return Ok(*at);
+            }
+            let news = tokio::time::timeout(STALL, self.news.recv()).await;
+            let news = news.ok().flatten();
+            let (seen, at) = news.with_context(|| format!("gave up waiting for {name}"))??;
+            self.seen.entry(seen).or_insert(at);
+        }
+    }
+
+    /// The milliseconds from `start` until a Cluster's Secret was seen.
+    pub async fn since(&mut self, start: Instant, cluster: &str) -> Result<f64> {
+        let seen = self.of(&secret_name(cluster)).await?;
+        ensure!(seen > start, "{cluster} was seen before its time began");
+        Ok((seen - start).as_secs_f64() * 1e3)
+    }
+
+    pub async fn since_each(&mut self, sent: Vec<(Instant, String)>) -> Result<Vec<f64>> {
+        let mut waits = Vec::new();
+        for (start, cluster) in sent {
+            waits.push(self.since(start, &cluster).await?);
+        }
+        Ok(waits)
+    }
+}
+
+async fn next_object(lines: &mut Lines) -> Result<(Seen, Instant)> {
+    let line = lines.next().await?;
+    let at = Instant::now();
+    let Event { object } = serde_json::from_slice(&line)?;
+    ensure!(
+        object.kind != "Status",
+        "a watch failed: {}",
+        String::from_utf8_lossy(&line)
+    );
+    Ok((object, at))
+}
+
+/// Sends four Clusters a second for as long as `meanwhile` runs, whether or not the earlier ones
+/// have been answered, and says how long each waited for its placeholder.
+pub async fn trickle(
+    world: &World,
+    meanwhile: impl Future<Output = Result<()>>,
+) -> Result<Vec<f64>> {
+    let mut placeholders = Sightings::of_secrets(world, "pending").await?;
+    let mut ticks = tokio::time::interval(Duration::from_millis(250));
+    let over = tokio_util::sync::CancellationToken::new();
+    let sending = async {
+        let mut sent = Vec::new();
+        while over.run_until_cancelled(ticks.tick()).await.is_some() {
+            let name = names(1).remove(0);
+            sent.push((send(world, &name).await?, name));
+        }
+        Ok(sent)
+    };
+    let meanwhile = async {
+        let _over = over.drop_guard_ref();
+        meanwhile.await
+    };
+    let (sent, ()) = tokio::try_join!(sending, meanwhile)?;
+    placeholders.since_each(sent).await
+}

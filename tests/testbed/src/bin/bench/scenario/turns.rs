@@ -1,0 +1,209 @@
+//! Scenarios that need no fleet. They share an API server, and each turn has its own namespaces.
+
+use std::any::Any;
+use std::convert::identity;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use testbed::agent::REPLICAS;
+use testbed::teleport::Token;
+use testbed::world::Builder;
+use testbed::{World, tbot};
+
+use super::{Bench, Contender};
+use crate::Scenario::{Burst, Fill, Placeholder, Ready, Tbot};
+use crate::api::Api;
+use crate::floor::{Recording, Responder};
+use crate::load::{self, CLIENTS, Sightings};
+use crate::operator::{Operator, launch};
+use crate::report::{Figure, P50, P99, Unit};
+
+/// Samples at the start of a turn that do not count.
+const WARM_UP: u32 = 5;
+/// Longer than any pause that `berth` makes between the writes for one Cluster.
+const LULL: Duration = Duration::from_millis(50);
+const BOOT: Duration = Duration::from_mins(1);
+
+pub async fn run(bench: &Bench<'_>) -> Result<()> {
+    let wants = |scenario| bench.options.wants(scenario);
+    if ![Placeholder, Fill, Tbot, Burst, Ready].into_iter().any(wants) {
+        return Ok(());
+    }
+    let plane = bench.world(identity).await?.plane.clone();
+    if wants(Placeholder) {
+        placeholder(bench).await?;
+    }
+    if wants(Fill) {
+        fill(bench, 0).await?;
+        fill(bench, bench.options.fleet).await?;
+    }
+    if wants(Tbot) {
+        fill_by_tbot(bench).await?;
+    }
+    if wants(Burst) {
+        burst(bench).await?;
+    }
+    if wants(Ready) {
+        ready(bench).await?;
+    }
+    plane.stop_api_server();
+    Ok(())
+}
+
+/// The contender runs until the result is dropped.
+async fn start(contender: Contender, world: &World) -> Result<Box<dyn Any>> {
+    Ok(match contender {
+        Contender::Berth => Box::new(Operator::start(world, launch(world)).await?),
+        Contender::Floor => Box::new(Responder::start(world).await?),
+    })
+}
+
+/// Times each Cluster from `cause` until its Secret has `state`, starting on a quiet server.
+async fn one_at_a_time(
+    world: &World,
+    names: &[String],
+    state: &'static str,
+    cause: impl AsyncFn(&str) -> Result<Instant>,
+) -> Result<Vec<f64>> {
+    let mut secrets = Sightings::of_secrets(world, state).await?;
+    let mut samples = Vec::new();
+    for name in names {
+        Api::of(world).quiet(LULL).await?;
+        // Lets the server finish with the request that found it quiet.
+        tokio::time::sleep(LULL / 10).await;
+        samples.push(secrets.since(cause(name).await?, name).await?);
+    }
+    Ok(samples)
+}
+
+async fn placeholder(bench: &Bench<'_>) -> Result<()> {
+    let what = "Cluster sent to placeholder seen";
+    let turn = async |contender| {
+        let world = bench.world(identity).await?;
+        let _running = start(contender, &world).await?;
+        let names = load::names(WARM_UP + bench.options.samples);
+        let send = async |name: &str| load::send(&world, name).await;
+        let mut samples = one_at_a_time(&world, &names, "pending", send).await?;
+        Ok(samples.split_off(WARM_UP as usize))
+    };
+    let [berth, floor] = bench.in_turns(what, turn).await?;
+    bench.report.add([(P50, 1.1), (P99, 1.5)].map(|(rank, limit)| {
+        Figure::sampled(what, rank, Unit::Milliseconds, &berth)
+            .against_rounds("floor", &floor)
+            .at_most(limit)
+    }))
+}
+
+/// Creates Clusters, and times each from its agent's joining.
+async fn fills(world: &World, count: u32) -> Result<Vec<f64>> {
+    let names = load::names(count);
+    let mut placeholders = Sightings::of_secrets(world, "pending").await?;
+    placeholders.since_each(send_all(world, &names).await?).await?;
+    drop(placeholders);
+    Api::of(world).quiet(LULL * 10).await?;
+    let join = async |name: &str| {
+        let (name, now) = (load::teleport_name(name), Instant::now());
+        world.teleport.force_join(&name, REPLICAS[0]);
+        Ok(now)
+    };
+    one_at_a_time(world, &names, "ready", join).await
+}
+
+async fn send_all(world: &World, names: &[String]) -> Result<Vec<(Instant, String)>> {
+    let send = async |name: &String| Ok((load::send(world, name).await?, name.clone()));
+    load::each(names, CLIENTS, send).await
+}
+
+async fn fill(bench: &Bench<'_>, foreign_tokens: u32) -> Result<()> {
+    let what = format!("Agent joined to filled Secret seen, {foreign_tokens} foreign tokens");
+    let turn = async |contender| {
+        let world = bench.world(identity).await?;
+        for number in 0..foreign_tokens {
+            let token = Token::new(format!("{number:032}"), &["Node"]);
+            let cluster = format!("elsewhere-{number}");
+            world
+                .teleport
+                .insert_token(token.labelled("cluster", &cluster));
+        }
+        let _running = start(contender, &world).await?;
+        // Only the median is asked for, which takes fewer samples.
+        let mut samples = fills(&world, WARM_UP + bench.options.samples.div_ceil(4)).await?;
+        Ok(samples.split_off(WARM_UP as usize))
+    };
+    let [berth, floor] = bench.in_turns(&what, turn).await?;
+    let figure = Figure::sampled(&what, P50, Unit::Milliseconds, &berth);
+    let figure = figure.against_rounds("floor", &floor).at_most(1.2);
+    bench.report.add([figure])
+}
+
+async fn fill_by_tbot(bench: &Bench<'_>) -> Result<()> {
+    let what = "Agent joined to filled Secret seen, tbot source (stand-in, no pod start)";
+    let progress = bench.report.progress(what, bench.options.rounds);
+    let (options, mut rounds) = (tbot::Options::default(), Vec::new());
+    for _ in 0..bench.options.rounds {
+        let world = bench.world(Builder::tbot_source).await?;
+        let _tbot = world.start_tbot_with(options.clone()).await;
+        let _running = start(Contender::Berth, &world).await?;
+        rounds.push(fills(&world, 1).await?);
+        progress.step();
+    }
+    // tbot's first round gives up before the agent has joined, and the next is an interval later.
+    let modelled = (options.renewal_interval - BOOT).as_secs_f64();
+    let model = "Today's practice, agent a minute after tbot \
+        (a model of tbot's retry schedule, not a measurement)";
+    bench.report.add([
+        Figure::sampled(what, P50, Unit::Milliseconds, &rounds),
+        Figure::new(model, Unit::Seconds, modelled),
+    ])
+}
+
+async fn burst(bench: &Bench<'_>) -> Result<()> {
+    let count = bench.options.small_fleet();
+    let what = format!("Cluster sent to placeholder seen, {count} at once from {CLIENTS} clients");
+    let turn = async |contender| {
+        let world = bench.world(identity).await?;
+        let _running = start(contender, &world).await?;
+        let mut placeholders = Sightings::of_secrets(&world, "pending").await?;
+        Api::of(&world).quiet(LULL * 10).await?;
+        let sent = send_all(&world, &load::names(count)).await?;
+        placeholders.since_each(sent).await
+    };
+    let [berth, floor] = bench.in_turns(&what, turn).await?;
+    let figure = |rank| {
+        Figure::sampled(&what, rank, Unit::Milliseconds, &berth).against_rounds("floor", &floor)
+    };
+    bench.report.add([figure(P50), figure(P99).at_most(1.5)])
+}
+
+async fn ready(bench: &Bench<'_>) -> Result<()> {
+    let count = bench.options.small_fleet();
+    let what = format!("{count} Clusters all Ready");
+    let recording = Recording::make(&bench.world(identity).await?).await?;
+    let mut writes = [Vec::new(), Vec::new()];
+    let turn = async |contender| {
+        let world = bench.world(identity).await?;
+        let (api, names) = (Api::of(&world), load::names(count));
+        load::prepare_agents(&world, &names).await?;
+        let before = api.writes().await? + f64::from(count);
+        let took = if contender == Contender::Berth {
+            let operator = Operator::start(&world, launch(&world)).await?;
+            let took = load::enrol(&world, &names).await?;
+            operator.settled(&world).await?;
+            took
+        } else {
+            load::time_to_ready(&world, &names, recording.replay(&world, &names)).await?
+        };
+        writes[contender as usize].push(vec![(api.writes().await? - before) / f64::from(count)]);
+        Ok(vec![took.as_secs_f64()])
+    };
+    let [berth, replay] = bench.in_turns(&what, turn).await?;
+    let [by_berth, by_replay] = writes;
+    let writes = |what, rounds| Figure::repeated(what, Unit::Count, rounds);
+    bench.report.add([
+        Figure::repeated(&what, Unit::Seconds, &berth)
+            .against_rounds("replay", &replay)
+            .at_most(1.5),
+        writes("API writes a Cluster, Events included", &by_berth).at_most(14.0),
+        writes("API writes a Cluster in the replay", &by_replay),
+    ])
+}
