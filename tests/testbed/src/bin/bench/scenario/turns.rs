@@ -26,7 +26,10 @@ const BOOT: Duration = Duration::from_mins(1);
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let wants = |scenario| bench.options.wants(scenario);
-    if ![Placeholder, Fill, Tbot, Burst, Ready].into_iter().any(wants) {
+    if ![Placeholder, Fill, Tbot, Burst, Ready]
+        .into_iter()
+        .any(wants)
+    {
         return Ok(());
     }
     let plane = bench.world(identity).await?.plane.clone();
@@ -87,18 +90,22 @@ async fn placeholder(bench: &Bench<'_>) -> Result<()> {
         Ok(samples.split_off(WARM_UP as usize))
     };
     let [berth, floor] = bench.in_turns(what, turn).await?;
-    bench.report.add([(P50, 1.1), (P99, 1.5)].map(|(rank, limit)| {
-        Figure::sampled(what, rank, Unit::Milliseconds, &berth)
-            .against_rounds("floor", &floor)
-            .at_most(limit)
-    }))
+    bench
+        .report
+        .add([(P50, 1.1), (P99, 1.5)].map(|(rank, limit)| {
+            Figure::sampled(what, rank, Unit::Milliseconds, &berth)
+                .against_rounds("floor", &floor)
+                .at_most(limit)
+        }))
 }
 
 /// Creates Clusters, and times each from its agent's joining.
 async fn fills(world: &World, count: u32) -> Result<Vec<f64>> {
     let names = load::names(count);
     let mut placeholders = Sightings::of_secrets(world, "pending").await?;
-    placeholders.since_each(send_all(world, &names).await?).await?;
+    placeholders
+        .since_each(send_all(world, &names).await?)
+        .await?;
     drop(placeholders);
     Api::of(world).quiet(LULL * 10).await?;
     let join = async |name: &str| {
