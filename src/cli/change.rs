@@ -32,7 +32,8 @@ enum Action {
 }
 
 impl Change {
-    pub fn create(resource: ApiResource, at: Key, mut body: Value) -> Self {
+    /// Leaves alone what is there already, which an interrupted attempt may have made.
+    pub fn create_if_absent(resource: ApiResource, at: Key, mut body: Value) -> Self {
         body["apiVersion"] = json!(resource.api_version);
         body["kind"] = json!(resource.kind);
         body["metadata"]["name"] = json!(at.name);
@@ -87,6 +88,9 @@ impl Change {
         let Self { resource, at, .. } = self;
         let result = match &self.action {
             Action::Create(object) => {
+                if client.get::<IgnoredAny>(resource, at).await?.is_some() {
+                    return Ok(());
+                }
                 return client
                     .create(resource, at, object)
                     .await

@@ -27,7 +27,8 @@ async fn passes_at_rest(berth: &Berth) -> u64 {
 async fn a_watched_wait_has_no_timer_and_one_change_makes_one_pass() {
     let world = crate::world().start().await;
     let berth = world.start_berth().await;
-    let cluster = world.create_cluster("alpha").await;
+    // Namesakes wake each other, and other tests' Clusters are on this API server too.
+    let cluster = world.create_cluster("undisturbed").await;
     cluster.install_agent().await;
     cluster.reason("Ready", "AgentNotJoined").await;
     let passes = passes_at_rest(&berth).await;

@@ -131,7 +131,7 @@ impl<'a> Handover<'a> {
         let body = json!({"data": {Field::Values.key(): values}});
         self.values.push(match current {
             Some(config) => unmark(config, body),
-            None => Change::create(resource(Kind::ConfigMap), at, body),
+            None => Change::create_if_absent(resource(Kind::ConfigMap), at, body),
         });
     }
 
