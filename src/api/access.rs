@@ -129,6 +129,12 @@ pub enum Truth {
 }
 
 impl Status {
+    pub fn compacted(mut self) -> Self {
+        self.stages.shrink_to_fit();
+        self.conditions.shrink_to_fit();
+        self
+    }
+
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions
             .iter()

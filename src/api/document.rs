@@ -9,20 +9,39 @@ use super::{
     names::Uid,
 };
 
-/// Sorted by field. A fleet holds tens of thousands, so this is a vector and not a map.
+/// A fleet holds tens of thousands, so all values share one buffer.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Document {
-    fields: Vec<(Field, Bytes)>,
+    values: Bytes,
+    /// The length of each value, sorted by field.
+    lengths: Vec<(Field, u32)>,
     /// The Cluster in its `ownerReferences`.
     pub owner: Option<Uid>,
 }
 
 impl Document {
-    pub fn get(&self, field: Field) -> Option<&Bytes> {
-        self.fields
-            .iter()
+    /// No field may come twice.
+    pub fn new<V: AsRef<[u8]>>(mut fields: Vec<(Field, V)>, owner: Option<Uid>) -> Self {
+        fields.sort_unstable_by_key(|(field, _)| *field);
+        let values: Vec<_> = fields.iter().map(|(_, value)| value.as_ref()).collect();
+        // No object comes near 4 GiB.
+        let length = |(field, value): &(Field, V)| (*field, value.as_ref().len() as u32);
+        Self {
+            values: values.concat().into(),
+            lengths: fields.iter().map(length).collect(),
+            owner,
+        }
+    }
+
+    pub fn get(&self, field: Field) -> Option<&[u8]> {
+        self.fields()
             .find(|(held, _)| *held == field)
             .map(|(_, value)| value)
+    }
+
+    /// The value, without a copy of it.
+    pub fn shared(&self, field: Field) -> Option<Bytes> {
+        self.get(field).map(|value| self.values.slice_ref(value))
     }
 
     pub fn text(&self, field: Field) -> Option<&str> {
@@ -33,25 +52,26 @@ impl Document {
         self.get(field).is_some()
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = (Field, &Bytes)> {
-        self.fields.iter().map(|(field, value)| (*field, value))
+    pub fn fields(&self) -> impl Iterator<Item = (Field, &[u8])> {
+        let mut rest = &self.values[..];
+        self.lengths
+            .iter()
+            .map_while(move |&(field, length)| Some((field, rest.split_off(..length as usize)?)))
     }
 
-    pub fn with(mut self, field: Field, value: impl Into<Bytes>) -> Self {
-        match self.fields.binary_search_by_key(&field, |(held, _)| *held) {
-            Ok(index) => self.fields[index].1 = value.into(),
-            Err(index) => self.fields.insert(index, (field, value.into())),
-        }
-        self
-    }
-
-    pub fn with_text(self, field: Field, value: &str) -> Self {
-        self.with(field, Bytes::copy_from_slice(value.as_bytes()))
+    pub fn with(self, field: Field, value: impl AsRef<[u8]>) -> Self {
+        let before = self.fields().filter(|(held, _)| *held < field);
+        let after = self.fields().filter(|(held, _)| *held > field);
+        let fields: Vec<_> = before
+            .chain([(field, value.as_ref())])
+            .chain(after)
+            .collect();
+        Self::new(fields, self.owner.clone())
     }
 
     pub fn with_optional(self, field: Field, value: Option<&str>) -> Self {
         match value {
-            Some(value) => self.with_text(field, value),
+            Some(value) => self.with(field, value),
             None => self,
         }
     }
@@ -61,36 +81,29 @@ impl Document {
         current
             .fields()
             .filter(|(field, _)| field.section() == Section::Data || *field == Field::ManagedBy)
-            .fold(self, |document, (field, value)| {
-                document.with(field, value.clone())
-            })
+            .fold(self, |document, (field, value)| document.with(field, value))
     }
 
-    pub fn without_data(mut self) -> Self {
-        self.fields
-            .retain(|(field, _)| field.section() != Section::Data);
-        self
+    pub fn without_data(self) -> Self {
+        let kept = self
+            .fields()
+            .filter(|(field, _)| field.section() != Section::Data);
+        Self::new(kept.collect(), self.owner.clone())
     }
 
-    pub fn blanked(mut self) -> Self {
-        let data = self
-            .fields
-            .iter_mut()
-            .filter(|(field, _)| field.section() == Section::Data);
-        data.for_each(|(_, value)| *value = Bytes::new());
-        self
-    }
-
-    pub fn compacted(mut self) -> Self {
-        self.fields.shrink_to_fit();
-        self
+    pub fn blanked(self) -> Self {
+        let blank = |(field, value): (Field, _)| match field.section() {
+            Section::Data => (field, &[][..]),
+            Section::Labels | Section::Annotations => (field, value),
+        };
+        Self::new(self.fields().map(blank).collect(), self.owner.clone())
     }
 
     /// The fields to set (`Some`) or remove (`None`) to turn `current` into this.
     pub fn changes<'a>(
         &'a self,
         current: &'a Self,
-    ) -> impl Iterator<Item = (Field, Option<&'a Bytes>)> {
+    ) -> impl Iterator<Item = (Field, Option<&'a [u8]>)> {
         let set = self
             .fields()
             .filter(|&(field, value)| current.get(field) != Some(value));

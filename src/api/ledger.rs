@@ -107,7 +107,12 @@ impl Ledger {
         match serde_json::from_slice(json) {
             Ok(Header {
                 version: FORMAT_VERSION,
-            }) => serde_json::from_slice(json).map_err(|_| LedgerError::Damaged),
+            }) => {
+                let mut ledger: Self =
+                    serde_json::from_slice(json).map_err(|_| LedgerError::Damaged)?;
+                ledger.tokens.shrink_to_fit();
+                Ok(ledger)
+            }
             Ok(Header { version }) if version > FORMAT_VERSION => Err(LedgerError::Newer(version)),
             _ => Err(LedgerError::Damaged),
         }

@@ -327,8 +327,8 @@ mod tests {
     fn labels(role: Role, cluster: &Key) -> Document {
         Document::default()
             .with_optional(Field::Role, role.label())
-            .with_text(Field::ClusterNamespace, &cluster.namespace)
-            .with_text(Field::ClusterName, &cluster.name)
+            .with(Field::ClusterNamespace, &*cluster.namespace)
+            .with(Field::ClusterName, &*cluster.name)
     }
 
     #[test]

@@ -55,6 +55,7 @@ impl Mirror {
             labels: query.labels.map(str::to_owned),
             fields: query.fields(),
             metadata_only: query.metadata_only,
+            first_list: watch::Freshness::Current,
         };
         let (sender, events) = mpsc::unbounded_channel();
         let following = watch::follow(

@@ -289,6 +289,8 @@ impl Cache {
     fn edit_family(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Family)) {
         let family = self.families.entry(name.clone()).or_default();
         edit(family);
+        family.clusters.shrink_to_fit();
+        family.ledgers.shrink_to_fit();
         if family.clusters.is_empty() && family.ledgers.is_empty() {
             self.families.remove(name);
         }

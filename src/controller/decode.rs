@@ -1,15 +1,15 @@
 //! From the API server's JSON to compact summaries. What no struct here names is skipped unread.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
 use chrono::TimeDelta;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use crate::{
     api::{
+        access::Status,
         document::Document,
         field::{Field, Section},
         names::{self, Key, Kind, Uid},
@@ -29,9 +29,9 @@ type Strings = BTreeMap<String, String>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
-    name: String,
+    name: Arc<str>,
     #[serde(default)]
-    namespace: String,
+    namespace: Arc<str>,
     uid: Uid,
     #[serde(deserialize_with = "version")]
     pub resource_version: u64,
@@ -43,7 +43,7 @@ pub struct Metadata {
     #[serde(default)]
     annotations: Strings,
     #[serde(default)]
-    finalizers: Vec<String>,
+    finalizers: Box<[String]>,
     #[serde(default)]
     owner_references: Vec<Owner>,
 }
@@ -77,7 +77,8 @@ pub struct OwnObject {
     #[serde(default)]
     data: Strings,
     immutable: Option<bool>,
-    status: Option<Value>,
+    r#type: Option<String>,
+    status: Option<Box<RawValue>>,
 }
 
 /// A HelmRelease or an App.
@@ -95,8 +96,8 @@ pub struct ReleaseObject {
 struct ReleaseSpec {
     chart: Value,
     version: Value,
-    values_from: Option<Vec<Value>>,
-    extra_configs: Option<Vec<Value>>,
+    values_from: Option<Box<[Value]>>,
+    extra_configs: Option<Box<[Value]>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -113,7 +114,7 @@ fn version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> 
 
 impl Metadata {
     pub fn key(&self) -> Key {
-        Key::new(&*self.namespace, &*self.name)
+        Key::new(self.namespace.clone(), self.name.clone())
     }
 
     fn revision(&self) -> Revision {
@@ -152,7 +153,7 @@ impl ClusterObject {
             renew: annotations
                 .get(names::RENEW_ANNOTATION)
                 .map(|value| value[..value.floor_char_boundary(MAX_RENEW_LENGTH)].to_owned()),
-            finalizers: metadata.finalizers,
+            finalizers: metadata.finalizers.into(),
         }
     }
 }
@@ -167,19 +168,22 @@ impl OwnObject {
             metadata,
             data,
             immutable,
+            r#type,
             status,
         } = self;
         let (at, revision) = (metadata.key(), metadata.revision());
-        let mut document = Document::default();
+        let entry_count = metadata.labels.len() + metadata.annotations.len() + data.len();
+        let is_plain_secret = r#type.as_deref() == Some("Opaque")
+            && metadata.finalizers.is_empty()
+            && metadata.owner_references.is_empty();
+        let mut fields = Vec::new();
         for (section, entries) in [
             (Section::Labels, metadata.labels),
             (Section::Annotations, metadata.annotations),
             (Section::Data, data),
         ] {
-            for (field, text) in entries
-                .into_iter()
-                .filter_map(|(key, text)| Some((Field::find(section, &key)?, text)))
-            {
+            fields.extend(entries.into_iter().filter_map(|(key, text)| {
+                let field = Field::find(section, &key)?;
                 let value = match (kind, section) {
                     _ if field.is_tbot_extra() => Vec::new(),
                     (Kind::Secret, Section::Data) => {
@@ -187,19 +191,22 @@ impl OwnObject {
                     }
                     _ => text.into_bytes(),
                 };
-                document = document.with(field, Bytes::from(value.into_boxed_slice()));
-            }
+                Some((field, value))
+            }));
         }
-        document.owner = metadata
-            .owner_references
-            .into_iter()
-            .find(|owner| owner.kind == "Cluster")
-            .map(|owner| owner.uid);
+        let whole = fields.iter().filter(|(field, _)| !field.is_tbot_extra());
+        let is_all_ours = is_plain_secret && whole.count() == entry_count;
+        let mut owners = metadata.owner_references.into_iter();
+        let owner = owners.find(|owner| owner.kind == "Cluster");
+        let document = Document::new(fields, owner.map(|owner| owner.uid));
         let content = match kind {
             // A status that does not parse is as good as none, and is written anew.
             Kind::ClusterAccess => Content::Access {
                 generation: metadata.generation.unwrap_or(1),
-                status: status.and_then(|status| serde_json::from_value(status).ok()),
+                status: status
+                    .and_then(|status| serde_json::from_str(status.get()).ok())
+                    .map(Status::compacted)
+                    .map(Box::new),
             },
             Kind::Secret | Kind::ConfigMap => Content::of(&document),
         };
@@ -209,7 +216,8 @@ impl OwnObject {
             created_at: metadata.creation_timestamp,
             terminating: metadata.deletion_timestamp.is_some(),
             immutable: immutable == Some(true),
-            document: document.compacted(),
+            is_all_ours,
+            document,
             content,
         }
     }
@@ -239,7 +247,7 @@ impl ReleaseObject {
             };
             let is_local = entry["namespace"]
                 .as_str()
-                .is_none_or(|namespace| namespace == metadata.namespace);
+                .is_none_or(|namespace| *namespace == *metadata.namespace);
             Some(Reference {
                 kind,
                 name: entry["name"].as_str().filter(|_| is_local)?.into(),

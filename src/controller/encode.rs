@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
@@ -35,13 +34,22 @@ pub fn creation(
     document: &Document,
     owner: &Owner,
 ) -> Value {
-    let mut object = blank(resource, kind, at);
-    document
-        .fields()
-        .for_each(|(field, value)| set(&mut object, kind, field, Some(value)));
+    let mut object = whole(resource, kind, at, document);
     if document.owner.is_some() {
         object["metadata"]["ownerReferences"] = owner_references(document, owner);
     }
+    object
+}
+
+/// For an object that is all ours. The server takes this faster than a patch.
+pub fn replacement(
+    resource: &ApiResource,
+    kind: Kind,
+    current: &Stored,
+    document: &Document,
+) -> Value {
+    let mut object = whole(resource, kind, &current.at, document);
+    object["metadata"]["resourceVersion"] = current.revision.version.to_string().into();
     object
 }
 
@@ -117,6 +125,14 @@ fn entry(release: &Release, reference: &Reference) -> Value {
     }
 }
 
+fn whole(resource: &ApiResource, kind: Kind, at: &Key, document: &Document) -> Value {
+    let mut object = blank(resource, kind, at);
+    for (field, value) in document.fields() {
+        set(&mut object, kind, field, Some(value));
+    }
+    object
+}
+
 fn blank(resource: &ApiResource, kind: Kind, at: &Key) -> Value {
     let metadata = json!({"namespace": at.namespace, "name": at.name});
     let mut object =
@@ -131,7 +147,7 @@ fn guarded(revision: &Revision) -> Value {
     json!({"metadata": {"resourceVersion": revision.version.to_string()}})
 }
 
-fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&Bytes>) {
+fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&[u8]>) {
     let section = match field.section() {
         Section::Labels => &mut object["metadata"]["labels"],
         Section::Annotations => &mut object["metadata"]["annotations"],

@@ -117,13 +117,14 @@ impl Executor<'_> {
                 document,
             } => {
                 let (resource, at) = (kinds::resource(role.kind()), &current.at);
-                let patch = encode::update(
-                    role.kind(),
-                    current,
-                    document,
-                    self.owner(key).ok().as_ref(),
-                );
-                let written = self.client.merge_patch(&resource, at, &patch).await;
+                let written = if current.is_all_ours && document.owner.is_none() {
+                    let object = encode::replacement(&resource, role.kind(), current, document);
+                    self.client.replace(&resource, at, &object).await
+                } else {
+                    let owner = self.owner(key).ok();
+                    let patch = encode::update(role.kind(), current, document, owner.as_ref());
+                    self.client.merge_patch(&resource, at, &patch).await
+                };
                 self.file_written(key, *role, at, written).await
             }
             Request::SetStatus { current, status } => {

@@ -16,7 +16,7 @@ use crate::{
         field::Field,
         names::{self, Kind},
     },
-    kubernetes::watch::{Discovery, Source},
+    kubernetes::watch::{Discovery, Freshness, Source},
     plan::{
         Settings,
         observed::{Cluster, Release, ReleaseKind, Stored},
@@ -25,7 +25,7 @@ use crate::{
 
 pub trait Feed: Send + Sync + 'static {
     type Object: DeserializeOwned + Send + 'static;
-    type Summary: Send;
+    type Summary: PartialEq + Send;
 
     fn source(&self) -> Source;
     fn metadata(object: &Self::Object) -> &Metadata;
@@ -60,6 +60,7 @@ fn everywhere(label: &'static str, kind: Discovery) -> Source {
         labels: None,
         fields: None,
         metadata_only: false,
+        first_list: Freshness::Cached,
     }
 }
 

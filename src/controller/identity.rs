@@ -58,6 +58,7 @@ pub(super) fn follow(operator: &Operator, tasks: &mut Tasks) -> watch::Receiver<
                 labels: None,
                 fields: Some(format!("metadata.name={}", at.name)),
                 metadata_only: false,
+                first_list: follow::Freshness::Current,
             };
             let (client, silence) = (operator.client.clone(), operator.options.watch_timeout);
             let sink = Arc::new(SecretSink {

@@ -94,6 +94,10 @@ async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
             }
             requests
         };
+        // Lets the errands set out before the next plan is made.
+        if requests.is_empty() {
+            tokio::task::yield_now().await;
+        }
         join_all(
             requests
                 .iter()

@@ -63,7 +63,7 @@ impl<T> Default for Store<T> {
     }
 }
 
-impl<T> Store<T> {
+impl<T: PartialEq> Store<T> {
     pub fn get(&self, at: &Key) -> Option<&Arc<T>> {
         self.slots.get(at)?.value.as_ref()
     }
@@ -107,6 +107,16 @@ impl<T> Store<T> {
             .collect()
     }
 
+    /// Takes in an event of the watch if it only repeats an answer, which spares parsing it.
+    pub fn hear_echo(&mut self, at: &Key, version: u64) -> bool {
+        let known = self.slots.get(at).filter(|slot| !slot.stale);
+        let is_echo = known.is_some_and(|slot| slot.version >= version);
+        if is_echo {
+            self.heard = self.heard.max(version);
+        }
+        is_echo
+    }
+
     pub fn hear(&mut self, news: News<T>, heard: Heard) -> Option<Change<T>> {
         let News { at, version, value } = news;
         let known = self.slots.get(&at).filter(|slot| !slot.stale);
@@ -121,6 +131,14 @@ impl<T> Store<T> {
         if is_old {
             return None;
         }
+        // Memories share the old value, so replacing it with its equal would hold the fleet twice.
+        if let Some(slot) = self.slots.get_mut(&at)
+            && (slot.version, slot.value.as_deref()) == (version, value.as_ref())
+            && value.is_some()
+        {
+            slot.stale = false;
+            return None;
+        }
         let new = value.map(Arc::new);
         let keeps_slot = new.is_some()
             || match heard {
@@ -128,17 +146,19 @@ impl<T> Store<T> {
                 Heard::Watch => self.listing,
                 Heard::Answer => self.slots.contains_key(&at),
             };
-        let old = match keeps_slot {
-            true => self.slots.insert(
+        // Removed first, since an insert would keep the old key, which the new value does not share.
+        let old = self.slots.remove(&at);
+        if keeps_slot {
+            let (value, stale) = (new.clone(), false);
+            self.slots.insert(
                 at.clone(),
                 Slot {
-                    value: new.clone(),
+                    value,
                     version,
-                    stale: false,
+                    stale,
                 },
-            ),
-            false => self.slots.remove(&at),
-        };
+            );
+        }
         let old = old.and_then(|slot| slot.value);
         (old.is_some() || new.is_some()).then_some(Change { at, old, new })
     }
@@ -163,6 +183,20 @@ mod tests {
 
     fn held(store: &Store<u64>) -> Option<u64> {
         store.get(&Key::new("ns", "a")).map(|value| **value)
+    }
+
+    #[test]
+    fn a_list_that_brings_the_same_revision_keeps_the_same_value() {
+        let mut store = Store::default();
+        hear(&mut store, Heard::Watch, 7, true);
+        let before = store.get(&Key::new("ns", "a")).cloned().unwrap();
+        store.start_list();
+        assert!(!hear(&mut store, Heard::List, 7, true));
+        assert!(store.finish_list(Availability::Listed).is_empty());
+        assert!(Arc::ptr_eq(
+            &before,
+            store.get(&Key::new("ns", "a")).unwrap()
+        ));
     }
 
     #[test]

@@ -96,6 +96,13 @@ impl<F: Feed> Filing<F> {
         }
     }
 
+    fn hear_echo(&self, object: &F::Object) -> bool {
+        let (metadata, cache) = (F::metadata(object), &mut self.operator.world().cache);
+        self.feed
+            .store(cache)
+            .hear_echo(&metadata.key(), metadata.resource_version)
+    }
+
     fn settle(&self, availability: Availability) {
         let mut world = self.operator.world();
         let store = self.feed.store(&mut world.cache);
@@ -127,6 +134,7 @@ impl<F: Feed> Sink for Filing<F> {
                 cache.served.insert(resource.kind.clone(), resource);
             }
             Event::Listed(object) => self.hear(news(feed, settings, object), Heard::List),
+            Event::Applied(object) if self.hear_echo(&object) => {}
             Event::Applied(object) => self.hear(news(feed, settings, object), Heard::Watch),
             Event::Deleted(object) => {
                 let metadata = F::metadata(&object);

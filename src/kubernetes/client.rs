@@ -5,14 +5,12 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Response, header::CONTENT_TYPE};
+use http::{Method, Response, header::CONTENT_TYPE};
 use kube::{
     client::Body,
     core::{
         ApiResource, DynamicObject, Request, Resource, Status,
-        params::{
-            DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
-        },
+        params::{DeleteParams, GetParams, ListParams, Preconditions},
         request,
     },
 };
@@ -33,6 +31,7 @@ use crate::{
     telemetry::Metrics,
 };
 
+const JSON: &str = "application/json";
 const WARM_CONNECTIONS: usize = 4;
 const WARM_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -99,7 +98,7 @@ impl Client {
         key: &Key,
         object: &Value,
     ) -> Result<T, Error> {
-        let request = beside(resource, key).create(&as_berth(), object.to_string().into());
+        let request = write(Method::POST, &beside(resource, key).url_path, JSON, object);
         self.call(action("create", resource, key), request).await
     }
 
@@ -109,7 +108,12 @@ impl Client {
         key: &Key,
         patch: &Value,
     ) -> Result<T, Error> {
-        let request = patch_request(resource, key, patch, "application/merge-patch+json");
+        let request = write(
+            Method::PATCH,
+            &path(resource, key),
+            "application/merge-patch+json",
+            patch,
+        );
         self.call(action("patch", resource, key), request).await
     }
 
@@ -119,18 +123,22 @@ impl Client {
         key: &Key,
         patch: &Value,
     ) -> Result<T, Error> {
-        let request = patch_request(resource, key, patch, "application/json-patch+json");
+        let request = write(
+            Method::PATCH,
+            &path(resource, key),
+            "application/json-patch+json",
+            patch,
+        );
         self.call(action("patch", resource, key), request).await
     }
 
-    pub(super) async fn replace<T: DeserializeOwned>(
+    pub async fn replace<T: DeserializeOwned>(
         &self,
         resource: &ApiResource,
         key: &Key,
         object: &Value,
     ) -> Result<T, Error> {
-        let request =
-            beside(resource, key).replace(&key.name, &as_berth(), object.to_string().into());
+        let request = write(Method::PUT, &path(resource, key), JSON, object);
         self.call(action("update", resource, key), request).await
     }
 
@@ -140,9 +148,12 @@ impl Client {
         key: &Key,
         object: &Value,
     ) -> Result<T, Error> {
-        let body = object.to_string().into();
-        let request =
-            beside(resource, key).replace_subresource("status", &key.name, &as_berth(), body);
+        let request = write(
+            Method::PUT,
+            &(path(resource, key) + "/status"),
+            JSON,
+            object,
+        );
         self.call(action("update the status of", resource, key), request)
             .await
     }
@@ -296,23 +307,19 @@ fn action<'a>(verb: &'static str, resource: &'a ApiResource, key: &'a Key) -> Ac
     }
 }
 
-fn as_berth() -> PostParams {
-    PostParams {
-        field_manager: Some(FIELD_MANAGER.to_owned()),
-        dry_run: false,
-    }
+/// The server's check for unknown fields would only make warnings that we do not read.
+fn write(method: Method, path: &str, media_type: &'static str, body: &Value) -> Built {
+    http::Request::builder()
+        .method(method)
+        .uri(format!(
+            "{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Ignore"
+        ))
+        .header(CONTENT_TYPE, media_type)
+        .body(body.to_string().into())
+        .map_err(request::Error::BuildRequest)
 }
 
-fn patch_request(
-    resource: &ApiResource,
-    key: &Key,
-    patch: &Value,
-    media_type: &'static str,
-) -> Built {
-    let params = PatchParams::apply(FIELD_MANAGER);
-    let mut request = beside(resource, key).patch(&key.name, &params, &Patch::Merge(patch))?;
-    request
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
-    Ok(request)
+/// Names come from the API server or from checked flags, and need no escaping.
+fn path(resource: &ApiResource, key: &Key) -> String {
+    format!("{}/{}", beside(resource, key).url_path, key.name)
 }

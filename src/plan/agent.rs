@@ -166,7 +166,7 @@ fn ensure_values(
 }
 
 pub fn read_by_flux(planner: &Planner, role: Role) -> Document {
-    planner.marks(role).with_text(Field::FluxWatch, "Enabled")
+    planner.marks(role).with(Field::FluxWatch, "Enabled")
 }
 
 pub fn reference(planner: &Planner, role: Role) -> Reference {

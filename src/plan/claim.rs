@@ -58,7 +58,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster) -> Finding {
         _ => {
             let placeholder = planner
                 .marks(Role::Kubeconfig)
-                .with_text(Field::State, State::Pending.label());
+                .with(Field::State, State::Pending.label());
             planner.ensure(Role::Kubeconfig, placeholder)
         }
     }

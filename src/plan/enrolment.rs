@@ -206,7 +206,7 @@ fn enrol(
     let node = published(Purpose::Node).map_or(Finding::Working, |entry| {
         let document = planner
             .marks(Role::NodeToken)
-            .with_text(Field::JoinToken, entry.token.expose());
+            .with(Field::JoinToken, entry.token.expose());
         planner.ensure(Role::NodeToken, document)
     });
     let agent = published(Purpose::Agent).map(|entry| agent::plan(planner, entry));

@@ -71,8 +71,8 @@ fn document(planner: &Planner, role: Role, kubeconfig: &Kubeconfig) -> Option<Do
     Some(
         planner
             .marks(role)
-            .with_text(Field::ArgoSecretType, "cluster")
-            .with_text(Field::ArgoName, kubeconfig.pinned_to())
+            .with(Field::ArgoSecretType, "cluster")
+            .with(Field::ArgoName, kubeconfig.pinned_to())
             .with(
                 Field::ArgoServer,
                 format!("https://{address}/v1/teleport/{teleport}/{cluster}"),

@@ -144,11 +144,11 @@ pub fn publish(
     };
     let reason = fatal.map(|problem| problem.reason.to_string());
     let mut document = marks
-        .with_text(Field::State, state.label())
+        .with(Field::State, state.label())
         .with_optional(Field::Reason, reason.as_deref());
     if secret.document.has(Field::Adopted) {
         document = document
-            .with_text(Field::Adopted, "true")
+            .with(Field::Adopted, "true")
             .with_tbots_fields(&secret.document)
             .without_data();
     }
@@ -200,8 +200,8 @@ pub fn adopted(planner: &Planner, secret: &Stored) -> Document {
         }
         None => {
             let marks = marks
-                .with_text(Field::State, State::Pending.label())
-                .with_text(Field::Adopted, "true");
+                .with(Field::State, State::Pending.label())
+                .with(Field::Adopted, "true");
             marks.with_tbots_fields(&secret.document).without_data()
         }
     }
@@ -224,7 +224,7 @@ fn emptied(current: &Document, state: State) -> Document {
     marks
         .into_iter()
         .fold(Document::default(), keep)
-        .with_text(Field::State, state.label())
+        .with(Field::State, state.label())
 }
 
 fn filled(marks: Document, credential: &Credential, secret: &Stored) -> Document {
@@ -232,7 +232,7 @@ fn filled(marks: Document, credential: &Credential, secret: &Stored) -> Document
     let document = match &credential.origin {
         Origin::Adopted => marks
             .with_tbots_fields(&secret.document)
-            .with_text(Field::Adopted, "true"),
+            .with(Field::Adopted, "true"),
         Origin::Staged => marks.with(Field::Checksum, checksum(kubeconfig)),
         Origin::Issued { at, issued_for } => marks
             .with(Field::Checksum, checksum(kubeconfig))
@@ -240,10 +240,10 @@ fn filled(marks: Document, credential: &Credential, secret: &Stored) -> Document
                 Field::IssuedAt,
                 at.to_rfc3339_opts(SecondsFormat::Millis, true),
             )
-            .with_text(Field::IssuedFor, issued_for),
+            .with(Field::IssuedFor, &**issued_for),
     };
     document
-        .with_text(Field::State, State::Ready.label())
+        .with(Field::State, State::Ready.label())
         .with(Field::ExpiresAt, timestamp(kubeconfig.not_after()))
         .with_optional(Field::Renewal, credential.renewal.as_deref())
         .with(Field::Kubeconfig, kubeconfig.bytes().clone())

@@ -223,7 +223,10 @@ impl<K: PartialEq, V> Notes<K, V> {
     pub fn insert(&mut self, key: K, value: V) {
         match self.0.iter_mut().find(|(held, _)| *held == key) {
             Some((_, held)) => *held = value,
-            None => self.0.push((key, value)),
+            None => {
+                self.0.reserve_exact(1);
+                self.0.push((key, value));
+            }
         }
     }
 

@@ -86,6 +86,8 @@ pub struct Stored {
     /// Deleted, but held back by someone's finalizer.
     pub terminating: bool,
     pub immutable: bool,
+    /// A Secret that holds nothing beyond `document`.
+    pub is_all_ours: bool,
     pub document: Document,
     pub content: Content,
 }
@@ -178,8 +180,8 @@ impl Cluster {
 
 impl Content {
     pub fn of(document: &Document) -> Self {
-        if let Some(bytes) = document.get(Field::Kubeconfig) {
-            Self::Kubeconfig(Kubeconfig::parse(bytes.clone()))
+        if let Some(bytes) = document.shared(Field::Kubeconfig) {
+            Self::Kubeconfig(Kubeconfig::parse(bytes))
         } else if let Some(bytes) = document.get(Field::Ledger) {
             Self::Ledger(Ledger::parse(bytes))
         } else {

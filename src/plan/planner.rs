@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
                 Field::ClusterName,
                 Some(&*key.name).filter(|name| names::is_label_value(name)),
             )
-            .with_text(Field::ClusterNamespace, &key.namespace)
+            .with(Field::ClusterNamespace, &*key.namespace)
             .with_optional(Field::ClusterUid, uid.map(|uid| &**uid))
             .with(Field::Cluster, key.to_string())
             .with(Field::Instance, self.settings.instance());

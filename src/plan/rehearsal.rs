@@ -44,6 +44,7 @@ fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, n
                 created_at: now,
                 terminating: false,
                 immutable: false,
+                is_all_ours: true,
                 document,
                 content,
             };

@@ -32,7 +32,11 @@ pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
         withdrawn = withdrawn
             .and(planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document)));
     }
-    let condemned = retirement::condemn(planner).and(condemn_unadopted(planner));
+    // A ledger that the cache has yet to hear of must not be missed.
+    let condemned = planner
+        .look_at(Role::Ledger)
+        .and(retirement::condemn(planner))
+        .and(condemn_unadopted(planner));
     let revoked = if condemned.is_met() {
         retire_ledgers(planner)
     } else {

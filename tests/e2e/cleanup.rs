@@ -29,10 +29,12 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
         assert_eq!(object.get().await, None);
     }
     let placeholder = cluster.secret().name;
-    let writes = world.writes_since(mark);
+    let mut writes = world.writes_since(mark);
+    // The ledger is marked for revocation side by side with the withdrawal.
+    writes.retain(|write| write.verb != Verb::Update || write.namespace != world.operator);
     assert_eq!(
         (writes[0].verb, &writes[0].name),
-        (Verb::Patch, &placeholder),
+        (Verb::Update, &placeholder),
         "{writes:#?}"
     );
     let deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));

@@ -237,3 +237,21 @@ async fn what_tbot_writes_after_the_cleanup_is_removed_too() {
     assert!(revisions.any(|staging| staging.kubeconfig().is_some()));
     assert_eq!(cluster.secret().get().await, None);
 }
+
+#[tokio::test]
+async fn a_ledger_that_the_watch_has_yet_to_report_is_revoked_too() {
+    let world = crate::world().start().await;
+    let secrets = Match::verb(Verb::Watch).resource("secrets");
+    let _behind = world.api.inject(secrets.hold());
+    let other = world.berth().endpoint(world.plane.admin()).start().await;
+    let creates = world.api.inject(Match::writes().fail(500));
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    other.stop().await;
+    cluster.delete().await;
+
+    drop(creates);
+    cluster.gone().await;
+
+    assert!(world.teleport.tokens().is_empty());
+}

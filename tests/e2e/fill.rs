@@ -167,3 +167,40 @@ async fn the_key_goes_at_expiry_with_nothing_to_prompt_it() {
     let fresh = stage_good(&world, &cluster, HOUR).await;
     assert_eq!(published(&cluster, &fresh).await.state(), Some("ready"));
 }
+
+#[tokio::test]
+async fn what_others_put_on_the_placeholder_survives_the_fill() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "theirs", "uid": "1"}]);
+    let additions = [
+        (
+            "/metadata/labels/team",
+            json!({"metadata": {"labels": {"team": "a"}}}),
+        ),
+        (
+            "/metadata/annotations/note",
+            json!({"metadata": {"annotations": {"note": "a"}}}),
+        ),
+        (
+            "/metadata/finalizers",
+            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        ),
+        (
+            "/metadata/ownerReferences",
+            json!({"metadata": {"ownerReferences": owner}}),
+        ),
+        ("/data/theirs", json!({"data": {"theirs": "YQ=="}})),
+    ];
+    for (index, (path, addition)) in additions.into_iter().enumerate() {
+        let cluster = world.create_cluster(&format!("shared-{index}")).await;
+        cluster.state("pending").await;
+        cluster.secret().patch(addition.clone()).await;
+
+        cluster.join().await;
+        cluster.kubeconfig().await;
+
+        let filled = cluster.secret().exists().await;
+        assert_eq!(filled.pointer(path), addition.pointer(path), "{path}");
+    }
+}

@@ -16,7 +16,10 @@ rules:
     verbs: [get, list, watch, patch]
   # Tokens and agent values live beside each Cluster, and RBAC cannot select by label.
   - apiGroups: [""]
-    resources: [secrets, configmaps]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
     resources: [clusteraccesses]

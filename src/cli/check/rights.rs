@@ -39,6 +39,7 @@ pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
     for resource in ["secrets", "configmaps", "clusteraccesses.berth.dev"] {
         need(READ_AND_WRITE, resource, None, None);
     }
+    need("update", "secrets", None, None);
     need("update", "clusteraccesses/status.berth.dev", None, None);
     need("create", "events.events.k8s.io", None, None);
     let (output, uses_tbot) = (

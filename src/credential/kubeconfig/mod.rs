@@ -67,10 +67,13 @@ pub struct Connection {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Kubeconfig {
+pub struct Kubeconfig(Arc<Checked>);
+
+#[derive(PartialEq, Eq)]
+struct Checked {
     bytes: Bytes,
-    pinned_to: Arc<str>,
-    teleport_cluster: Arc<str>,
+    pinned_to: String,
+    teleport_cluster: String,
     not_before: DateTime<Utc>,
     not_after: DateTime<Utc>,
 }
@@ -78,7 +81,10 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// Checks everything but the time, and whether the pin is the cluster wanted.
     pub fn parse(bytes: Bytes) -> Result<Self, KubeconfigError> {
-        let file: File = yaml::parse(&bytes)?;
+        Self::check(&yaml::parse(&bytes)?, bytes)
+    }
+
+    fn check(file: &File, bytes: Bytes) -> Result<Self, KubeconfigError> {
         let connection = file.connection()?;
         x509::certificates(&connection.ca_pem).map_err(KubeconfigError::Authority)?;
         let leaf = x509::certificates(&connection.certificate_pem)?.remove(0);
@@ -87,13 +93,13 @@ impl Kubeconfig {
         let pinned_to = claims.kube_cluster.ok_or(KubeconfigError::NotPinned)?;
         file.servers()
             .try_for_each(|server| check_route(server, &pinned_to))?;
-        Ok(Self {
+        Ok(Self(Arc::new(Checked {
             bytes,
-            pinned_to: pinned_to.into(),
-            teleport_cluster: claims.teleport_cluster.unwrap_or_default().into(),
+            pinned_to,
+            teleport_cluster: claims.teleport_cluster.unwrap_or_default(),
             not_before: claims.not_before,
             not_after: claims.not_after,
-        })
+        })))
     }
 
     /// Writes what tbot's `kubernetes` output would, and checks it like any other.
@@ -113,7 +119,7 @@ impl Kubeconfig {
         if let Some(server_name) = &endpoint.tls_server_name {
             cluster["tls-server-name"] = json!(server_name);
         }
-        let text = yaml::render(&json!({
+        let content = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": name,
@@ -123,9 +129,11 @@ impl Kubeconfig {
                 "client-certificate-data": BASE64_STANDARD.encode(certificate_pem),
                 "client-key-data": BASE64_STANDARD.encode(key_pem),
             }}],
-        }));
-        // A copy, so that the spare capacity of the text is not kept for each cluster.
-        let kubeconfig = Self::parse(Bytes::copy_from_slice(text.as_bytes()))?;
+        });
+        let bytes = yaml::render(&content).into();
+        let file =
+            serde_json::from_value(content).map_err(|_| YamlError::from(yaml::Cause::WrongType))?;
+        let kubeconfig = Self::check(&file, bytes)?;
         if kubeconfig.pinned_to() != kube_cluster {
             return Err(KubeconfigError::PinnedElsewhere);
         }
@@ -133,29 +141,29 @@ impl Kubeconfig {
     }
 
     pub fn bytes(&self) -> &Bytes {
-        &self.bytes
+        &self.0.bytes
     }
 
     /// The name in Teleport of the one cluster that the certificate opens.
     pub fn pinned_to(&self) -> &str {
-        &self.pinned_to
+        &self.0.pinned_to
     }
 
     pub fn teleport_cluster(&self) -> &str {
-        &self.teleport_cluster
+        &self.0.teleport_cluster
     }
 
     pub fn not_before(&self) -> DateTime<Utc> {
-        self.not_before
+        self.0.not_before
     }
 
     pub fn not_after(&self) -> DateTime<Utc> {
-        self.not_after
+        self.0.not_after
     }
 
     /// Parses the bytes again, so that a fleet's kubeconfigs are in memory only once.
     pub fn connection(&self) -> Result<Connection, KubeconfigError> {
-        yaml::parse::<File>(&self.bytes)?.connection()
+        yaml::parse::<File>(&self.0.bytes)?.connection()
     }
 }
 
@@ -189,8 +197,8 @@ fn check_route(server: &str, pinned_to: &str) -> Result<(), KubeconfigError> {
 impl fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kubeconfig")
-            .field("pinned_to", &self.pinned_to)
-            .field("not_after", &self.not_after)
+            .field("pinned_to", &self.0.pinned_to)
+            .field("not_after", &self.0.not_after)
             .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,5 @@ mod read;
 mod tests;
 mod write;
 
-#[cfg(test)]
-pub use read::Cause;
-pub use read::{YamlError, parse};
+pub use read::{Cause, YamlError, parse};
 pub use write::render;

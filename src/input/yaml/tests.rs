@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    read::{MAX_ALIAS_EXPANSION, MAX_BYTES, MAX_DEPTH, MAX_NODES},
+    read::{MAX_BYTES, MAX_DEPTH, MAX_NODES},
     *,
 };
 use crate::input::text::as_people_save_it;

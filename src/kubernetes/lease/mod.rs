@@ -91,6 +91,7 @@ impl Elector {
             labels: None,
             fields: Some(named(&self.key.name)),
             metadata_only: false,
+            first_list: watch::Freshness::Current,
         };
         let watch = watch::follow(
             self.client.clone(),

@@ -4,6 +4,7 @@ mod discovery;
 mod health;
 mod list;
 mod object;
+mod page;
 mod stream;
 
 use std::{io, sync::Arc, time::Duration};
@@ -31,6 +32,15 @@ pub struct Source {
     pub labels: Option<String>,
     pub fields: Option<String>,
     pub metadata_only: bool,
+    /// Later lists are always current, so that what was heard is never taken back.
+    pub first_list: Freshness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Current,
+    /// As far behind as a watch may be, and much cheaper for the API server.
+    Cached,
 }
 
 pub trait Sink: Send + Sync + 'static {
@@ -63,6 +73,7 @@ pub async fn follow<S: Sink>(
     sink: Arc<S>,
 ) -> Error {
     let health = Health::new(source.label, client.metrics.clone());
+    let mut next_list = source.first_list;
     let follower = Follower {
         client,
         source,
@@ -72,7 +83,10 @@ pub async fn follow<S: Sink>(
     };
     loop {
         let resource = follower.resource().await;
-        let error = match follower.list_and_watch(&resource).await {
+        let freshness = std::mem::replace(&mut next_list, Freshness::Current);
+        let error = match follower.list_and_watch(&resource, freshness).await {
+            // The server's cache may be cold, or switched off.
+            Ended::List(_) if freshness == Freshness::Cached => continue,
             Ended::List(error) if error.kind() == ErrorKind::BadRequest => return error,
             Ended::List(error) | Ended::Watch(error) => error,
         };
@@ -121,12 +135,12 @@ impl<S: Sink> Follower<S> {
         }
     }
 
-    async fn list_and_watch(&self, resource: &Arc<ApiResource>) -> Ended {
+    async fn list_and_watch(&self, resource: &Arc<ApiResource>, freshness: Freshness) -> Ended {
         self.health.listing();
         self.sink.on(Event::ListStarted(resource.clone()));
         let (found_version, version) = oneshot::channel();
         let list = async {
-            self.list(resource, found_version).await?;
+            self.list(resource, freshness, found_version).await?;
             self.health.listed();
             self.sink.on(Event::ListDone);
             Ok(())

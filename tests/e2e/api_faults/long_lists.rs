@@ -1,4 +1,5 @@
-//! A list of more than one page is read to its end, even if it expires on the way.
+//! When the server's cache does not answer, a list comes in pages. It is read
+//! to its end, even if it expires on the way.
 
 use futures::StreamExt;
 use serde_json::json;
@@ -17,6 +18,8 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let cluster = world.create_cluster("omega").await;
     let values = json!({"data": {"values": "apps: [{name: web}]"}});
     cluster.user_values().create(values).await;
+    let cached = Match::verb(Verb::List).when(|it| it.query.contains("resourceVersion=0"));
+    let _cold_cache = world.api.inject(cached.fail(429));
     let later_pages = Match::verb(Verb::List).when(|it| it.query.contains("continue="));
     let expiry = world.api.inject(later_pages.fail(410).times(1));
 

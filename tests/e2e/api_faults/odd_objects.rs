@@ -37,5 +37,8 @@ async fn a_release_nested_past_any_limit_stops_no_other() {
     let lists = world
         .api
         .requests(Match::verb(Verb::List).resource("helmreleases"));
-    assert_eq!(lists.len(), 1, "{lists:#?}");
+    let whole = lists
+        .iter()
+        .filter(|it| !it.query.contains("fieldSelector"));
+    assert_eq!(whole.count(), 1, "{lists:#?}");
 }

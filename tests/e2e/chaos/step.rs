@@ -147,6 +147,7 @@ fn api_fault(random: &mut Rng) -> ApiFault {
         Verb::Get,
         Verb::List,
         Verb::Create,
+        Verb::Update,
         Verb::Patch,
         Verb::Delete,
     ];

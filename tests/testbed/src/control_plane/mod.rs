@@ -117,6 +117,7 @@ impl ControlPlane {
             .current_dir(self.directory.path())
             // Trades memory for a shorter start.
             .env("GOGC", "300")
+            .env("GOMEMLIMIT", "8GiB")
             .arg(format!("--etcd-servers=http://{}", self.etcd_address))
             .arg(format!("--secure-port={}", self.admin.address.port()))
             .args([

@@ -29,7 +29,7 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Samples in a turn, where Clusters come one at a time
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     samples: u32,
     /// Seconds for which `rest` and `renewal` watch
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]

@@ -13,7 +13,7 @@ use crate::api::{
     ACCESSES, APPS, Api, CLUSTERS, CONFIG_MAPS, METADATA_LIST, RELEASES, SECRETS, WHOLE,
 };
 
-/// Fetches what `berth` lists at its start: all kinds at once, unpaged, and never parsed.
+/// Fetches what `berth` lists at its start: all kinds at once, from the cache, never parsed.
 pub async fn list(api: &Api) -> Result<()> {
     let lists = [
         (CLUSTERS, "", WHOLE),
@@ -25,7 +25,10 @@ pub async fn list(api: &Api) -> Result<()> {
         (CONFIG_MAPS, "!berth.dev/role", METADATA_LIST),
     ];
     let listing = lists.map(async |(kind, selector, accept)| {
-        let path = format!("{}?labelSelector={selector}", kind.everywhere());
+        let path = format!(
+            "{}?resourceVersion=0&labelSelector={selector}",
+            kind.everywhere()
+        );
         api.drain(Method::GET, &path, accept).await
     });
     try_join_all(listing).await.map(drop)

@@ -231,7 +231,7 @@ impl<'a> Fleet<'a> {
             peaks.push(vec![self.operator.peak_mebibytes()?]);
             Ok(vec![took.as_secs_f64()])
         };
-        let [berth, list] = bench.in_turns(&what, turn).await?;
+        let [berth, list] = bench.in_turns(&what, bench.options.rounds, turn).await?;
         let writes = api.writes().await? - before;
         self.start_again().await?;
         bench.report.add([
@@ -278,7 +278,7 @@ impl<'a> Fleet<'a> {
             self.operator = Operator::spawn(launch(&self.world)).await;
             load::trickle(&self.world, self.operator.has_visited(size)).await
         };
-        let samples = bench.in_turns(&what, turn).await?;
+        let samples = bench.in_turns(&what, bench.options.rounds, turn).await?;
         self.report_trickle(&what, samples)
     }
 

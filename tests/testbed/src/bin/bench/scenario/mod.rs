@@ -54,12 +54,13 @@ impl Bench<'_> {
     async fn in_turns(
         &self,
         what: &str,
+        rounds: u32,
         mut turn: impl AsyncFnMut(Contender) -> Result<Vec<f64>>,
     ) -> Result<[Vec<Vec<f64>>; 2]> {
-        let progress = self.report.progress(what, self.options.rounds * 2);
+        let progress = self.report.progress(what, rounds * 2);
         let mut samples = [Vec::new(), Vec::new()];
         let mut order = [Contender::Berth, Contender::Floor];
-        for _ in 0..self.options.rounds {
+        for _ in 0..rounds {
             for contender in order {
                 samples[contender as usize].push(turn(contender).await?);
                 progress.step();

@@ -22,6 +22,8 @@ use crate::report::{Figure, P50, P99, Unit};
 const WARM_UP: u32 = 5;
 /// Longer than any pause that `berth` makes between the writes for one Cluster.
 const LULL: Duration = Duration::from_millis(50);
+/// Where Clusters come one at a time, a round is split in so many, to even out the machine's drift.
+const SHORT_ROUNDS: u32 = 4;
 const BOOT: Duration = Duration::from_mins(1);
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
@@ -89,7 +91,9 @@ async fn placeholder(bench: &Bench<'_>) -> Result<()> {
         let mut samples = one_at_a_time(&world, &names, "pending", send).await?;
         Ok(samples.split_off(WARM_UP as usize))
     };
-    let [berth, floor] = bench.in_turns(what, turn).await?;
+    let [berth, floor] = bench
+        .in_turns(what, bench.options.rounds * SHORT_ROUNDS, turn)
+        .await?;
     bench
         .report
         .add([(P50, 1.1), (P99, 1.5)].map(|(rank, limit)| {
@@ -134,10 +138,12 @@ async fn fill(bench: &Bench<'_>, foreign_tokens: u32) -> Result<()> {
         }
         let _running = start(contender, &world).await?;
         // Only the median is asked for, which takes fewer samples.
-        let mut samples = fills(&world, WARM_UP + bench.options.samples.div_ceil(4)).await?;
+        let mut samples = fills(&world, WARM_UP + bench.options.samples.div_ceil(2)).await?;
         Ok(samples.split_off(WARM_UP as usize))
     };
-    let [berth, floor] = bench.in_turns(&what, turn).await?;
+    let [berth, floor] = bench
+        .in_turns(&what, bench.options.rounds * SHORT_ROUNDS, turn)
+        .await?;
     let figure = Figure::sampled(&what, P50, Unit::Milliseconds, &berth);
     let figure = figure.against_rounds("floor", &floor).at_most(1.2);
     bench.report.add([figure])
@@ -175,7 +181,7 @@ async fn burst(bench: &Bench<'_>) -> Result<()> {
         let sent = send_all(&world, &load::names(count)).await?;
         placeholders.since_each(sent).await
     };
-    let [berth, floor] = bench.in_turns(&what, turn).await?;
+    let [berth, floor] = bench.in_turns(&what, bench.options.rounds, turn).await?;
     let figure = |rank| {
         Figure::sampled(&what, rank, Unit::Milliseconds, &berth).against_rounds("floor", &floor)
     };
@@ -203,7 +209,7 @@ async fn ready(bench: &Bench<'_>) -> Result<()> {
         writes[contender as usize].push(vec![(api.writes().await? - before) / f64::from(count)]);
         Ok(vec![took.as_secs_f64()])
     };
-    let [berth, replay] = bench.in_turns(&what, turn).await?;
+    let [berth, replay] = bench.in_turns(&what, bench.options.rounds, turn).await?;
     let [by_berth, by_replay] = writes;
     let writes = |what, rounds| Figure::repeated(what, Unit::Count, rounds);
     bench.report.add([
