@@ -1,11 +1,16 @@
 //! The ClusterAccess custom resource. Doc comments here become the CRD's descriptions.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, Utc};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{names::Key, reason::Reason};
+use super::{
+    names::Key,
+    reason::{READY, Reason},
+};
 
 /// Empty: berth makes one ClusterAccess for each Cluster, and one made by anyone else grants nothing.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +103,7 @@ pub struct Condition {
     pub kind: ConditionType,
     pub status: Truth,
     /// `Ready` when true; otherwise why not, as one CamelCase word.
-    pub reason: String,
+    pub reason: Cow<'static, str>,
     /// What is being waited for, and what to do about it.
     #[serde(default)]
     pub message: String,
@@ -132,6 +137,9 @@ impl Status {
     pub fn compacted(mut self) -> Self {
         self.stages.shrink_to_fit();
         self.conditions.shrink_to_fit();
+        for condition in self.conditions.iter_mut().filter(|it| it.reason == READY) {
+            condition.reason = READY.into();
+        }
         self
     }
 

@@ -90,7 +90,7 @@ impl Report {
                 Some("unpause the Cluster".into()),
             ),
             Some(ready) => (
-                ready.reason.clone(),
+                ready.reason.to_string(),
                 unmet.map(|unmet| unmet.message.clone()),
             ),
             None if is_ignored => (

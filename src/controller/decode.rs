@@ -7,6 +7,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
+use super::pool;
 use crate::{
     api::{
         access::Status,
@@ -30,7 +31,7 @@ type Strings = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     name: Arc<str>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "pool::shared")]
     namespace: Arc<str>,
     uid: Uid,
     #[serde(deserialize_with = "version")]
@@ -51,6 +52,7 @@ pub struct Metadata {
 #[derive(Deserialize)]
 struct Owner {
     kind: String,
+    #[serde(deserialize_with = "pool::shared")]
     uid: Uid,
 }
 

@@ -14,6 +14,7 @@ pub mod identity;
 pub mod kinds;
 mod link;
 mod pass;
+mod pool;
 mod queue;
 mod shared_tbot;
 mod store;

@@ -19,7 +19,10 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     error::{Action, Cause, Error, Refusal, describe},
@@ -32,6 +35,8 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const JSON_PATCH: &str = "application/json-patch+json";
 const WARM_CONNECTIONS: usize = 4;
 const WARM_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -43,6 +48,8 @@ pub struct Client {
     pub(super) timeout: Duration,
     pub(super) metrics: Arc<Metrics>,
     leadership: Leadership,
+    /// Held during an unpaged list, which keeps one of the server's cores busy.
+    pub(super) long_list: Arc<Mutex<()>>,
 }
 
 impl Client {
@@ -57,6 +64,7 @@ impl Client {
             timeout,
             metrics,
             leadership: Leadership::always(),
+            long_list: Arc::default(),
         })
     }
 
@@ -108,12 +116,7 @@ impl Client {
         key: &Key,
         patch: &Value,
     ) -> Result<T, Error> {
-        let request = write(
-            Method::PATCH,
-            &path(resource, key),
-            "application/merge-patch+json",
-            patch,
-        );
+        let request = write(Method::PATCH, &path(resource, key), MERGE_PATCH, patch);
         self.call(action("patch", resource, key), request).await
     }
 
@@ -123,12 +126,7 @@ impl Client {
         key: &Key,
         patch: &Value,
     ) -> Result<T, Error> {
-        let request = write(
-            Method::PATCH,
-            &path(resource, key),
-            "application/json-patch+json",
-            patch,
-        );
+        let request = write(Method::PATCH, &path(resource, key), JSON_PATCH, patch);
         self.call(action("patch", resource, key), request).await
     }
 

@@ -221,7 +221,7 @@ pub fn transition(before: &Status, after: &Status) -> Option<Transition> {
     };
     Some(Transition {
         severity,
-        reason: changed.reason.clone(),
+        reason: changed.reason.to_string(),
         message: message.to_owned(),
     })
 }
@@ -260,8 +260,12 @@ fn condition(
     now: Time,
 ) -> Condition {
     let (status, reason, message) = match (finding, before) {
-        (Finding::Met, _) => (Truth::True, READY.to_owned(), String::new()),
-        (Finding::Stuck(problem), _) => (Truth::False, problem.reason.to_string(), problem.message),
+        (Finding::Met, _) => (Truth::True, READY.into(), String::new()),
+        (Finding::Stuck(problem), _) => (
+            Truth::False,
+            problem.reason.to_string().into(),
+            problem.message,
+        ),
         (Finding::Working, Some(before))
             if before.problem().is_none_or(|reason| !reason.is_fatal()) =>
         {
@@ -269,7 +273,7 @@ fn condition(
         }
         (Finding::Working, _) => (
             Truth::False,
-            Reason::InProgress.to_string(),
+            Reason::InProgress.to_string().into(),
             "Under way.".to_owned(),
         ),
     };
