@@ -175,7 +175,7 @@ impl Memory {
             .map(Arc::make_mut)
         {
             stored.document = std::mem::take(&mut stored.document).blanked();
-            stored.content = Content::Plain;
+            (stored.content, stored.is_all_ours) = (Content::Plain, false);
         }
     }
 

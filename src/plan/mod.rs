@@ -153,6 +153,11 @@ fn living(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
     match claim::plan(planner, cluster) {
         Finding::Met => enrolment::plan(planner, cluster, before),
         Finding::Working => Report::new(State::Pending),
+        // Two namespaces' earlier ledgers could otherwise block each other for good.
+        Finding::Stuck(problem) if problem.reason == Reason::NameConflict => {
+            planner.confirming(teardown::retire_predecessors);
+            Report::blocked(problem)
+        }
         Finding::Stuck(problem) => {
             planner.confirming(teardown::revoke_only);
             Report::blocked(problem)

@@ -95,7 +95,9 @@ fn maker<'a>(
         Some(_) if role.is_beside_cluster() => Hold::Ours(stored),
         Some(cluster) => Hold::Rivals(cluster),
         // tbot makes its output again, without our labels, if it finds it missing.
-        None if role == Role::TbotOutput && document.has(Field::TbotWriteTest) => {
+        None if role == Role::TbotOutput
+            && (is_tbots(document) || document.has(Field::TbotWriteTest)) =>
+        {
             Hold::Ours(stored)
         }
         None if !looks_legacy(role, document) => Hold::Strangers,

@@ -183,22 +183,33 @@ impl<'a> Planner<'a> {
     pub fn ensure(&mut self, role: Role, document: Document) -> Finding {
         match self.hold(role) {
             Hold::Vacant if role.is_beside_cluster() && self.memory.namespace_terminating => {
-                Reason::NamespaceTerminating.because("The Cluster's namespace is being deleted.").into()
+                Reason::NamespaceTerminating
+                    .because("The Cluster's namespace is being deleted.")
+                    .into()
             }
-            Hold::Vacant => self.attempt(Request::Create { role, at: self.place(role), document }),
+            Hold::Vacant => self.attempt(Request::Create {
+                role,
+                at: self.place(role),
+                document,
+            }),
             Hold::Ours(current) if current.document == document => Finding::Met,
             Hold::Ours(current) if current.immutable => self.remove(role),
-            Hold::Ours(current) => self.attempt(Request::Update { role, current: current.clone(), document }),
-            Hold::Rivals(other) => Reason::NameConflict
-                .because(format_args!(
-                    "{:?} {} belongs to the Cluster of this name in namespace {}. Rename one of the two.",
-                    role.kind(),
-                    self.place(role),
-                    other.namespace
-                ))
-                .into(),
-            Hold::Legacy => self.obstacle(role, Reason::AdoptionRequired, "was made for teleport-operator. Stop that operator and run berth with --adopt"),
-            Hold::Strangers => self.obstacle(role, Reason::ObjectConflict, "was not made by berth. Delete it, or rename the Cluster"),
+            Hold::Ours(current) => self.attempt(Request::Update {
+                role,
+                current: current.clone(),
+                document,
+            }),
+            Hold::Rivals(other) => self.conflict(role, &other),
+            Hold::Legacy => self.obstacle(
+                role,
+                Reason::AdoptionRequired,
+                "was made for teleport-operator. Stop that operator and run berth with --adopt",
+            ),
+            Hold::Strangers => self.obstacle(
+                role,
+                Reason::ObjectConflict,
+                "was not made by berth. Delete it, or rename the Cluster",
+            ),
             Hold::Unknown(problem) => problem.clone().into(),
         }
     }
@@ -253,6 +264,36 @@ impl<'a> Planner<'a> {
                 at: self.place(role),
             });
         }
+    }
+
+    fn conflict(&mut self, role: Role, holder: &Key) -> Finding {
+        // Without its labels no watch shows it, and its holder may never learn that it is there.
+        let sighted = self
+            .memory
+            .sightings
+            .get(&role)
+            .and_then(|it| it.object.clone());
+        if let Some(current) = sighted.filter(|_| !self.seen.objects.contains_key(&role)) {
+            let document = current
+                .document
+                .clone()
+                .with_optional(Field::Role, role.label())
+                .with(Field::ClusterName, &*holder.name)
+                .with(Field::ClusterNamespace, &*holder.namespace);
+            self.attempt(Request::Update {
+                role,
+                current,
+                document,
+            });
+        }
+        Reason::NameConflict
+            .because(format_args!(
+                "{:?} {} belongs to the Cluster of this name in namespace {}. Rename one of the two.",
+                role.kind(),
+                self.place(role),
+                holder.namespace
+            ))
+            .into()
     }
 
     fn obstacle(&mut self, role: Role, reason: Reason, advice: &str) -> Finding {

@@ -143,15 +143,14 @@ fn awaits_restore(planner: &mut Planner) -> bool {
 
 fn retire_ledgers(planner: &mut Planner) -> Finding {
     let own = planner.hold(Role::Ledger).ours();
-    let ledgers: Vec<_> = own
-        .into_iter()
-        .chain(retirement::predecessors(planner))
-        .collect();
-    let calls = ledgers
-        .into_iter()
-        .flat_map(|stored| retirement::retire(planner, stored))
-        .collect();
-    tokens::call(planner, calls)
+    retire(
+        planner,
+        own.into_iter().chain(retirement::predecessors(planner)),
+    )
+}
+
+pub fn retire_predecessors(planner: &mut Planner) {
+    retire(planner, retirement::predecessors(planner));
 }
 
 /// A revocation that was left for later waits for nothing else.
@@ -161,11 +160,17 @@ pub fn revoke_only(planner: &mut Planner) {
             .ledger()
             .is_some_and(|ledger| ledger.state == LedgerState::Revoking)
     };
-    let calls = retirement::predecessors(planner)
-        .filter(is_condemned)
+    retire(
+        planner,
+        retirement::predecessors(planner).filter(is_condemned),
+    );
+}
+
+fn retire<'a>(planner: &mut Planner, ledgers: impl Iterator<Item = &'a Arc<Stored>>) -> Finding {
+    let calls = ledgers
         .flat_map(|stored| retirement::retire(planner, stored))
         .collect();
-    tokens::call(planner, calls);
+    tokens::call(planner, calls)
 }
 
 fn is_being_adopted(planner: &Planner) -> bool {

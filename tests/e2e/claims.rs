@@ -126,3 +126,32 @@ async fn a_recreated_cluster_does_not_inherit_the_kubeconfig() {
             .all(|it| it.kubeconfig().as_ref() != Some(&old))
     );
 }
+
+#[tokio::test]
+async fn a_claim_that_lost_its_label_and_its_cluster_unseen_is_released() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let first = world.ready_cluster("alpha").await;
+    berth.stop().await;
+    let unlabel = json!({"metadata": {"labels": {"berth.dev/role": null}}});
+    first.secret().patch(unlabel).await;
+    first.patch(json!({"metadata": {"finalizers": null}})).await;
+    first.delete().await;
+    let elsewhere = world.create_namespace("other").await;
+    let second = world.cluster_in(&elsewhere, "alpha").create().await;
+
+    let _berth = world.start_berth().await;
+
+    second.condition("TokensReady").await;
+}
+
+#[tokio::test]
+async fn a_staging_secret_that_tbot_made_again_without_its_write_test_is_ours() {
+    let world = crate::world().tbot_source().start().await;
+    let (_tbot, _berth) = (world.start_tbot().await, world.start_berth().await);
+    let labels = json!({"app.kubernetes.io/managed-by": "teleport-tbot"});
+    let straggler = json!({"metadata": {"labels": labels}, "data": {"key": "YQ=="}});
+    world.cluster("alpha").staging().create(straggler).await;
+
+    world.ready_cluster("alpha").await;
+}

@@ -303,3 +303,24 @@ fn a_sleeping_tbot_is_restarted_three_times() {
     }
     assert_eq!(restarts, [30, 90, 210]);
 }
+
+#[test]
+fn the_loser_of_a_name_gives_up_its_predecessors_claim_so_that_two_cannot_block_each_other() {
+    let mut rival = Scene::new(Source::Direct);
+    rival.seen.key.namespace = "other".into();
+    rival.change(|cluster| {
+        cluster.key.namespace = "other".into();
+        cluster.revision.uid = "uid-other".into();
+    });
+    rival.settle();
+    let theirs = rival.seen.objects[&Role::Ledger].clone();
+    let mut scene = Scene::ready();
+    scene.recreate("uid-2");
+    scene.seen.other_ledgers.push(theirs.clone());
+
+    scene.settle();
+
+    assert_eq!(scene.reason(), Some(Reason::NameConflict));
+    assert_eq!(scene.seen.other_ledgers, [theirs]);
+    assert_eq!(scene.registered.len(), 2);
+}

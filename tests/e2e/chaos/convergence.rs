@@ -34,7 +34,13 @@ pub async fn settle(run: &mut Run<'_>) {
     .await;
     // Stands for tbot's next scheduled round.
     run.tbot.iter().for_each(Tbot::renew);
-    eventually("the fleet to converge", async || converged(run).await).await;
+    eventually("the fleet to converge", async || {
+        let Err(complaint) = converged(run).await else {
+            return Ok(());
+        };
+        Err(format!("{complaint}; beside {}", outline(run).await))
+    })
+    .await;
     run.audit.check().await;
 }
 
@@ -91,6 +97,35 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
     }
     let leaked = run.audit.leaked(&ledgers);
     require(leaked.is_empty(), || format!("{leaked:?} have no owner"))
+}
+
+/// Who is there, and whom each Secret names.
+async fn outline(run: &Run<'_>) -> String {
+    let (world, mut lines) = (run.world, Vec::new());
+    for cluster in &run.clusters {
+        if let Some(access) = cluster.access().get().await {
+            let (uid, ready) = (&access["status"]["clusterUid"], access.condition("Ready"));
+            lines.push(format!("{} {uid} {}", cluster.access(), ready["message"]));
+        }
+    }
+    for namespace in [&world.operator, &world.output] {
+        for secret in world
+            .list(ApiResource::erase::<Secret>(&()), namespace)
+            .await
+        {
+            let keys: Vec<_> = secret["data"]
+                .as_object()
+                .into_iter()
+                .flat_map(|it| it.keys())
+                .collect();
+            lines.push(format!(
+                "{} {} {keys:?}",
+                secret.name(),
+                secret["metadata"]["labels"]
+            ));
+        }
+    }
+    lines.join(" | ")
 }
 
 /// What berth watches in its own two namespaces.
