@@ -25,14 +25,14 @@ struct Options {
     /// Clusters in the large fleet; the small fleet and a burst are a tenth of it
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..))]
     fleet: u32,
-    /// Turns that berth and the floor each take
+    /// Turns that berth and the floor each take; four times as many where Clusters come one at a time
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Samples in a turn, where Clusters come one at a time
-    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(1..))]
     samples: u32,
     /// Seconds for which `rest` and `renewal` watch
-    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
     window: u32,
     /// The folder for results.json, results.md and results.svg
     #[arg(long, default_value = "target/benchmark")]
