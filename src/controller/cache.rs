@@ -224,7 +224,10 @@ impl Cache {
         {
             return Wakes::new();
         }
+        // The watch may tell of a new placeholder before its answer does.
+        let is_new = old.is_none();
         let wakes = |(role, cluster, _): (Role, Key, _)| match role {
+            Role::Kubeconfig if is_new => self.with_rivals(cluster, Lane::Routine),
             Role::TbotOutput | Role::Kubeconfig => self.with_rivals(cluster, Lane::Urgent),
             _ if role.is_beside_cluster() => vec![(cluster, Lane::Routine)],
             _ => self.with_rivals(cluster, Lane::Routine),

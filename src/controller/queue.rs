@@ -16,7 +16,9 @@ use crate::api::names::Key;
 /// Routine work shares the API server with placeholders, so it waits for a lull in them.
 const LULL: Duration = Duration::from_millis(20);
 /// If there is no lull for so long, routine work goes on, one Cluster at a time.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Placeholders that hang for so long are no reason to slow down the rest.
+const STALL: Duration = Duration::from_secs(2);
 
 /// In order of precedence. Each has workers of its own, so none waits behind another's backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -203,11 +205,10 @@ impl State {
         let lull = (self.running[Lane::Placeholder as usize] == 0)
             .then(|| self.last_placeholder.map_or(now, |last| last + LULL));
         let overdue = (self.running[lane as usize] == 0).then(|| queued_at + PATIENCE);
-        // A placeholder that hangs is no reason to slow down the rest for long.
         let stalled = self
             .last_placeholder
             .map_or(queued_at, |last| last.max(queued_at))
-            + PATIENCE;
+            + STALL;
         [lull, overdue, Some(stalled)].into_iter().flatten().min()
     }
 
