@@ -280,13 +280,28 @@ mod tests {
     }
 
     #[test]
-    fn placeholders_do_not_starve_the_rest() {
+    fn a_stream_of_placeholders_does_not_starve_the_rest() {
+        let (mut queue, start) = open();
+        queue.push(key("a"), Lane::Routine, start);
+        let mut now = start;
+        while now < start + PATIENCE {
+            queue.push(key("new"), Lane::Placeholder, now);
+            let placeholder = queue.pop(now).unwrap();
+            queue.done(&placeholder, None, now);
+            assert!(queue.pop(now).is_err());
+            now += LULL / 2;
+        }
+        assert_eq!(queue.pop(now).unwrap().key, key("a"));
+    }
+
+    #[test]
+    fn a_placeholder_that_hangs_does_not_starve_the_rest() {
         let (mut queue, now) = open();
         queue.push(key("slow"), Lane::Placeholder, now);
         queue.push(key("a"), Lane::Routine, now);
         queue.pop(now).unwrap();
-        assert_eq!(queue.pop(now).err(), Some(Some(now + PATIENCE)));
-        assert_eq!(queue.pop(now + PATIENCE).unwrap().key, key("a"));
+        assert_eq!(queue.pop(now).err(), Some(Some(now + STALL)));
+        assert_eq!(queue.pop(now + STALL).unwrap().key, key("a"));
     }
 
     #[test]
