@@ -115,6 +115,7 @@ image:
 
 # One leads; the others keep warm caches.
 replicas: 2
+# A replica takes about 20Mi, and 14Ki for each Cluster.
 resources:
   requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -173,11 +173,14 @@ async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
     ] {
         println!("  {what:<20}{value}");
     }
-    println!(
-        "\nCreate a Cluster of your own, and its agent joins a moment later:\n\n  \
-         echo '{{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {{name: delta}}, \
-         spec: {{paused: false}}}}' | kubectl create -f -"
-    );
+    let cluster = serde_json::json!({
+        "apiVersion": Crd::Cluster.resource().api_version,
+        "kind": "Cluster",
+        "metadata": {"name": "delta"},
+        "spec": {"paused": false},
+    });
+    println!("\nCreate a Cluster of your own, and its agent joins a moment later:\n");
+    println!("  echo '{cluster}' | kubectl create -f -");
     Ok(())
 }
 
