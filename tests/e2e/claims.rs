@@ -150,7 +150,7 @@ async fn a_staging_secret_that_tbot_made_again_without_its_write_test_is_ours() 
     let world = crate::world().tbot_source().start().await;
     let (_tbot, _berth) = (world.start_tbot().await, world.start_berth().await);
     let labels = json!({"app.kubernetes.io/managed-by": "teleport-tbot"});
-    let straggler = json!({"metadata": {"labels": labels}, "data": {"key": "YQ=="}});
+    let straggler = json!({"metadata": {"labels": labels}});
     world.cluster("alpha").staging().create(straggler).await;
 
     world.ready_cluster("alpha").await;
