@@ -107,10 +107,14 @@ impl<T: PartialEq> Store<T> {
             .collect()
     }
 
+    fn fresh_version(&self, at: &Key) -> Option<u64> {
+        let slot = self.slots.get(at).filter(|slot| !slot.stale)?;
+        Some(slot.version)
+    }
+
     /// Takes in an event of the watch if it only repeats an answer, which spares parsing it.
     pub fn hear_echo(&mut self, at: &Key, version: u64) -> bool {
-        let known = self.slots.get(at).filter(|slot| !slot.stale);
-        let is_echo = known.is_some_and(|slot| slot.version >= version);
+        let is_echo = self.fresh_version(at) >= Some(version);
         if is_echo {
             self.heard = self.heard.max(version);
         }
@@ -119,11 +123,11 @@ impl<T: PartialEq> Store<T> {
 
     pub fn hear(&mut self, news: News<T>, heard: Heard) -> Option<Change<T>> {
         let News { at, version, value } = news;
-        let known = self.slots.get(&at).filter(|slot| !slot.stale);
+        let known = self.fresh_version(&at);
         let is_old = match (heard, &value) {
             (Heard::Answer, Some(_)) if version <= self.heard && !self.listing => true,
-            (_, Some(_)) => known.is_some_and(|slot| slot.version >= version),
-            (_, None) => known.is_some_and(|slot| slot.version > version),
+            (_, Some(_)) => known >= Some(version),
+            (_, None) => known > Some(version),
         };
         if heard != Heard::Answer {
             self.heard = self.heard.max(version);
