@@ -3,24 +3,20 @@
 use serde_json::{Value, json};
 
 use super::{
-    connection::{Connection, dns_name},
-    error::Error,
-    installation::DEFAULT_NAME,
-    output::print,
-    run,
+    connection::Connection, error::Error, installation::DEFAULT_NAME, output::print, value,
 };
 use crate::{input::yaml, plan::Source};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The namespace that berth is installed in
-    #[arg(short, long, default_value = DEFAULT_NAME, value_parser = run::namespace)]
+    #[arg(short, long, default_value = DEFAULT_NAME, value_parser = value::namespace)]
     namespace: String,
     /// The name of the role, the bot and the join token
-    #[arg(long, default_value = DEFAULT_NAME, value_parser = dns_name)]
+    #[arg(long, default_value = DEFAULT_NAME, value_parser = value::any_name)]
     name: String,
     /// The ServiceAccount that berth's tbot runs as
-    #[arg(long, default_value = "berth-tbot", value_parser = dns_name, value_name = "NAME")]
+    #[arg(long, default_value = "berth-tbot", value_parser = value::any_name, value_name = "NAME")]
     service_account: String,
     /// Where kubeconfigs come from. With `tbot`, this bot may enter no cluster
     #[arg(long, value_enum, default_value_t = Source::Direct, value_name = "SOURCE")]

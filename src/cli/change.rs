@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use kube::core::{ApiResource, ObjectMeta};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{error::Error, fleet::key_of};
+use super::{error::Error, fleet::key_of, output::note};
 use crate::{
     api::names::Key,
     kubernetes::{self, Client, ErrorKind},
@@ -22,6 +22,12 @@ pub struct Change {
     action: Action,
     /// Completes "would ...". What is written is never shown.
     purpose: &'static str,
+}
+
+/// A change that failed.
+pub struct Refused {
+    pub at: Key,
+    pub error: kubernetes::Error,
 }
 
 enum Action {
@@ -119,10 +125,32 @@ impl fmt::Display for Change {
     }
 }
 
-/// Makes changes that do not depend on each other, and stops at the first that fails.
-pub async fn apply(client: &Client, changes: &[Change]) -> Result<(), Error> {
-    let applying = stream::iter(changes).map(|change| change.apply(client));
-    Ok(applying.buffer_unordered(CONCURRENCY).try_collect().await?)
+impl Refused {
+    pub fn is_conflict(&self) -> bool {
+        self.error.kind() == ErrorKind::Conflict
+    }
+}
+
+/// Makes changes that do not depend on each other. One that fails stops no other.
+pub async fn apply(client: &Client, changes: &[Change]) -> Vec<Refused> {
+    let applying = stream::iter(changes).map(async |change| {
+        let (at, error) = (change.at.clone(), change.apply(client).await.err()?);
+        Some(Refused { at, error })
+    });
+    let applied: Vec<_> = applying.buffer_unordered(CONCURRENCY).collect().await;
+    applied.into_iter().flatten().collect()
+}
+
+/// Fails with a conflict if there was one, since another try may mend it. Else it tells of them all.
+pub fn verdict(mut refused: Vec<Refused>) -> Result<(), Error> {
+    if let Some(conflict) = refused.iter().find(|refused| refused.is_conflict()) {
+        return Err(conflict.error.clone().into());
+    }
+    let last = refused.pop();
+    for Refused { error, .. } in refused {
+        note(format_args!("error: {error}"));
+    }
+    last.map_or(Ok(()), |last| Err(last.error.into()))
 }
 
 /// Tries again, from fresh reads, when someone else wrote in between.

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use super::{error::Error, run};
+use super::{error::Error, value};
 use crate::{
     kubernetes::{Client, Query, config},
     telemetry::Metrics,
@@ -23,7 +23,7 @@ pub struct Connection {
 #[derive(Debug, clap::Args)]
 pub struct Namespace {
     /// The Cluster's namespace [default: that of the context]
-    #[arg(short, long, value_parser = run::namespace)]
+    #[arg(short, long, value_parser = value::namespace)]
     namespace: Option<String>,
 }
 
@@ -64,14 +64,4 @@ impl Namespaces {
             ..Query::default()
         }
     }
-}
-
-/// Of any length, since a name that is too long for berth has a status that says so.
-pub fn dns_name(text: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-    let is_name =
-        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed);
-    is_name
-        .then(|| text.into())
-        .ok_or("a name is lower-case letters, digits, dashes and dots")
 }

@@ -2,7 +2,6 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, Utc};
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta};
 use serde::Deserialize;
 
@@ -18,8 +17,8 @@ use crate::{
 };
 
 /// What to do about a Cluster that has no status.
-pub const UNSEEN: &str = "berth has not reported on it; run `berth check`, and see that it is within \
-    --watch-filter and --namespace-selector";
+pub const UNSEEN: &str = "berth has not reported on it; run `berth check`, and see that it is neither paused \
+    nor ignored, and within --watch-filter and --namespace-selector";
 
 pub fn key_of(metadata: &ObjectMeta) -> Key {
     let text = |part: &Option<String>| part.clone().unwrap_or_default();
@@ -68,14 +67,6 @@ pub fn fatal(status: &Status) -> Option<&Condition> {
 
 pub fn explain(condition: &Condition) -> String {
     format!("{}: {}", condition.reason, condition.message)
-}
-
-/// Who holds a Lease that has not run out.
-pub fn holder(lease: &Lease, now: DateTime<Utc>) -> Option<&str> {
-    let spec = lease.spec.as_ref()?;
-    let until = spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?);
-    (spec.holder_identity.as_deref())
-        .filter(|holder| !holder.is_empty() && until >= now.timestamp())
 }
 
 /// An object that says it is berth's. Tenants can write what it says.

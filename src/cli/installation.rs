@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, core::ApiResource};
 
-use super::{connection::dns_name, error::Error, fleet::key_of, one_line, run};
+use super::{error::Error, fleet::key_of, one_line, run, value};
 use crate::{
     api::names::Key,
     controller::{IdentitySource, Options, identity},
@@ -234,7 +234,7 @@ impl Args for Overrides {
             .long(DEPLOYMENT)
             .value_name("NAME")
             .default_value(DEFAULT_NAME)
-            .value_parser(dns_name)
+            .value_parser(value::any_name)
             .help("The operator's Deployment, which the settings are taken from");
         let run = run_command();
         let shared = SHARED_FLAGS.into_iter().filter_map(|name| {

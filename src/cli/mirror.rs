@@ -22,6 +22,7 @@ type Objects = HashMap<Key, Option<DynamicObject>>;
 
 pub struct Mirror {
     kind: String,
+    is_listed: bool,
     objects: Objects,
     /// Takes the place of `objects` once a list is complete.
     listing: Option<Objects>,
@@ -41,7 +42,7 @@ impl Sink for Forward {
 }
 
 impl Mirror {
-    /// Returns once the first list is in.
+    /// Returns once the first list is in, or has failed.
     pub async fn start(
         client: &Client,
         resource: ApiResource,
@@ -67,12 +68,14 @@ impl Mirror {
         let _watch = AbortOnDropHandle::new(tokio::spawn(async { drop(following.await) }));
         let mut mirror = Self {
             kind,
+            is_listed: false,
             objects: Objects::new(),
             listing: None,
             events,
             _watch,
         };
         mirror.changed().await?;
+        mirror.is_listed = true;
         Ok(mirror)
     }
 
@@ -105,9 +108,10 @@ impl Mirror {
                         .chain(self.objects.keys().cloned())
                         .collect());
                 }
-                Event::Failed(error) if error.is_denied() => return Err(error.into()),
-                Event::Failed(error) if error.kind() != ErrorKind::NotFound => continue,
-                Event::Failed(_) | Event::Absent => break,
+                Event::Failed(error) if error.kind() == ErrorKind::NotFound => break,
+                Event::Failed(error) if self.is_listed && !error.is_denied() => continue,
+                Event::Failed(error) => return Err(error.into()),
+                Event::Absent => break,
             };
             match &mut self.listing {
                 Some(listing) => listing.insert(key, object),

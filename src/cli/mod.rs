@@ -17,6 +17,7 @@ mod release;
 mod renew;
 mod run;
 mod status;
+mod value;
 mod wait;
 
 use std::{
@@ -34,7 +35,8 @@ use self::{
 };
 use crate::telemetry::logging::escape_controls;
 
-const WORKER_THREADS: usize = 2;
+/// Work shares one lock, so a second thread would add only hand-overs and a second heap.
+const WORKER_THREADS: usize = 1;
 
 /// Gives every Cluster API cluster a Teleport kubeconfig Secret, the moment it can have one.
 #[derive(Parser)]

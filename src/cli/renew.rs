@@ -10,12 +10,13 @@ use tokio::time::timeout;
 
 use super::{
     change::{self, Change},
-    connection::{Connection, Namespaces, dns_name},
+    connection::{Connection, Namespaces},
     error::Error,
     fleet::{UNSEEN, explain, fatal, is_paused, key_of, no_cluster, status_of},
     mirror::Mirror,
     objects,
     output::{count, note, print},
+    value,
 };
 use crate::{
     api::{
@@ -29,7 +30,7 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The Cluster
-    #[arg(value_parser = dns_name, required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"])]
+    #[arg(value_parser = value::any_name, required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"])]
     name: Option<String>,
     /// Renew every Cluster in the namespace, or with -A in all of them
     #[arg(long)]
@@ -46,6 +47,8 @@ pub struct Args {
 #[derive(Debug, PartialEq, Eq)]
 enum Outcome {
     Renewed,
+    /// Why it has no kubeconfig to renew.
+    OnlyTokens(String),
     /// Why not yet.
     Pending(String),
     Refused(String),
@@ -93,7 +96,10 @@ pub async fn run(args: Args) -> Result<(), Error> {
         };
         Change::patch(cluster_resource.clone(), &any_version, "annotate", patch)
     };
-    change::apply(&client, &pending.values().map(ask).collect::<Vec<_>>()).await?;
+    let unasked = change::apply(&client, &pending.values().map(ask).collect::<Vec<_>>()).await;
+    for cluster in &unasked {
+        pending.remove(&cluster.at);
+    }
 
     let bar = ProgressBar::new(pending.len() as u64).with_finish(ProgressFinish::AndClear);
     let follow = async {
@@ -106,6 +112,12 @@ pub async fn run(args: Args) -> Result<(), Error> {
                 match outcome(status(&accesses, cluster).as_ref(), &request) {
                     Outcome::Pending(_) => continue,
                     Outcome::Renewed => bar.suspend(|| print(format!("{key} renewed\n")))?,
+                    Outcome::OnlyTokens(why) => bar.suspend(|| {
+                        note(format_args!(
+                            "{key} has new tokens, and no kubeconfig: {why}"
+                        ));
+                        print(format!("{key} renewed\n"))
+                    })?,
                     Outcome::Refused(why) => {
                         refused += 1;
                         bar.suspend(|| note(format_args!("{key} cannot be renewed: {why}")));
@@ -128,6 +140,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
             note(format_args!("{key} is not renewed yet: {why}"));
         }
     }
+    change::verdict(unasked)?;
     let total = count(total, "Cluster");
     match (pending.len(), refused) {
         (0, 0) => Ok(()),
@@ -145,7 +158,12 @@ fn outcome(status: Option<&Status>, request: &str) -> Outcome {
         return Outcome::Refused("it is gone".into());
     };
     if status.observed_renew.as_deref() == Some(request) {
-        return Outcome::Renewed;
+        return match status.condition(ConditionType::Ready) {
+            Some(ready) if !status.is(ConditionType::KubeconfigReady) => {
+                Outcome::OnlyTokens(explain(ready))
+            }
+            _ => Outcome::Renewed,
+        };
     }
     if let Some(condition) = fatal(status) {
         return Outcome::Refused(explain(condition));

@@ -7,11 +7,12 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
 
 use super::{
-    connection::{Connection, Namespaces, dns_name},
+    connection::{Connection, Namespaces},
     error::Error,
     fleet::{UNSEEN, created_at, is_paused, key_of, no_cluster, status_of},
     objects,
     output::{Output, note, plain, row, span, table, verdict},
+    value,
 };
 use crate::api::{
     access::{ConditionType, Stage, Status, Truth},
@@ -25,7 +26,7 @@ const NO_STATUS: &str = "NoStatus";
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Show this Cluster's timeline, and the next step to take
-    #[arg(value_parser = dns_name, conflicts_with = "all_namespaces")]
+    #[arg(value_parser = value::any_name, conflicts_with = "all_namespaces")]
     name: Option<String>,
     #[command(flatten)]
     namespaces: Namespaces,

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{
         field::Field,
-        names::{self, Kind},
+        names::{self, Key, Kind},
     },
     controller::kinds::resource,
     kubernetes::{Client, Query},
@@ -57,6 +57,9 @@ struct Line {
 pub async fn run(args: Args) -> Result<(), Error> {
     let client = args.connection.open().await?;
     let installation = Installation::find(&client, args.installation).await?;
+    if let Some(deployment) = &installation.deployment {
+        vouch_for(&key_of(&deployment.metadata), &installation, args.yes)?;
+    }
     let (teleport, registry) = match ask_teleport(&client, &installation).await {
         Ok((teleport, registry)) => (Ok(teleport), Some(registry)),
         Err(error) => (Err(error), None),
@@ -88,6 +91,21 @@ pub async fn run(args: Args) -> Result<(), Error> {
     });
     let unasked = |error| Error::Failed(format!("tokens and ledgers were left out: {error}"));
     teleport.map(drop).map_err(unasked)
+}
+
+/// Anyone can give a Deployment our name. It may speak for its own namespace only.
+fn vouch_for(deployment: &Key, installation: &Installation, removes: bool) -> Result<(), Error> {
+    let namespace = &installation.options.settings.layout.namespace;
+    if removes && deployment.namespace != *namespace {
+        return Err(Error::Usage(format!(
+            "Deployment {deployment} claims to be the berth of namespace {namespace}; \
+             to remove orphans, give -n {namespace} and the settings as flags"
+        )));
+    }
+    note(format_args!(
+        "using the settings of Deployment {deployment}"
+    ));
+    Ok(())
 }
 
 async fn ask_teleport(
@@ -144,20 +162,23 @@ async fn remove(
     }
     let releases = objects::releases(client, Query::default()).await?;
     let mut references = Edits::new(&releases);
-    let mut deletions = Vec::new();
-    for (_, object) in &orphans.objects {
-        references.remove(object);
-        deletions.push(object.deletion());
-    }
+    let objects = || orphans.objects.iter().map(|(_, object)| object);
+    objects().for_each(|object| references.remove(object));
+    let mut refused = change::apply(client, &references.changes()).await;
+    let is_named = |release| refused.iter().any(|edit| edit.at == release);
+    let mut deletions: Vec<_> = objects()
+        .filter(|object| !object.release().is_some_and(is_named))
+        .map(|object| object.deletion())
+        .collect();
     for (_, secret) in &orphans.tbot_outputs {
         deletions.push(Change::delete(resource(Kind::Secret), secret));
     }
-    change::apply(client, &references.changes()).await?;
-    change::apply(client, &deletions).await
+    refused.extend(change::apply(client, &deletions).await);
+    change::verdict(refused)
 }
 
 fn lines(orphans: &Orphans) -> Vec<Line> {
-    let object = |kind: Kind, at: names::Key, cluster: String| Line {
+    let object = |kind: Kind, at: Key, cluster: String| Line {
         kind: format!("{kind:?}"),
         cluster,
         name: Some(at.to_string()),

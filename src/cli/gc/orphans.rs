@@ -48,6 +48,7 @@ pub fn find<'a>(
     now: DateTime<Utc>,
 ) -> Orphans<'a> {
     let living: HashSet<_> = inventory.clusters.iter().map(key_of).collect();
+    let tenants: HashSet<_> = living.iter().map(|cluster| &cluster.namespace).collect();
     let mut orphans = Orphans::default();
     // Tokens in the ledgers that stay, whichever installation's, and the UIDs that those are for.
     let (mut held, mut recorded) = (HashSet::new(), HashSet::new());
@@ -79,7 +80,11 @@ pub fn find<'a>(
             }
             (None, Some(entries)) => {
                 held.extend(entries.into_iter().map(|entry| entry.token));
-                recorded.extend(names::ledger_uid(&object.key()).map(str::to_owned));
+                // A tenant's imitation must not pass for the ledger that another's Cluster lacks.
+                let at = object.key();
+                if at.namespace == layout.namespace || !tenants.contains(&at.namespace) {
+                    recorded.extend(names::ledger_uid(&at).map(str::to_owned));
+                }
             }
             (None, None) => {}
         }

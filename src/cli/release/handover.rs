@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         field::Field,
+        ledger::Ledger,
         names::{self, Key, Kind, Role},
     },
     cli::{
         change::Change,
-        error::Error,
         fleet::{Marked, key_of, status_of},
         references::{Edits, Releases},
     },
@@ -23,6 +23,7 @@ use crate::{
 
 const OUR_PREFIX: &str = "berth.dev/";
 const TBOT_MANAGER: &str = "tbot";
+const REPAIR: &str = "Run berth to repair that, then stop it and try again";
 
 pub struct Handover<'a> {
     /// First, so that tbot can write as soon as it is pointed at them.
@@ -48,12 +49,13 @@ impl<'a> Handover<'a> {
         }
     }
 
+    /// Adds nothing if it fails.
     pub fn add(
         &mut self,
         cluster: &ObjectMeta,
         ours: &[&Marked],
         operator_namespace: &str,
-    ) -> Result<(), Error> {
+    ) -> Result<(), String> {
         let key = key_of(cluster);
         // Tenants can copy our marks, so an object counts only in the namespace where its role lives.
         let find = |role, namespace: &str| {
@@ -62,33 +64,51 @@ impl<'a> Handover<'a> {
             ours.iter().copied().find(is_it)
         };
         let beside = |role| find(role, &key.namespace);
-        let (access, ledger) = (beside(Role::Access), find(Role::Ledger, operator_namespace));
-        let status = access.and_then(|access| status_of(cluster, &access.object));
-        let reported =
-            status.and_then(|status| status.teleport_name.zip(status.kubeconfig_secret_ref));
+        let access = beside(Role::Access);
+        let ledger = ours.iter().copied().find(|object| {
+            let at = object.key();
+            *at.namespace == *operator_namespace && names::ledger_uid(&at) == cluster.uid.as_deref()
+        });
+        let kubeconfigs: Vec<_> = ours
+            .iter()
+            .filter(|object| object.claims(Role::Kubeconfig))
+            .collect();
+        // Tenants can write the status, so it is believed only about where the kubeconfig really is.
+        let output_namespace = access
+            .and_then(|access| status_of(cluster, &access.object)?.kubeconfig_secret_ref)
+            .map(|secret| secret.namespace)
+            .filter(|namespace| {
+                kubeconfigs.is_empty() || find(Role::Kubeconfig, namespace).is_some()
+            });
+        let agent_config = beside(Role::AgentConfig)
+            .map(|config| with_token_inline(config, beside(Role::AgentToken)))
+            .transpose()?;
 
-        if let Some((teleport_name, secret)) = reported {
-            let output = |role| find(role, &secret.namespace);
-            let kubeconfig = output(Role::Kubeconfig);
-            self.kubeconfigs.extend(kubeconfig.map(give_to_tbot));
-            // A Cluster that lost the name to another has neither.
-            if kubeconfig.or(ledger).is_some() {
-                let at = Key::new(&*secret.namespace, names::tbot_config(&key.name));
+        match ledger.and_then(teleport_name).zip(output_namespace) {
+            Some((teleport_name, namespace)) => {
+                let output = |role| find(role, &namespace);
+                self.kubeconfigs
+                    .extend(output(Role::Kubeconfig).map(give_to_tbot));
+                let at = Key::new(&*namespace, names::tbot_config(&key.name));
                 let values = values::tbot_config(&teleport_name, &key.name);
                 self.configure_tbot(at, output(Role::TbotConfig), values);
+                self.leftovers
+                    .extend(output(Role::TbotOutput).map(Marked::deletion));
             }
-            self.leftovers
-                .extend(output(Role::TbotOutput).map(Marked::deletion));
-        } else if ours.iter().any(|object| object.claims(Role::Kubeconfig)) {
-            return Err(Error::Failed(format!(
-                "Cluster {key} has no status that says where its kubeconfig is. Run berth until \
-                 `berth status` shows it, then stop berth and try again"
-            )));
+            None if kubeconfigs
+                .iter()
+                .any(|secret| secret.data(Field::Kubeconfig).is_some()) =>
+            {
+                return Err(format!(
+                    "its ledger or its status does not account for its kubeconfig. {REPAIR}"
+                ));
+            }
+            // It was never enrolled, and the old operator will start afresh.
+            None => self
+                .kubeconfigs
+                .extend(kubeconfigs.iter().map(|secret| secret.deletion())),
         }
-
-        if let Some(config) = beside(Role::AgentConfig) {
-            self.inline_token(config, beside(Role::AgentToken))?;
-        }
+        self.values.extend(agent_config);
         if let Some(secret) = beside(Role::AgentToken) {
             self.references.remove(secret);
             self.leftovers.push(secret.deletion());
@@ -134,24 +154,28 @@ impl<'a> Handover<'a> {
             None => Change::create_if_absent(resource(Kind::ConfigMap), at, body),
         });
     }
+}
 
-    fn inline_token(&mut self, config: &Marked, secret: Option<&Marked>) -> Result<(), Error> {
-        let read = |object: &Marked| {
-            yaml::parse(&object.data(Field::Values).unwrap_or_default()).map_err(|error| {
-                Error::Failed(format!(
-                    "the values in {} cannot be read: {error}. Run berth to repair them, then stop it and try again",
-                    object.key()
-                ))
-            })
-        };
-        let mut values = read(config)?;
-        if let Some(secret) = secret {
-            merge(&mut values, read(secret)?);
-        }
-        let body = json!({"data": {Field::Values.key(): yaml::render(&values)}});
-        self.values.push(unmark(config, body));
-        Ok(())
+fn teleport_name(ledger: &Marked) -> Option<String> {
+    let mut ledger = Ledger::parse(&ledger.data(Field::Ledger)?).ok()?;
+    Some(ledger.tokens.pop()?.cluster)
+}
+
+fn with_token_inline(config: &Marked, secret: Option<&Marked>) -> Result<Change, String> {
+    let read = |object: &Marked| {
+        yaml::parse(&object.data(Field::Values).unwrap_or_default()).map_err(|error| {
+            format!(
+                "the values in {} cannot be read: {error}. {REPAIR}",
+                object.key()
+            )
+        })
+    };
+    let mut values = read(config)?;
+    if let Some(secret) = secret {
+        merge(&mut values, read(secret)?);
     }
+    let body = json!({"data": {Field::Values.key(): yaml::render(&values)}});
+    Ok(unmark(config, body))
 }
 
 /// As Helm merges one source of values over another.

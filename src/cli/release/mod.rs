@@ -1,24 +1,22 @@
 //! `berth release`: lets go of the fleet, for an uninstall or for the old operator.
 
 mod handover;
+mod lease;
 mod plan;
 
-use chrono::Utc;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::core::ApiResource;
+use std::collections::BTreeSet;
 
-use self::plan::{Fleet, Instance, Successor};
+use self::plan::{Fleet, Instance, LeftOut, Plan, Successor};
 use super::{
     change,
     connection::Connection,
     error::Error,
-    fleet::holder,
     objects,
     output::{count, note, plain, print},
-    run,
+    value,
 };
 use crate::{
-    api::names::{self, Key},
+    api::names::Key,
     kubernetes::{Client, Query},
 };
 
@@ -31,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     /// The namespace that berth ran in [default: that of the only installation]
-    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = run::namespace)]
+    #[arg(short, long, env = "BERTH_NAMESPACE", value_parser = value::namespace)]
     namespace: Option<String>,
     /// The --watch-filter that berth ran with [default: that of the only installation]
     #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE")]
@@ -53,31 +51,33 @@ pub async fn run(args: Args) -> Result<(), Error> {
         false => Successor::None,
     };
     if !args.dry_run {
-        refuse_while_running(&client, &instance).await?;
+        lease::refuse_while_held(&client, &instance).await?;
     }
-    // Clusters that an attempt has released are no longer ours in the next.
-    let mut released = 0;
-    let warnings = change::despite_conflicts(async || {
-        let fleet = match fleet.take() {
-            Some(fleet) => fleet,
-            None => observe(&client, &args).await?,
-        };
-        let plan = plan::plan(&fleet, &instance, successor)?;
-        released = plan.clusters.max(released);
-        for phase in &plan.phases {
+    let mut progress = Progress::default();
+    let outcome = change::despite_conflicts(async || {
+        loop {
+            let fleet = match fleet.take() {
+                Some(fleet) => fleet,
+                None => observe(&client, &args).await?,
+            };
+            let plan = plan::plan(&fleet, &instance, successor, &mut progress.left_out);
+            progress.planned.extend(plan.clusters.iter().cloned());
             if args.dry_run {
-                let lines = phase
-                    .iter()
-                    .map(|change| format!("would {}\n", plain(change)));
+                let changes = plan.phases.iter().flatten();
+                let lines = changes.map(|change| format!("would {}\n", plain(change)));
                 print(lines.collect::<String>())?;
-            } else {
-                change::apply(&client, phase).await?;
+            } else if progress.carry_out(&client, &plan).await? == Attempt::CutShort {
+                continue;
             }
+            return Ok(plan.warnings);
         }
-        Ok(plan.warnings)
     })
-    .await?;
-    for warning in warnings {
+    .await;
+    for (cluster, why) in &progress.left_out {
+        note(format_args!("error: Cluster {cluster} is left out: {why}"));
+        progress.planned.remove(cluster);
+    }
+    for warning in outcome? {
         note(format_args!("warning: {warning}"));
     }
     let verb = if args.dry_run {
@@ -85,7 +85,52 @@ pub async fn run(args: Args) -> Result<(), Error> {
     } else {
         "released"
     };
-    print(format!("{verb} {}\n", count(released, "Cluster")))
+    print(format!(
+        "{verb} {}\n",
+        count(progress.planned.len(), "Cluster")
+    ))?;
+    match progress.left_out.len() {
+        0 => Ok(()),
+        left => Err(Error::Failed(format!(
+            "left out {}; mend the cause and run this again",
+            count(left, "Cluster")
+        ))),
+    }
+}
+
+/// What lasts from one plan to the next, in which the Clusters already released are no longer ours.
+#[derive(Default)]
+struct Progress {
+    planned: BTreeSet<Key>,
+    left_out: LeftOut,
+}
+
+#[derive(PartialEq)]
+enum Attempt {
+    Complete,
+    /// More Clusters are left out, so the rest needs a new plan.
+    CutShort,
+}
+
+impl Progress {
+    async fn carry_out(&mut self, client: &Client, plan: &Plan) -> Result<Attempt, Error> {
+        for phase in &plan.phases {
+            let mut refused = change::apply(client, phase).await;
+            if refused.is_empty() {
+                continue;
+            }
+            refused.retain(|change| match plan.owners.get(&change.at) {
+                Some(cluster) if !change.is_conflict() => {
+                    self.left_out
+                        .insert(cluster.clone(), change.error.to_string());
+                    false
+                }
+                _ => true,
+            });
+            return change::verdict(refused).map(|()| Attempt::CutShort);
+        }
+        Ok(Attempt::Complete)
+    }
 }
 
 async fn observe(client: &Client, args: &Args) -> Result<Fleet, Error> {
@@ -99,20 +144,4 @@ async fn observe(client: &Client, args: &Args) -> Result<Fleet, Error> {
             false => Vec::new(),
         },
     })
-}
-
-/// A running operator would undo each change as it is made.
-async fn refuse_while_running(client: &Client, instance: &Instance) -> Result<(), Error> {
-    let at = Key::new(
-        &*instance.namespace,
-        names::lease(instance.watch_filter.as_deref()),
-    );
-    let lease = client.get(&ApiResource::erase::<Lease>(&()), &at).await?;
-    match lease.as_ref().and_then(|lease| holder(lease, Utc::now())) {
-        Some(holder) => Err(Error::Failed(format!(
-            "berth is still running: {holder} holds Lease {at}. Stop every replica, \
-             with `helm uninstall` or by scaling the Deployment to 0, and try again"
-        ))),
-        None => Ok(()),
-    }
 }

@@ -1,13 +1,16 @@
 //! Which Clusters an installation holds, and the writes that let go of them. No I/O.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+};
 
 use kube::{api::ApiResource, core::ObjectMeta};
 use serde_json::json;
 
 use super::handover::Handover;
 use crate::{
-    api::names::{self, FINALIZER, Key, LEGACY_FINALIZER, WATCH_FILTER_LABEL},
+    api::names::{self, FINALIZER, Key, LEGACY_FINALIZER, Role, WATCH_FILTER_LABEL},
     cli::{
         change::Change,
         error::Error,
@@ -37,8 +40,13 @@ pub struct Instance {
     pub watch_filter: Option<String>,
 }
 
+/// The Clusters that cannot be released, and why. They hold back no other.
+pub type LeftOut = BTreeMap<Key, String>;
+
 pub struct Plan {
-    pub clusters: usize,
+    pub clusters: Vec<Key>,
+    /// The Cluster that each object to be changed is for. What the fleet shares has none.
+    pub owners: HashMap<Key, Key>,
     /// Each must be done before the next begins. Planning again after any change finishes the rest.
     pub phases: Vec<Vec<Change>>,
     pub warnings: Vec<String>,
@@ -69,17 +77,9 @@ impl Instance {
                 && watch_filter.is_none_or(|wanted| wanted == instance.filter())
         });
         if found.len() > 1 {
-            let flags = |instance: &Self| {
-                format!(
-                    "-n {} --watch-filter={}",
-                    instance.namespace,
-                    instance.filter()
-                )
-            };
-            let choices: Vec<_> = found.iter().map(flags).collect();
             return Err(Error::Usage(format!(
-                "there are several installations; choose one with `{}`",
-                choices.join("` or `")
+                "there are several installations; choose one with {}",
+                choices(&found)
             )));
         }
         let named = || {
@@ -104,7 +104,24 @@ impl Instance {
     }
 }
 
-pub fn plan(fleet: &Fleet, instance: &Instance, successor: Successor) -> Result<Plan, Error> {
+/// As the flags that choose it.
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "-n {} --watch-filter={}", self.namespace, self.filter())
+    }
+}
+
+fn choices(instances: &BTreeSet<Instance>) -> String {
+    let quoted: Vec<_> = instances.iter().map(|it| format!("`{it}`")).collect();
+    quoted.join(" or ")
+}
+
+pub fn plan(
+    fleet: &Fleet,
+    instance: &Instance,
+    successor: Successor,
+    left_out: &mut LeftOut,
+) -> Plan {
     let mut by_cluster = HashMap::<Key, Vec<&Marked>>::new();
     for object in fleet
         .marked
@@ -116,21 +133,31 @@ pub fn plan(fleet: &Fleet, instance: &Instance, successor: Successor) -> Result<
         }
     }
     let (mut handover, mut finalizers) = (Handover::new(&fleet.releases), Vec::new());
+    let (mut clusters, mut owners) = (Vec::new(), HashMap::new());
     for cluster in &fleet.clusters {
-        let marked = by_cluster.remove(&key_of(cluster)).unwrap_or_default();
+        let key = key_of(cluster);
+        let marked = by_cluster.remove(&key).unwrap_or_default();
         let (ours, others): (Vec<_>, Vec<_>) = marked
             .into_iter()
             .partition(|object| Instance::of(object).as_ref() == Some(instance));
         // The finalizer does not say whose it is. Without any object, the filter has to.
-        if ours.is_empty() && !(others.is_empty() && instance.selects(cluster)) {
+        let is_ours = !ours.is_empty() || (others.is_empty() && instance.selects(cluster));
+        if !is_ours || left_out.contains_key(&key) {
             continue;
         }
         // No finalizer can be added to a Cluster that is being deleted.
         let hands_over =
             successor == Successor::TeleportOperator && cluster.deletion_timestamp.is_none();
-        if hands_over {
-            handover.add(cluster, &ours, &instance.namespace)?;
+        if hands_over && let Err(why) = handover.add(cluster, &ours, &instance.namespace) {
+            left_out.insert(key, why);
+            continue;
         }
+        let agents = ours
+            .iter()
+            .filter(|object| !object.claims(Role::TbotConfig));
+        let releases = agents.filter_map(|object| object.release());
+        let places = ours.iter().map(|object| object.key()).chain(releases);
+        owners.extend(places.chain([key.clone()]).map(|at| (at, key.clone())));
         let current = cluster.finalizers.as_deref().unwrap_or_default();
         if current.iter().any(|finalizer| finalizer == FINALIZER) {
             let mut kept: Vec<_> = current.iter().map(String::as_str).collect();
@@ -144,6 +171,7 @@ pub fn plan(fleet: &Fleet, instance: &Instance, successor: Successor) -> Result<
                 "remove the finalizer of"
             };
             let patch = json!({"metadata": {"finalizers": kept}});
+            clusters.push(key);
             finalizers.push(Change::patch(
                 fleet.cluster_resource.clone(),
                 cluster,
@@ -152,13 +180,20 @@ pub fn plan(fleet: &Fleet, instance: &Instance, successor: Successor) -> Result<
             ));
         }
     }
-    let clusters = finalizers.len();
-    let (mut phases, warnings) = handover.finish();
+    let (mut phases, mut warnings) = handover.finish();
+    let installed: BTreeSet<_> = fleet.marked.iter().filter_map(Instance::of).collect();
+    if !installed.is_empty() && !installed.contains(instance) {
+        warnings.push(format!(
+            "nothing is marked as made by `{instance}`. The marks name {}",
+            choices(&installed)
+        ));
+    }
     // Before the last objects go, since those are what marks a Cluster as this installation's.
     phases.insert(phases.len() - 1, finalizers);
-    Ok(Plan {
+    Plan {
         clusters,
+        owners,
         phases,
         warnings,
-    })
+    }
 }

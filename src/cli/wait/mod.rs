@@ -6,16 +6,18 @@ use std::{collections::BTreeSet, time::Duration};
 
 use chrono::{TimeDelta, Utc};
 use indicatif::ProgressBar;
-use tokio::time::{Instant, timeout};
+use kube::core::ApiResource;
+use tokio::time::{Instant, sleep, timeout};
 
 use self::progress::{Progress, Seen};
 use super::{
-    connection::{Connection, Namespace, dns_name},
+    connection::{Connection, Namespace},
     error::Error,
     fleet::{Marked, status_of},
     mirror::Mirror,
     objects,
     output::{note, plain, print, span},
+    value,
 };
 use crate::{
     api::{
@@ -29,11 +31,12 @@ use crate::{
 };
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The Cluster, which need not exist yet
-    #[arg(value_parser = dns_name)]
+    #[arg(value_parser = value::any_name)]
     name: String,
     /// Give up after this long
     #[arg(long, default_value = "30m", value_parser = duration::parse, value_name = "DURATION")]
@@ -66,7 +69,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         false => &[ConditionType::Ready],
     };
     let mut display = Display::new();
-    let outcome = timeout(args.timeout, follow(&client, &key, goals, &mut display)).await;
+    let outcome = timeout(args.timeout, outlast(&client, &key, goals, &mut display)).await;
     display.spinner.finish_and_clear();
     let (secret, kubeconfig) = outcome.map_err(|_| {
         Error::TimedOut(format!(
@@ -85,13 +88,32 @@ pub async fn run(args: Args) -> Result<(), Error> {
     ))
 }
 
-async fn follow(
+/// Once the API server has answered, only a denial ends the wait.
+async fn outlast(
     client: &Client,
     key: &Key,
     goals: &[ConditionType],
     display: &mut Display,
 ) -> Result<(Key, Kubeconfig), Error> {
     let cluster_resource = objects::cluster_resource(client).await?;
+    loop {
+        match follow(client, &cluster_resource, key, goals, display).await {
+            Err(Error::Kubernetes(error)) if !error.is_denied() => {
+                display.waiting(format!("the API server: {error}"));
+                sleep(RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn follow(
+    client: &Client,
+    cluster_resource: &ApiResource,
+    key: &Key,
+    goals: &[ConditionType],
+    display: &mut Display,
+) -> Result<(Key, Kubeconfig), Error> {
     let watch = async |resource, key: &Key| Mirror::start(client, resource, Query::only(key)).await;
     let mut clusters = watch(cluster_resource.clone(), key).await?;
     let mut accesses = watch(resource(Kind::ClusterAccess), key).await?;
@@ -127,7 +149,7 @@ async fn follow(
         let mut progress = progress::judge(seen, goals, Utc::now());
         if matches!(progress, Progress::Done { .. }) {
             // The watch may not have told us yet that the Cluster was replaced.
-            let living = objects::metadata(client, &cluster_resource, Query::only(key)).await?;
+            let living = objects::metadata(client, cluster_resource, Query::only(key)).await?;
             progress = progress::judge(
                 Seen {
                     cluster: living.first(),

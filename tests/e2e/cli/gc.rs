@@ -195,3 +195,61 @@ async fn without_teleport_the_ledger_stays_for_a_later_run() {
         (None, vec![])
     );
 }
+
+#[tokio::test]
+async fn a_reference_that_cannot_be_taken_out_keeps_its_object_and_no_other() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("gc-guarded").await;
+    berth.stop().await;
+    vanish(&cluster).await;
+    let _denial = world
+        .api
+        .inject(Match::writes().resource("helmreleases").fail(403));
+
+    assert_mentions(
+        failure(&gc(&world, &["--yes"]).await, 1),
+        &["helmreleases", "403"],
+    );
+
+    assert!(cluster.agent_config().get().await.is_some());
+    assert_eq!(cluster.secret().get().await, None);
+}
+
+#[tokio::test]
+async fn a_tenants_deployment_and_ledger_do_not_get_others_tokens_revoked() {
+    let world = crate::world().start().await;
+    let victim = world.create_cluster("gc-victim").await;
+    world
+        .teleport
+        .insert_token(token("secret-of-the-victim", "mc-gc-victim", "mc"));
+    let ledger = format!("berth-tokens-{}", victim.exists().await.uid());
+    let imitation = json!({
+        "metadata": {"labels": {"berth.dev/role": "ledger"}},
+        "stringData": {"ledger.json": json!({"version": 1, "state": "active", "tokens": []}).to_string()},
+    });
+    world.secret(&world.tenant, &ledger).create(imitation).await;
+    gc(&world, &["--yes"]).await.success();
+
+    let proxy = world.link.address();
+    let args = format!(
+        "run --namespace={} --management-cluster=other --proxy-addr={proxy}",
+        world.operator
+    );
+    let container = json!({"name": "a", "image": "a", "args": args.split(' ').collect::<Vec<_>>()});
+    let (labels, name) = (json!({"app": "a"}), &world.tenant);
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let kind = kube::api::ApiResource::erase::<k8s_openapi::api::apps::v1::Deployment>(&());
+    let deployment = json!({"spec": {"selector": {"matchLabels": labels}, "template": template}});
+    world
+        .object(kind, &world.tenant, name)
+        .create(deployment)
+        .await;
+    let output = world
+        .cli()
+        .output(&["gc", "--yes", "--deployment", name])
+        .await;
+
+    assert_mentions(failure(&output, 2), &["claims to be the berth of"]);
+    assert_eq!(world.teleport.tokens().len(), 1);
+}

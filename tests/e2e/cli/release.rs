@@ -237,3 +237,102 @@ async fn a_hand_over_without_tbot_says_that_nothing_will_renew() {
     let output = release(&world, &[HAND_OVER]).await;
     assert_mentions(failure(&output, 0), &["warning", "teleport-tbot"]);
 }
+
+#[tokio::test]
+async fn a_cluster_that_cannot_be_handed_over_holds_back_no_other() {
+    let world = crate::world().start().await;
+    let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
+    let ready = |name| world.ready_cluster(name);
+    let (good, garbled, guarded) = tokio::join!(ready("good"), ready("garbled"), ready("guarded"));
+    let paused = world
+        .cluster("paused")
+        .create_with(json!({"spec": {"paused": true}}))
+        .await;
+    paused.state("pending").await;
+    berth.stop().await;
+    garbled
+        .agent_config()
+        .patch(json!({"data": {"values": "{"}}))
+        .await;
+    let denial = world
+        .api
+        .inject(Match::writes().name(&guarded.agent_config().name).fail(403));
+
+    let output = release(&world, &[HAND_OVER]).await;
+
+    assert_mentions(
+        failure(&output, 1),
+        &["garbled is left out", "guarded is left out", "403"],
+    );
+    assert_eq!(output.stdout, "released 1 Cluster\n");
+    assert_handed_over(&good, &tbot).await;
+    assert_eq!(finalizers(&garbled).await, json!([OURS]));
+    assert!(guarded.agent_token().get().await.is_some());
+    drop(denial);
+    garbled
+        .agent_config()
+        .patch(json!({"data": {"values": "{}"}}))
+        .await;
+    release(&world, &[HAND_OVER]).await.success();
+    assert_handed_over(&guarded, &tbot).await;
+}
+
+#[tokio::test]
+async fn a_status_that_a_tenant_has_written_does_not_steer_the_hand_over() {
+    let world = crate::world().start().await;
+    let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
+    let (renamed, moved) = (
+        world.ready_cluster("a").await,
+        world.ready_cluster("b").await,
+    );
+    berth.stop().await;
+    renamed
+        .access()
+        .patch_status(json!({"teleportName": "mc-victim"}))
+        .await;
+    let elsewhere = json!({"kubeconfigSecretRef": {"namespace": world.operator}});
+    moved.access().patch_status(elsewhere).await;
+
+    assert_mentions(
+        failure(&release(&world, &[HAND_OVER]).await, 1),
+        &["/b is left out"],
+    );
+
+    assert_handed_over(&renamed, &tbot).await;
+    let planted = world.config_map(&world.operator, &moved.tbot_config().name);
+    assert_eq!(planted.get().await, None);
+}
+
+#[tokio::test]
+async fn a_lease_that_looks_old_by_our_clock_is_watched_for_a_renewal() {
+    let world = crate::world().start().await;
+    let kind = kube::api::ApiResource::erase::<k8s_openapi::api::coordination::v1::Lease>(&());
+    let lease = world.object(kind, &world.operator, "berth");
+    let renewed = |second: u8, duration: u32| {
+        let time = format!("2020-01-01T00:00:{second:02}.000000Z");
+        json!({"spec": {"holderIdentity": "pod", "leaseDurationSeconds": duration, "renewTime": time}})
+    };
+    lease.create(renewed(0, 600)).await;
+
+    let releasing = world.cli().spawn(&["release", "-n", &world.operator]);
+    releasing.logged(&["watching Lease"]).await;
+    lease.patch(renewed(2, 1)).await;
+    assert_mentions(failure(&releasing.output().await, 1), &["still running"]);
+
+    release(&world, &[]).await.success();
+}
+
+#[tokio::test]
+async fn a_misspelt_namespace_is_pointed_out() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    world.ready_cluster("a").await;
+    berth.stop().await;
+
+    let output = world
+        .cli()
+        .output(&["release", "-n", "brth", "--dry-run"])
+        .await;
+
+    assert_mentions(failure(&output, 0), &["nothing is marked", &world.operator]);
+}

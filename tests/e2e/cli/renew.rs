@@ -1,5 +1,6 @@
 //! `berth renew`.
 
+use testbed::proxy::Match;
 use testbed::world::Cluster;
 use testbed::{World, process::Output};
 
@@ -96,4 +97,41 @@ async fn what_is_not_renewed_is_named_and_the_request_stands() {
         &["no Cluster absent"],
     );
     failure(&renew(&world, &[]).await, 2);
+}
+
+#[tokio::test]
+async fn a_request_that_is_refused_holds_back_no_other() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    world.ready_cluster("a").await;
+    world
+        .create_cluster("b")
+        .await
+        .condition("TokensReady")
+        .await;
+    let _denial = world
+        .api
+        .inject(Match::writes().resource("clusters").name("a").fail(403));
+
+    let output = renew(&world, &["--all"]).await;
+
+    assert_mentions(
+        failure(&output, 1),
+        &["/a: 403", "/b has new tokens, and no kubeconfig"],
+    );
+    assert_eq!(output.stdout, format!("{}/b renewed\n", world.tenant));
+}
+
+#[tokio::test]
+async fn a_list_that_fails_ends_it() {
+    let world = crate::world().start().await;
+    world.create_cluster("a").await;
+    let _fault = world
+        .api
+        .inject(Match::any().resource("clusteraccesses").fail(500));
+
+    assert_mentions(
+        failure(&renew(&world, &["a"]).await, 1),
+        &["clusteraccesses", "500"],
+    );
 }

@@ -157,3 +157,25 @@ async fn a_missing_right_is_not_waited_out() {
     let output = wait(&world, &["a"]).output().await;
     assert_mentions(failure(&output, 1), &["clusteraccesses", "RBAC"]);
 }
+
+#[tokio::test]
+async fn it_outlasts_a_fault_at_the_last_moment() {
+    let world = crate::world().start().await;
+    let _berth = world.berth().endpoint(world.plane.admin()).start().await;
+    let cluster = world.create_cluster("a").await;
+    let waiting = wait(&world, &["a"]);
+    waiting.logged(&["passed tokens"]).await;
+
+    let _fault = world.api.inject(
+        Match::verb(Verb::List)
+            .resource("clusters")
+            .fail(429)
+            .times(1),
+    );
+    cluster.join().await;
+
+    assert_mentions(
+        failure(&waiting.output().await, 0),
+        &["the API server", "429"],
+    );
+}

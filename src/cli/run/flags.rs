@@ -1,32 +1,22 @@
-//! `berth run`: the operator's flags, and the servers and signals around the controller.
+//! The operator's flags, and the options that they stand for.
 
-use std::{env, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, error::ErrorKind};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::core::ApiResource;
-use rustls::pki_types::DnsName;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
-use tracing::{Level, info};
+use tracing::Level;
 
-use super::{Failure, output::print};
 use crate::{
-    api::names::{self, Layout},
-    controller::{self, IdentitySource, Options},
-    input::{address::HostPort, duration},
-    kubernetes, plan,
-    telemetry::{
-        Metrics, Readiness,
-        http::{BindAddress, Server},
-        logging,
-    },
+    api::names::Layout,
+    cli::value::{at_least, given, label_value, name, namespace, server_name},
+    controller::{IdentitySource, Options},
+    input::address::HostPort,
+    plan,
+    telemetry::{http::BindAddress, logging},
     teleport,
 };
 
 const DEFAULT_IDENTITY_SECRET: &str = "identity-output";
 const AUTH_PORT: u16 = 3025;
-const SELECTOR_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 const TELEPORT: &str = "Teleport";
 const AGENTS: &str = "Agents";
@@ -60,7 +50,7 @@ pub struct Args {
     adopt: bool,
     /// Print what would be done, change nothing, and exit
     #[arg(long, env = "BERTH_DRY_RUN", default_value_t = false)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
 
     /// The Teleport proxy
     #[arg(help_heading = TELEPORT, long, env = "BERTH_PROXY_ADDR", value_name = "HOST:PORT")]
@@ -148,90 +138,23 @@ pub struct Args {
     /// Where /metrics is served
     #[arg(help_heading = PROCESS, long, env = "BERTH_METRICS_BIND_ADDRESS")]
     #[arg(value_name = "ADDRESS", default_value = ":8080")]
-    metrics_bind_address: BindAddress,
+    pub(super) metrics_bind_address: BindAddress,
     /// Where /healthz and /readyz are served
     #[arg(help_heading = PROCESS, long, env = "BERTH_HEALTH_PROBE_BIND_ADDRESS")]
     #[arg(value_name = "ADDRESS", default_value = ":8081")]
-    health_probe_bind_address: BindAddress,
+    pub(super) health_probe_bind_address: BindAddress,
     /// How logs are written, on stderr
     #[arg(help_heading = PROCESS, long, env = "BERTH_LOG_FORMAT")]
     #[arg(value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    log_format: logging::Format,
+    pub(super) log_format: logging::Format,
     /// One of error, warn, info, debug and trace
     #[arg(help_heading = PROCESS, long, env = "BERTH_LOG_LEVEL")]
     #[arg(value_name = "LEVEL", default_value = "info")]
-    log_level: Level,
-}
-
-pub async fn run(args: Args) -> Result<(), Failure> {
-    let options = args.options()?;
-    logging::start(args.log_format, args.log_level);
-    let config = kubernetes::config::load(None, None).await?;
-    let metrics = Arc::new(Metrics::new());
-    check_selector(&options, &config, &metrics).await?;
-    if args.dry_run {
-        return Ok(print(
-            &controller::dry_run(options, config, metrics).await?,
-        )?);
-    }
-
-    let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
-    let signals = signals(shutdown.clone())?;
-    let metrics_server = Server::metrics(&args.metrics_bind_address, metrics.clone()).await?;
-    let probe_server = Server::probes(&args.health_probe_bind_address, readiness.clone()).await?;
-    info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    tokio::select! {
-        result = controller::run(options, config, metrics, readiness, shutdown) => Ok(result?),
-        _ = metrics_server.serve() => Err("the metrics server stopped".into()),
-        _ = probe_server.serve() => Err("the probe server stopped".into()),
-        () = signals => Err("stopped at once by a second signal".into()),
-    }
-}
-
-/// Only the API server can judge a selector. If it does not answer now, the watch asks again.
-async fn check_selector(
-    options: &Options,
-    config: &kube::Config,
-    metrics: &Arc<Metrics>,
-) -> Result<(), Failure> {
-    let Some(selector) = &options.namespace_selector else {
-        return Ok(());
-    };
-    let client = kubernetes::Client::new(config, SELECTOR_CHECK_TIMEOUT, metrics.clone())?;
-    let (namespaces, own) = (
-        ApiResource::erase::<Namespace>(&()),
-        &options.settings.layout.namespace,
-    );
-    match client.exists_with_labels(&namespaces, own, selector).await {
-        Err(error) if error.kind() == kubernetes::ErrorKind::BadRequest => {
-            let message = format!("invalid value for '--namespace-selector': {error}");
-            Err(clap::Error::raw(ErrorKind::InvalidValue, message).into())
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Cancels `shutdown` at the first signal, and ends at the second.
-fn signals(shutdown: CancellationToken) -> io::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            if shutdown.is_cancelled() {
-                return;
-            }
-            info!("shutting down");
-            shutdown.cancel();
-        }
-    })
+    pub(super) log_level: Level,
 }
 
 impl Args {
-    pub(super) fn options(&self) -> Result<Options, clap::Error> {
+    pub fn options(&self) -> Result<Options, clap::Error> {
         let identity_secret = self
             .identity_secret
             .as_deref()
@@ -298,55 +221,6 @@ fn switch_with_value(flag: clap::Arg) -> clap::Arg {
         .default_missing_value("true")
         .value_name("BOOL")
         .value_parser(clap::builder::BoolishValueParser::new())
-}
-
-fn given(text: Option<&str>) -> Option<String> {
-    text.map(str::trim)
-        .filter(|text| !text.is_empty())
-        .map(str::to_owned)
-}
-
-fn at_least(minimum: &'static str) -> impl Fn(&str) -> Result<Duration, Failure> + Clone {
-    move |text| match duration::parse(text)? {
-        given if given < duration::parse(minimum)? => {
-            Err(format!("it must be at least {minimum}").into())
-        }
-        given => Ok(given),
-    }
-}
-
-pub(super) fn namespace(text: &str) -> Result<String, String> {
-    checked(
-        text,
-        names::is_dns_label,
-        "at most 63 lower-case letters, digits and inner '-'",
-    )
-}
-
-fn name(text: &str) -> Result<String, String> {
-    checked(
-        text,
-        names::is_dns_name,
-        "lower-case letters, digits, and inner '-' or '.'",
-    )
-}
-
-fn label_value(text: &str) -> Result<String, String> {
-    checked(
-        text,
-        names::is_label_value,
-        "at most 63 letters, digits, and inner '-', '_' or '.'",
-    )
-}
-
-fn server_name(text: &str) -> Result<String, String> {
-    checked(text, |text| DnsName::try_from(text).is_ok(), "a DNS name")
-}
-
-fn checked(text: &str, is_valid: fn(&str) -> bool, expected: &str) -> Result<String, String> {
-    given(Some(text))
-        .filter(|text| is_valid(text))
-        .ok_or_else(|| format!("expected {expected}"))
 }
 
 #[cfg(test)]

@@ -1,0 +1,58 @@
+//! Tells whether berth still runs, since it would undo each change as it is made.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use kube::core::ApiResource;
+use tokio::time::{Instant, sleep};
+
+use super::plan::Instance;
+use crate::{
+    api::names::{self, Key},
+    cli::{error::Error, output::note},
+    kubernetes::Client,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub async fn refuse_while_held(client: &Client, instance: &Instance) -> Result<(), Error> {
+    let at = Key::new(
+        &*instance.namespace,
+        names::lease(instance.watch_filter.as_deref()),
+    );
+    let read = async || -> Result<LeaseSpec, Error> {
+        let lease: Option<Lease> = client.get(&ApiResource::erase::<Lease>(&()), &at).await?;
+        Ok(lease.and_then(|lease| lease.spec).unwrap_or_default())
+    };
+    let (first, started) = (read().await?, Instant::now());
+    let seconds = first.lease_duration_seconds.unwrap_or_default();
+    let has_run_out = (first.renew_time.as_ref())
+        .is_none_or(|renewed| renewed.0.as_second() + i64::from(seconds) < Utc::now().timestamp());
+    // Our clock may be ahead of the holder's, so only a whole term without renewal proves it gone.
+    let term = Duration::from_secs(seconds.try_into().unwrap_or_default());
+    if has_run_out && holder(&first).is_some() {
+        note(format_args!(
+            "watching Lease {at} for {term:?}, to see that its holder is gone"
+        ));
+    }
+    let mut latest = first.clone();
+    while let Some(holder) = holder(&latest) {
+        if !has_run_out || latest != first {
+            return Err(Error::Failed(format!(
+                "berth is still running: {holder} holds Lease {at}. Stop every replica, \
+                 with `helm uninstall` or by scaling the Deployment to 0, and try again"
+            )));
+        }
+        if started.elapsed() > term {
+            break;
+        }
+        sleep(LOOK_INTERVAL).await;
+        latest = read().await?;
+    }
+    Ok(())
+}
+
+fn holder(lease: &LeaseSpec) -> Option<&str> {
+    (lease.holder_identity.as_deref()).filter(|holder| !holder.is_empty())
+}

@@ -1,0 +1,67 @@
+//! What the value of a flag may be.
+
+use std::time::Duration;
+
+use rustls::pki_types::DnsName;
+
+use super::Failure;
+use crate::{api::names, input::duration};
+
+pub fn given(text: Option<&str>) -> Option<String> {
+    text.map(str::trim)
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
+}
+
+pub fn at_least(minimum: &'static str) -> impl Fn(&str) -> Result<Duration, Failure> + Clone {
+    move |text| match duration::parse(text)? {
+        given if given < duration::parse(minimum)? => {
+            Err(format!("it must be at least {minimum}").into())
+        }
+        given => Ok(given),
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_dns_label,
+        "at most 63 lower-case letters, digits and inner '-'",
+    )
+}
+
+pub fn name(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_dns_name,
+        "lower-case letters, digits, and inner '-' or '.'",
+    )
+}
+
+/// Of any length, since a name that is too long for berth has a status that says so.
+pub fn any_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed);
+    is_name
+        .then(|| text.into())
+        .ok_or("a name is lower-case letters, digits, dashes and dots")
+}
+
+pub fn label_value(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        names::is_label_value,
+        "at most 63 letters, digits, and inner '-', '_' or '.'",
+    )
+}
+
+pub fn server_name(text: &str) -> Result<String, String> {
+    checked(text, |text| DnsName::try_from(text).is_ok(), "a DNS name")
+}
+
+fn checked(text: &str, is_valid: fn(&str) -> bool, expected: &str) -> Result<String, String> {
+    given(Some(text))
+        .filter(|text| is_valid(text))
+        .ok_or_else(|| format!("expected {expected}"))
+}
