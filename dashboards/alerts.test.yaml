@@ -16,10 +16,11 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: A Cluster has waited more than 30 minutes for its kubeconfig.}
 
-  - name: a failed Cluster alerts, and a pending one does not
+  - name: a failed Cluster alerts, and one that is pending or being deleted does not
     interval: 1m
     input_series:
       - {series: 'berth_clusters{state="pending", reason="WaitingForAgent"}', values: 3x40}
+      - {series: 'berth_clusters{state="failed", reason="Deleting"}', values: 1x40}
       - {series: 'berth_clusters{state="failed", reason="NameConflict"}', values: 0x19 1x20}
     alert_rule_test:
       - {alertname: BerthClusterWithoutAccess, eval_time: 30m, exp_alerts: []}

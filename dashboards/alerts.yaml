@@ -12,7 +12,7 @@ groups:
           summary: A Cluster has waited more than 30 minutes for its kubeconfig.
 
       - alert: BerthClusterWithoutAccess
-        expr: max without (instance, pod) (berth_clusters{state=~"failed|expired"}) > 0
+        expr: max without (instance, pod) (berth_clusters{state=~"failed|expired", reason!="Deleting"}) > 0
         for: 15m
         labels:
           severity: warning
