@@ -84,6 +84,6 @@ fields! {
 impl Field {
     /// What tbot writes beside the kubeconfig. We note that these are there, never what they hold.
     pub fn is_tbot_extra(self) -> bool {
-        self >= Self::TbotWriteTest
+        (Self::TbotWriteTest..=Self::TbotDatabaseCa).contains(&self)
     }
 }

@@ -7,17 +7,18 @@ use chrono::Utc;
 use super::{Error, Operator, Options, Tasks, errands, execute};
 use crate::{
     api::{
+        access::ConditionType,
         names::{self, Key, Role},
-        reason::READY,
+        reason::{READY, Reason},
     },
     kubernetes::lease::Leadership,
     plan::{
         self,
-        observed::{Link, Subject},
+        observed::{Link, Observed, Subject},
         rehearsal,
-        step::{Errand, Request, Step, TokenCall},
+        step::{Errand, Request, Step},
     },
-    telemetry::Metrics,
+    telemetry::{Metrics, logging::escape_controls},
 };
 
 const MAX_ROUNDS: usize = 24;
@@ -79,11 +80,7 @@ async fn rehearse(operator: &Operator, key: &Key) -> Option<Vec<String>> {
         standing = plan.standing;
         for step in &plan.steps {
             match step {
-                Step::Errand(errand @ Errand::Tokens(calls))
-                    if calls
-                        .iter()
-                        .all(|call| matches!(call, TokenCall::LookUp(_))) =>
-                {
+                Step::Errand(errand) if errand.only_looks_up() => {
                     memory.finish(errand, errands::run(operator, errand).await, now, 0.0);
                 }
                 Step::Request(request) if !step.is_read() => lines.push(format!("would {request}")),
@@ -103,13 +100,25 @@ async fn rehearse(operator: &Operator, key: &Key) -> Option<Vec<String>> {
     }
     match standing.map(|standing| standing.reason) {
         Some(_) if issues => lines.push("would publish that as the kubeconfig".to_owned()),
-        Some(reason) => lines.push(format!(
-            "then: {}",
-            reason.map_or_else(|| READY.to_owned(), |reason| reason.to_string())
-        )),
+        Some(Some(reason)) => lines.push(format!("then: {}", explain(&seen, reason))),
+        Some(None) => lines.push(format!("then: {READY}")),
         None => {}
     }
     Some(lines)
+}
+
+/// With the message that the status would have, if one would be written.
+fn explain(seen: &Observed, reason: Reason) -> String {
+    let status = seen
+        .objects
+        .get(&Role::Access)
+        .and_then(|access| access.status());
+    match status.and_then(|status| status.condition(ConditionType::Ready)) {
+        Some(ready) if ready.problem() == Some(reason) => {
+            format!("{reason}: {}", escape_controls(&ready.message))
+        }
+        _ => reason.to_string(),
+    }
 }
 
 /// A real run learns of objects without our label by colliding with them. A dry run has to look.

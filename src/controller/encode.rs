@@ -36,7 +36,7 @@ pub fn creation(
 ) -> Value {
     let mut object = whole(resource, kind, at, document);
     if document.owner.is_some() {
-        object["metadata"]["ownerReferences"] = owner_references(document, owner);
+        object["metadata"]["ownerReferences"] = owner_references(document, owner, Vec::new());
     }
     object
 }
@@ -54,15 +54,22 @@ pub fn replacement(
 }
 
 /// A merge patch, which leaves other people's labels, annotations and keys alone.
-pub fn update(kind: Kind, current: &Stored, document: &Document, owner: Option<&Owner>) -> Value {
+pub fn update(kind: Kind, current: &Stored, document: &Document) -> Value {
     let mut patch = guarded(&current.revision);
     document
         .changes(&current.document)
         .for_each(|(field, value)| set(&mut patch, kind, field, value));
-    if let Some(owner) = owner.filter(|_| document.owner != current.document.owner) {
-        patch["metadata"]["ownerReferences"] = owner_references(document, owner);
-    }
     patch
+}
+
+/// A merge patch replaces a whole list, so it repeats the other owners of the object `held`.
+pub fn change_owner(patch: &mut Value, held: &Value, document: &Document, owner: &Owner) {
+    let mut others = held["metadata"]["ownerReferences"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    others.retain(|reference| reference["kind"] != *owner.resource.kind);
+    patch["metadata"]["ownerReferences"] = owner_references(document, owner, others);
 }
 
 pub fn status(resource: &ApiResource, current: &Stored, status: &Status) -> Value {
@@ -159,7 +166,9 @@ fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&[u8]>) {
     }));
 }
 
-fn owner_references(document: &Document, owner: &Owner) -> Value {
-    let reference = |uid| json!({"apiVersion": owner.resource.api_version, "kind": owner.resource.kind, "name": owner.name, "uid": uid, "controller": true});
-    document.owner.iter().map(reference).collect()
+fn owner_references(document: &Document, owner: &Owner, others: Vec<Value>) -> Value {
+    // An object may have only one controller.
+    let controls = !others.iter().any(|other| other["controller"] == true);
+    let reference = |uid| json!({"apiVersion": owner.resource.api_version, "kind": owner.resource.kind, "name": owner.name, "uid": uid, "controller": controls});
+    document.owner.iter().map(reference).chain(others).collect()
 }

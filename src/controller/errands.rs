@@ -79,7 +79,12 @@ pub async fn run(operator: &Operator, errand: &Errand) -> Outcome {
     let result = match errand {
         Errand::Tokens(calls) => {
             let _permit = permits.tokens.acquire().await;
-            tokens(operator, calls).await
+            match errand.only_looks_up() || operator.may_work() {
+                true => tokens(operator, calls).await,
+                false => Err(Failure::Conflict(
+                    Reason::InProgress.because("this process is not the leader"),
+                )),
+            }
         }
         Errand::Issue {
             cluster,
@@ -129,14 +134,6 @@ pub async fn run(operator: &Operator, errand: &Errand) -> Outcome {
 }
 
 async fn tokens(operator: &Operator, calls: &[TokenCall]) -> Result<Outcome, Failure> {
-    let only_reads = calls
-        .iter()
-        .all(|call| matches!(call, TokenCall::LookUp(_)));
-    if !only_reads && !operator.may_work() {
-        return Err(Failure::Conflict(
-            Reason::InProgress.because("this process is not the leader"),
-        ));
-    }
     let client = client(operator)?;
     let mut outcome = Outcome::default();
     for result in join_all(calls.iter().map(|call| token_call(&client, call))).await {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use chrono::Utc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::ApiResource;
+use serde_json::Value;
+use tokio::task::spawn_blocking;
 
 use super::{
     Operator,
@@ -12,7 +14,7 @@ use super::{
     decode::{OwnObject, ReleaseObject},
     encode::{self, Owner},
     feeds::{Clusters, Feed, Own, Releases},
-    kinds, pass,
+    kinds,
     store::{Heard, News},
     watches,
 };
@@ -24,10 +26,10 @@ use crate::{
     },
     kubernetes::{Client, Error, ErrorKind},
     plan::{
+        self,
         memory::Failure,
         observed::{Cluster, Release, Stored},
         step::{ReferenceEdit, Request},
-        values,
     },
     random,
 };
@@ -50,7 +52,7 @@ pub async fn request(operator: &Operator, client: &Client, key: &Key, request: &
     let mut world = operator.world();
     let record = world.record(key);
     match &failure {
-        None if pass::fills(request) => {
+        None if request.fills() => {
             if let Some(since) = record.obtainable_since.take() {
                 operator
                     .metrics
@@ -121,8 +123,15 @@ impl Executor<'_> {
                     let object = encode::replacement(&resource, role.kind(), current, document);
                     self.client.replace(&resource, at, &object).await
                 } else {
-                    let owner = self.owner(key).ok();
-                    let patch = encode::update(role.kind(), current, document, owner.as_ref());
+                    let mut patch = encode::update(role.kind(), current, document);
+                    if document.owner != current.document.owner {
+                        let held = self
+                            .client
+                            .get::<Value>(&resource, at)
+                            .await?
+                            .unwrap_or_default();
+                        encode::change_owner(&mut patch, &held, document, &self.owner(key)?);
+                    }
                     self.client.merge_patch(&resource, at, &patch).await
                 };
                 self.file_written(key, *role, at, written).await
@@ -258,15 +267,16 @@ impl Executor<'_> {
             .client
             .get(&kinds::resource(Kind::ConfigMap), &at)
             .await?;
-        let text = object
-            .as_ref()
-            .and_then(|object| object.text(Field::Values))
-            .unwrap_or_default();
-        let roles = values::agent_roles(text.as_bytes()).map_err(|error| {
-            Reason::UserValuesInvalid.because(format_args!(
-                "Mend the key `values` of ConfigMap {at}: {error}."
-            ))
+        // A megabyte of YAML must not keep placeholders from the thread.
+        let parsing = spawn_blocking(move || {
+            let text = object
+                .as_ref()
+                .and_then(|object| object.text(Field::Values));
+            plan::roles_in(&at, text.unwrap_or_default())
         });
+        let roles = parsing
+            .await
+            .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;
         self.operator.world().record(key).memory.user_values = Some((known, roles));
         Ok(())
     }

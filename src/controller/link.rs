@@ -1,11 +1,6 @@
 //! The one connection to Teleport, and the one watch that tells the whole fleet of agents and tokens.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use chrono::Utc;
 use tokio::{
@@ -13,25 +8,28 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Operator, cache, identity::Latest, queue::Lane, world::World};
+use super::{
+    Operator,
+    agents::{self, Agents, Presence},
+    audit,
+    identity::Latest,
+};
 use crate::{
     api::{
-        names,
         reason::{Problem, Reason},
         retry,
     },
-    credential::identity::Identity,
+    credential::{identity::Identity, kubeconfig::KubeEndpoint},
     plan::{
         Time,
         observed::{Link, Teleport},
     },
     random,
-    teleport::{Agent, Change, Client, Error, ErrorKind, Watch},
+    teleport::{Change, Client, Error, ErrorKind, Watch},
 };
 
 const METRIC_KIND: &str = "teleport";
 const MAX_RECONNECT_PAUSE: Duration = Duration::from_secs(5);
-const MAX_AUDIT_PAUSE: Duration = Duration::from_secs(300);
 /// Finds a dead connection sooner than the keepalive that Teleport allows.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -40,8 +38,8 @@ pub struct TeleportState {
     identity_since: Time,
     client: Option<Client>,
     pub link: Link,
-    /// The replicas of each cluster's agent, by its name in Teleport.
-    agents: Option<HashMap<String, Vec<String>>>,
+    /// `None` until they have been listed once.
+    pub agents: Option<Agents>,
 }
 
 impl Default for TeleportState {
@@ -102,15 +100,18 @@ pub async fn maintain(
     operator: Arc<Operator>,
     mut identities: watch::Receiver<Latest>,
 ) -> Infallible {
+    let mut advertised = None;
     loop {
         let latest = identities.borrow_and_update().clone();
         let serve = async {
             let problem = match latest {
                 Some(Ok(identity)) => {
                     if let Ok(remaining) = (identity.not_after() - Utc::now()).to_std() {
-                        let _ =
-                            tokio::time::timeout(remaining, stay_connected(&operator, &identity))
-                                .await;
+                        let _ = tokio::time::timeout(
+                            remaining,
+                            stay_connected(&operator, &identity, &mut advertised),
+                        )
+                        .await;
                     }
                     let expiry = identity.not_after();
                     Reason::IdentityExpired.because(format_args!("The operator's identity expired at {expiry}. Look at the tbot that renews it."))
@@ -130,7 +131,11 @@ pub async fn maintain(
     }
 }
 
-async fn stay_connected(operator: &Operator, identity: &Arc<Identity>) -> Infallible {
+async fn stay_connected(
+    operator: &Operator,
+    identity: &Arc<Identity>,
+    advertised: &mut Option<KubeEndpoint>,
+) -> Infallible {
     let mut failures = 0u32;
     loop {
         let client = Client::new(
@@ -147,7 +152,7 @@ async fn stay_connected(operator: &Operator, identity: &Arc<Identity>) -> Infall
             }
             state.client = client.clone().ok();
         });
-        let connected = async { connect(operator, client?).await };
+        let connected = async { connect(operator, client?, advertised).await };
         match connected.await {
             // A stream that was cut is no outage, unless it cannot be opened again.
             Ok((client, watch)) => {
@@ -180,28 +185,23 @@ async fn stay_connected(operator: &Operator, identity: &Arc<Identity>) -> Infall
 }
 
 /// The watch replays nothing, so the list is taken after it has begun.
-async fn connect(operator: &Operator, client: Client) -> Result<(Client, Watch), Error> {
-    let (watch, endpoint) = tokio::try_join!(client.watch(), client.kube_endpoint())?;
-    let mut agents = HashMap::<_, Vec<_>>::new();
-    for agent in client
-        .list_agents()
-        .await?
-        .into_iter()
-        .filter(|agent| is_in_fleet(operator, agent))
-    {
-        agents.entry(agent.cluster).or_default().push(agent.host);
-    }
-    let joined: HashSet<_> = agents.keys().cloned().collect();
-    let mut known = None;
+async fn connect(
+    operator: &Operator,
+    client: Client,
+    advertised: &mut Option<KubeEndpoint>,
+) -> Result<(Client, Watch), Error> {
+    let (watch, endpoint) =
+        tokio::try_join!(client.watch(), client.kube_endpoint_since(advertised))?;
+    let (listed, mut before) = (
+        agents::of_fleet(operator, client.list_agents().await?),
+        None,
+    );
     update(operator, |state| {
-        known = state.agents.replace(agents);
+        before = state.agents.replace(listed);
         state.link = Link::Up(Arc::new(endpoint));
     });
-    if let Some(known) = known {
-        let known = known.into_keys().collect();
-        joined
-            .symmetric_difference(&known)
-            .for_each(|name| agent_changed(operator, &mut operator.world(), name));
+    if let Some(before) = before {
+        agents::relisted(operator, &before);
     }
     Ok((client, watch))
 }
@@ -211,7 +211,9 @@ async fn listen(operator: &Operator, client: &Client, mut watch: Watch) -> Error
     let hearing = async {
         loop {
             match watch.next().await {
-                Ok(change) => hear(operator, change),
+                Ok(Change::AgentUp(agent)) => agents::heard(operator, agent, Presence::Up),
+                Ok(Change::AgentDown(agent)) => agents::heard(operator, agent, Presence::Down),
+                Ok(Change::TokenDeleted(token)) => audit::token_deleted(operator, token),
                 Err(error) => return error,
             }
         }
@@ -227,112 +229,8 @@ async fn listen(operator: &Operator, client: &Client, mut watch: Watch) -> Error
     tokio::select! {
         error = hearing => error,
         error = pinging => error,
-        never = keep_auditing(operator, client, sees_deletions) => match never {},
+        never = audit::keep_auditing(operator, client, sees_deletions) => match never {},
     }
-}
-
-fn hear(operator: &Operator, change: Change) {
-    let mut world = operator.world();
-    let (agent, is_up) = match change {
-        Change::AgentUp(agent) => (agent, true),
-        Change::AgentDown(agent) => (agent, false),
-        Change::TokenDeleted(token) => {
-            if let Some(key) = world
-                .cache
-                .token_holder(&token)
-                .filter(|_| operator.queue.is_open())
-                .cloned()
-            {
-                world.record(&key).memory.judge(token, None);
-                operator.wake(&world, vec![(key, Lane::Routine)]);
-            }
-            return;
-        }
-    };
-    let Some(agents) = world
-        .teleport
-        .agents
-        .as_mut()
-        .filter(|_| is_in_fleet(operator, &agent))
-    else {
-        return;
-    };
-    let mut hosts = agents.remove(&agent.cluster).unwrap_or_default();
-    let was_joined = !hosts.is_empty();
-    hosts.retain(|host| *host != agent.host);
-    hosts.extend(is_up.then_some(agent.host));
-    let is_joined = !hosts.is_empty();
-    agents.extend(is_joined.then(|| (agent.cluster.clone(), hosts)));
-    if is_joined != was_joined {
-        agent_changed(operator, &mut world, &agent.cluster);
-    }
-}
-
-fn agent_changed(operator: &Operator, world: &mut World, teleport_name: &str) {
-    let name = names::cluster_name(&operator.settings().layout, teleport_name).unwrap_or_default();
-    let wakes: Vec<_> = world
-        .cache
-        .named(name)
-        .map(|key| (key.clone(), Lane::Urgent))
-        .collect();
-    for (key, _) in &wakes {
-        if let Some(record) = world.records.get_mut(key) {
-            record.memory.agent_changed(Utc::now());
-        }
-    }
-    operator.wake(world, wakes);
-}
-
-/// Tokens deleted while we did not listen, or did not lead, are found by one list for the fleet.
-async fn keep_auditing(operator: &Operator, client: &Client, sees_deletions: bool) -> Infallible {
-    let mut failures = 0u32;
-    loop {
-        let term_begins = operator.term_began.notified();
-        let audited = if operator.queue.is_open() {
-            audit(operator, client).await
-        } else {
-            Ok(())
-        };
-        let pause = match audited {
-            Ok(()) => {
-                failures = 0;
-                if sees_deletions {
-                    Duration::MAX
-                } else {
-                    operator.options.resync
-                }
-            }
-            Err(error) => {
-                failures = failures.saturating_add(1);
-                tracing::warn!(%error, "cannot check the ledgers against Teleport's tokens");
-                retry::backoff(failures, MAX_AUDIT_PAUSE, random::fraction())
-            }
-        };
-        let _ = tokio::time::timeout(pause, term_begins).await;
-    }
-}
-
-async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
-    let mut expected = HashMap::new();
-    for (key, stored) in operator.world().cache.ledgers() {
-        let entries = stored
-            .ledger()
-            .into_iter()
-            .flat_map(|ledger| &ledger.tokens)
-            .filter(|entry| entry.is_registered());
-        expected.extend(entries.map(|entry| (entry.token.clone(), key.clone())));
-    }
-    if !expected.is_empty() {
-        for (token, _) in client.list_tokens().await? {
-            expected.remove(&token);
-        }
-    }
-    let mut world = operator.world();
-    for (token, key) in &expected {
-        world.record(key).memory.doubted.push(token.clone());
-    }
-    operator.wake(&world, cache::routine(expected.into_values()));
-    Ok(())
 }
 
 /// Applies a change, and if a plan could tell the difference, visits every Cluster.
@@ -355,8 +253,4 @@ fn update(operator: &Operator, change: impl FnOnce(&mut TeleportState)) {
         .values_mut()
         .for_each(|record| record.memory.retry_teleport(Utc::now()));
     operator.turned(&world);
-}
-
-fn is_in_fleet(operator: &Operator, agent: &Agent) -> bool {
-    names::cluster_name(&operator.settings().layout, &agent.cluster).is_some()
 }

@@ -1,6 +1,8 @@
 //! The operator at work. Watches fill the cache and wake Clusters; a pass observes, plans, executes
 //! and reports. Nothing here decides what a Cluster needs: that is `plan`.
 
+mod agents;
+mod audit;
 mod cache;
 mod decode;
 mod dry_run;
@@ -48,8 +50,8 @@ use crate::{
     teleport,
 };
 
-/// How long a stop waits for requests under way. Every write has a precondition, so one that
-/// lands after the Lease has changed hands does no harm.
+/// How long a stop waits for requests under way. One that lands after the Lease has changed
+/// hands fails its precondition, or restarts tbot once more.
 const DRAIN: Duration = Duration::from_millis(300);
 
 pub struct Options {
@@ -190,6 +192,7 @@ impl Operator {
 
     fn start_working(self: &Arc<Self>, tasks: &mut Tasks, readiness: Readiness) {
         forever(tasks, self.placeholder_client.clone().keep_warm());
+        forever(tasks, self.client.clone().keep_warm());
         forever(tasks, pass::serve(self.clone()));
         forever(tasks, events::serve(self.clone()));
         forever(tasks, shared_tbot::serve_references(self.clone()));

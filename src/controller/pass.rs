@@ -15,12 +15,7 @@ use super::{
     world::World,
 };
 use crate::{
-    api::{
-        access::Stage,
-        field::Field,
-        names::{Key, Role},
-        reason::Waiting,
-    },
+    api::{access::Stage, names::Key, reason::Waiting},
     plan::{
         self, Plan, Time,
         observed::Observed,
@@ -31,6 +26,8 @@ use crate::{
 /// Far more than a Cluster needs. Only a fight with another writer gets here.
 const MAX_ROUNDS: usize = 24;
 const TRUCE: Duration = Duration::from_secs(5);
+/// Lets the news of a filled Secret reach those who wait, before the probe and the status compete.
+const HEAD_START: Duration = Duration::from_millis(1);
 
 pub async fn serve(operator: Arc<Operator>) -> Infallible {
     loop {
@@ -104,6 +101,9 @@ async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
                 .map(|request| execute::request(operator, &operator.client, key, request)),
         )
         .await;
+        if requests.iter().any(Request::fills) {
+            tokio::time::sleep(HEAD_START).await;
+        }
     }
     tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
     operator.metrics.reconcile("error", started.elapsed());
@@ -151,23 +151,9 @@ fn conclude(world: &mut World, key: &Key, plan: &Plan) {
 
 fn leads_to_fill(step: &Step) -> bool {
     match step {
-        Step::Request(request) => fills(request),
+        Step::Request(request) => request.fills(),
         Step::Errand(errand) => matches!(errand, Errand::Issue { .. }),
     }
-}
-
-pub fn fills(request: &Request) -> bool {
-    let Request::Update {
-        role: Role::Kubeconfig,
-        current,
-        document,
-    } = request
-    else {
-        return false;
-    };
-    document
-        .get(Field::Kubeconfig)
-        .is_some_and(|kubeconfig| current.document.get(Field::Kubeconfig) != Some(kubeconfig))
 }
 
 fn time_stages(operator: &Operator, seen: &Observed, stages: Vec<Stage>, now: Time) {

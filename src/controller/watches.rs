@@ -53,7 +53,7 @@ fn follow<F: Feed>(operator: &Arc<Operator>, tasks: &mut Tasks, feed: F) {
     tasks.spawn(async move { Error::Watch(watch::follow(client, source, silence, sink).await) });
 }
 
-/// Parses outside the lock, since a kubeconfig's checks are the dearest thing that we do.
+/// Parses outside the lock.
 pub fn news<F: Feed>(feed: &F, settings: &Settings, object: F::Object) -> News<F::Summary> {
     let metadata = F::metadata(&object);
     News {

@@ -149,7 +149,8 @@ impl World {
         let namesakes = family
             .into_iter()
             .flat_map(|family| &family.clusters)
-            .filter(|rival| *rival != key);
+            .filter(|rival| *rival != key)
+            .filter_map(|rival| cache.clusters.get(rival));
         let ledgers = family
             .into_iter()
             .flat_map(|family| &family.ledgers)
@@ -170,8 +171,9 @@ impl World {
         let values = names::user_values(key);
         Observed {
             key: key.clone(),
+            has_legacy_namesake: (namesakes.clone())
+                .any(|rival| rival.has_finalizer(names::LEGACY_FINALIZER)),
             rivals: namesakes
-                .filter_map(|rival| cache.clusters.get(rival))
                 .filter(|rival| self.serves(options, rival))
                 .cloned()
                 .collect(),
@@ -192,10 +194,13 @@ impl World {
                     .get(&values)
                     .map(|_| cache.user_values.version(&values))),
             },
-            namespace_allows_export: cache
-                .exporting
-                .get(&namespace_key(&key.namespace))
-                .is_some(),
+            namespace_allows_export: match cache.exporting.problem() {
+                Some(problem) => Err(problem.clone()),
+                None => Ok(cache
+                    .exporting
+                    .get(&namespace_key(&key.namespace))
+                    .is_some()),
+            },
             teleport: self.teleport.view(&names::teleport_name(layout, key)),
             spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
             subject,

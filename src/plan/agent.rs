@@ -13,8 +13,8 @@ use crate::{
         document::Document,
         field::Field,
         ledger::Entry,
-        names::{self, Role},
-        reason::Reason,
+        names::{self, Key, Role},
+        reason::{Problem, Reason},
     },
     credential::token::Roles,
 };
@@ -31,9 +31,18 @@ pub fn roles(planner: &mut Planner) -> Result<Roles, Finding> {
         return Ok(Roles::Kube);
     };
     match &planner.memory.user_values {
-        Some((read, roles)) if *read >= version => Ok(roles.clone()?),
+        Some((read, roles)) if *read == version => Ok(roles.clone()?),
         _ => Err(planner.attempt(Request::ReadUserValues)),
     }
+}
+
+/// The roles that the text of the user values at `at` calls for.
+pub fn roles_in(at: &Key, text: &str) -> Result<Roles, Problem> {
+    values::agent_roles(text.as_bytes()).map_err(|error| {
+        Reason::UserValuesInvalid.because(format_args!(
+            "Mend the key `values` of ConfigMap {at}: {error}."
+        ))
+    })
 }
 
 pub fn plan(planner: &mut Planner, token: &Entry) -> Agent {
@@ -176,16 +185,13 @@ pub fn reference(planner: &Planner, role: Role) -> Reference {
     }
 }
 
-/// True as well when there is no reference for us to make.
+/// True as well when there is no release to refer to it.
 fn is_referenced(planner: &Planner, role: Role) -> bool {
     let releases = &planner.seen.agent_releases;
-    !planner.settings.manage_references
-        || releases
-            .found
-            .first()
-            .map_or(releases.unlisted.is_none(), |release| {
-                release.refers_to(&reference(planner, role))
-            })
+    let is_absent = releases.unlisted.is_none() || !planner.settings.manage_references;
+    (releases.found.first()).map_or(is_absent, |release| {
+        release.refers_to(&reference(planner, role))
+    })
 }
 
 fn refer(planner: &mut Planner, roles: &[Role]) -> Finding {

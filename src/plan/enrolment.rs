@@ -28,9 +28,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report
     let renewal = cluster.renew.as_ref().map(|value| digest([value]));
     let renewal = renewal.as_deref();
     let (credential, supply) = credential(planner, cluster, renewal);
-    let exported = export::ROLES
-        .into_iter()
-        .any(|role| export::is_wanted(planner, cluster, role));
+    let exported = export::is_any_wanted(planner, cluster);
     let exported_until = credential
         .as_ref()
         .filter(|_| exported)

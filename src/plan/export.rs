@@ -8,52 +8,69 @@ use super::{
     observed::Cluster,
     planner::{Finding, Planner},
     settings::Export,
+    step::Task,
 };
 use crate::{
-    api::{document::Document, field::Field, names::Role},
+    api::{document::Document, field::Field, names::Role, reason::Problem},
     credential::kubeconfig::{Kubeconfig, split_server},
 };
 
-pub const ROLES: [Role; 2] = [Role::FluxExport, Role::ArgoExport];
-
-pub fn is_wanted(planner: &Planner, cluster: &Cluster, role: Role) -> bool {
-    let exports = &planner.settings.exports;
-    let allowed = match role {
-        Role::FluxExport => exports.contains(&Export::Flux) && planner.seen.namespace_allows_export,
-        _ => exports.contains(&Export::Argocd),
-    };
-    allowed && (!cluster.paused || planner.hold(role).ours().is_some())
+/// Whether any export is to be written.
+pub fn is_any_wanted(planner: &Planner, cluster: &Cluster) -> bool {
+    (Export::ALL.into_iter()).any(|export| is_wanted(planner, cluster, export) == Ok(true))
 }
 
 pub fn plan(planner: &mut Planner, cluster: &Cluster, kubeconfig: Option<&Kubeconfig>) -> Finding {
-    // The ledger reserves the name for as long as an export lives, so it must know first.
-    let reserved_until = planner
-        .hold(Role::Ledger)
-        .ours()
-        .and_then(|stored| stored.ledger()?.exported_until);
-    ROLES.into_iter().fold(Finding::Met, |finding, role| {
-        finding.and(
-            match kubeconfig.filter(|_| is_wanted(planner, cluster, role)) {
-                None => planner.remove(role),
-                Some(kubeconfig) if reserved_until < Some(kubeconfig.not_after()) => {
-                    Finding::Working
-                }
-                Some(kubeconfig) => match document(planner, role, kubeconfig) {
-                    Some(document) => planner.ensure(role, document),
-                    None => planner.remove(role),
-                },
-            },
-        )
-    })
+    Export::ALL
+        .into_iter()
+        .fold(Finding::Met, |finding, export| {
+            finding.and(match (kubeconfig, is_wanted(planner, cluster, export)) {
+                (None, _) | (_, Ok(false)) => planner.remove(export.role()),
+                // Neither renewed nor taken away, until we know.
+                (Some(_), Err(problem)) => problem.into(),
+                (Some(kubeconfig), Ok(true)) => write(planner, export, kubeconfig),
+            })
+        })
 }
 
-fn document(planner: &Planner, role: Role, kubeconfig: &Kubeconfig) -> Option<Document> {
-    if role == Role::FluxExport {
-        return Some(
-            agent::read_by_flux(planner, role)
-                .with(Field::FluxKubeconfig, kubeconfig.bytes().clone()),
-        );
+pub fn remove_all(planner: &mut Planner) -> Finding {
+    Export::ALL
+        .into_iter()
+        .fold(Finding::Met, |finding, export| {
+            finding.and(planner.remove(export.role()))
+        })
+}
+
+fn is_wanted(planner: &Planner, cluster: &Cluster, export: Export) -> Result<bool, Problem> {
+    let may_write = !cluster.paused || planner.hold(export.role()).ours().is_some();
+    match export {
+        _ if !may_write || !planner.settings.exports.contains(&export) => Ok(false),
+        Export::Flux => planner.seen.namespace_allows_export.clone(),
+        Export::Argocd => Ok(true),
     }
+}
+
+fn write(planner: &mut Planner, export: Export, kubeconfig: &Kubeconfig) -> Finding {
+    // The ledger reserves the name for as long as an export lives, so it must know first.
+    let ledger = planner.hold(Role::Ledger).ours();
+    if ledger.and_then(|stored| stored.ledger()?.exported_until) < Some(kubeconfig.not_after()) {
+        return planner.progress_of(Task::Object(Role::Ledger));
+    }
+    let document = match export {
+        Export::Flux => Some(for_flux(planner, kubeconfig)),
+        Export::Argocd => for_argocd(planner, kubeconfig),
+    };
+    match document {
+        Some(document) => planner.ensure(export.role(), document),
+        None => planner.remove(export.role()),
+    }
+}
+
+fn for_flux(planner: &Planner, kubeconfig: &Kubeconfig) -> Document {
+    agent::read_by_flux(planner, Role::FluxExport).with(Field::FluxKubeconfig, kubeconfig.bytes())
+}
+
+fn for_argocd(planner: &Planner, kubeconfig: &Kubeconfig) -> Option<Document> {
     let connection = kubeconfig.connection().ok()?;
     let mut tls = json!({
         "insecure": false,
@@ -70,7 +87,7 @@ fn document(planner: &Planner, role: Role, kubeconfig: &Kubeconfig) -> Option<Do
         .map(|name| BASE64_URL_SAFE_NO_PAD.encode(name));
     Some(
         planner
-            .marks(role)
+            .marks(Role::ArgoExport)
             .with(Field::ArgoSecretType, "cluster")
             .with(Field::ArgoName, kubeconfig.pinned_to())
             .with(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chrono::{SecondsFormat, TimeDelta};
 
 use super::{
+    export,
     observed::{Stored, Time},
     planner::{Finding, Planner},
 };
@@ -178,8 +179,7 @@ pub fn only_expire(planner: &mut Planner) {
         .is_some_and(|kubeconfig| planner.is_due(kubeconfig.not_after()))
     {
         planner.ensure(Role::Kubeconfig, emptied(&secret.document, State::Expired));
-        planner.remove(Role::FluxExport);
-        planner.remove(Role::ArgoExport);
+        export::remove_all(planner);
     }
 }
 
@@ -209,6 +209,13 @@ pub fn adopted(planner: &Planner, secret: &Stored) -> Document {
 
 pub fn withdrawn(current: &Document) -> Document {
     emptied(current, State::Failed).with(Field::Reason, Reason::Deleting.to_string())
+}
+
+pub fn is_withdrawn(planner: &Planner) -> bool {
+    let secret = planner.hold(Role::Kubeconfig).ours();
+    secret.is_some_and(|secret| {
+        secret.document.text(Field::Reason) == Some(&Reason::Deleting.to_string())
+    })
 }
 
 fn emptied(current: &Document, state: State) -> Document {

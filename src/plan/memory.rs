@@ -112,7 +112,12 @@ impl Memory {
             .map_or(1, |setback| setback.failures.saturating_add(1));
         let (retry_at, problem) = match failure {
             Failure::Conflict(_) if failures <= QUIET_CONFLICTS => (Some(now), None),
-            Failure::Conflict(problem) | Failure::Other(problem) => {
+            Failure::Conflict(mut problem) | Failure::Other(mut problem) => {
+                // Only the Cluster's own namespace takes the Cluster with it. Any other may come back.
+                let is_elsewhere = matches!(task, Task::Object(role) if !role.is_beside_cluster());
+                if problem.reason == Reason::NamespaceTerminating && is_elsewhere {
+                    problem.reason = Reason::KubernetesError;
+                }
                 self.namespace_terminating |= problem.reason == Reason::NamespaceTerminating;
                 let delay = match problem.reason.waiting() {
                     Waiting::Error => Some(retry::backoff(failures, MAX_BACKOFF, jitter)),
@@ -149,6 +154,12 @@ impl Memory {
         self.doubted.retain(|doubted| *doubted != token);
         if !self.is_revoked(&token) {
             self.verdicts.insert(token, verdict);
+        }
+    }
+
+    pub fn doubt(&mut self, token: &Token) {
+        if !self.doubted.contains(token) {
+            self.doubted.push(token.clone());
         }
     }
 

@@ -33,6 +33,7 @@ pub mod values;
 use std::time::Duration;
 
 pub use self::{
+    agent::roles_in,
     kubeconfig::{Credential, Origin},
     learn::Outcome,
     observed::Time,
@@ -85,6 +86,15 @@ pub fn plan(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) ->
     let mut planner = Planner::new(settings, seen, memory, now);
     let before = recorded_status(seen);
     let report = match &seen.subject {
+        Subject::InScope(cluster)
+            if cluster.deleted_at.is_some()
+                && cluster.paused
+                && kubeconfig::is_withdrawn(&planner) =>
+        {
+            Some(Report::blocked(
+                Reason::Deleting.because("The Cluster was paused while being deleted."),
+            ))
+        }
         Subject::InScope(cluster) if cluster.deleted_at.is_none() || cluster.paused => {
             Some(living(&mut planner, cluster, before))
         }
@@ -159,6 +169,7 @@ fn living(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
             Report::blocked(problem)
         }
         Finding::Stuck(problem) => {
+            kubeconfig::only_expire(planner);
             planner.confirming(teardown::revoke_only);
             Report::blocked(problem)
         }

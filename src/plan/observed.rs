@@ -1,6 +1,9 @@
 //! Everything that a plan may know about one Cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use chrono::{DateTime, Utc};
 
@@ -28,6 +31,8 @@ pub struct Observed {
     pub subject: Subject,
     /// Clusters of the same name in other namespaces, within our scope.
     pub rivals: Vec<Arc<Cluster>>,
+    /// The old operator looks after a Cluster of this name elsewhere, within our scope or not.
+    pub has_legacy_namesake: bool,
     /// What the cache holds under this Cluster's names.
     pub objects: BTreeMap<Role, Arc<Stored>>,
     /// Every other ledger of this name: of earlier UIDs and of other namespaces.
@@ -38,7 +43,7 @@ pub struct Observed {
     pub tbot_releases: Releases,
     /// The resourceVersion of the user values, if there are any.
     pub user_values: Result<Option<u64>, Problem>,
-    pub namespace_allows_export: bool,
+    pub namespace_allows_export: Result<bool, Problem>,
     pub teleport: Teleport,
     /// Fresh random values, in case the plan needs a node token and an agent token.
     pub spare_tokens: [Token; 2],
@@ -95,12 +100,24 @@ pub struct Stored {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Plain,
-    Kubeconfig(Result<Kubeconfig, KubeconfigError>),
+    Kubeconfig(Verdict),
     Ledger(Result<Ledger, LedgerError>),
     Access {
         generation: i64,
         status: Option<Box<Status>>,
     },
+}
+
+/// What the checks make of the document's kubeconfig. They are the dearest thing that we do, so
+/// they wait until a plan asks.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict(OnceLock<Result<Kubeconfig, KubeconfigError>>);
+
+/// It follows from the document, whether it has been reached or not.
+impl PartialEq for Verdict {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// The HelmRelease and the App of one name, the HelmRelease first.
@@ -180,8 +197,8 @@ impl Cluster {
 
 impl Content {
     pub fn of(document: &Document) -> Self {
-        if let Some(bytes) = document.shared(Field::Kubeconfig) {
-            Self::Kubeconfig(Kubeconfig::parse(bytes))
+        if document.has(Field::Kubeconfig) {
+            Self::Kubeconfig(Verdict::default())
         } else if let Some(bytes) = document.get(Field::Ledger) {
             Self::Ledger(Ledger::parse(bytes))
         } else {
@@ -199,10 +216,15 @@ impl Stored {
     }
 
     pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
-        match &self.content {
-            Content::Kubeconfig(Ok(kubeconfig)) => Some(kubeconfig),
-            _ => None,
-        }
+        self.checked_kubeconfig()?.as_ref().ok()
+    }
+
+    pub fn checked_kubeconfig(&self) -> Option<&Result<Kubeconfig, KubeconfigError>> {
+        let Content::Kubeconfig(Verdict(verdict)) = &self.content else {
+            return None;
+        };
+        let bytes = || self.document.shared(Field::Kubeconfig).unwrap_or_default();
+        Some(verdict.get_or_init(|| Kubeconfig::parse(bytes())))
     }
 
     pub fn status(&self) -> Option<&Status> {
@@ -214,6 +236,13 @@ impl Stored {
 
     pub fn belongs_to(&self, cluster: &Cluster) -> bool {
         self.document.text(Field::ClusterUid) == Some(&cluster.revision.uid)
+    }
+}
+
+impl Releases {
+    /// Why we cannot tell whether there is one.
+    pub fn blindness(&self) -> Option<&Problem> {
+        self.unlisted.as_ref().filter(|_| self.found.is_empty())
     }
 }
 

@@ -140,8 +140,10 @@ fn is_tbots(document: &Document) -> bool {
 pub fn is_legacy_cluster(seen: &Observed, memory: &Memory) -> bool {
     let sighted = || memory.sightings.get(&Role::Kubeconfig)?.object.as_ref();
     let kubeconfig = seen.objects.get(&Role::Kubeconfig).or_else(sighted);
+    // tbot's Secret does not say which Cluster of this name it is for.
+    let is_for_us = |secret: &Stored| is_marked(secret) || !seen.has_legacy_namesake;
     seen.subject.cluster().is_some_and(|cluster| {
         cluster.has_finalizer(names::LEGACY_FINALIZER)
-            || kubeconfig.is_some_and(|secret| is_tbots(&secret.document))
+            || kubeconfig.is_some_and(|secret| is_tbots(&secret.document) && is_for_us(secret))
     })
 }

@@ -122,7 +122,12 @@ impl<'a> Planner<'a> {
             self.steps.push(step);
         }
         self.wanted.push(task);
-        setback
+        self.progress_of(task)
+    }
+
+    /// How a task stands that is not done.
+    pub fn progress_of(&self, task: Task) -> Finding {
+        (self.memory.setbacks.get(&task))
             .and_then(|setback| setback.problem.clone())
             .map_or(Finding::Working, Finding::Stuck)
     }

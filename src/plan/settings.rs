@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::names::Layout;
+use crate::api::names::{Layout, Role};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -43,6 +43,17 @@ impl Source {
         match self {
             Self::Direct => "direct",
             Self::Tbot => "tbot",
+        }
+    }
+}
+
+impl Export {
+    pub const ALL: [Self; 2] = [Self::Flux, Self::Argocd];
+
+    pub fn role(self) -> Role {
+        match self {
+            Self::Flux => Role::FluxExport,
+            Self::Argocd => Role::ArgoExport,
         }
     }
 }

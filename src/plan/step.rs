@@ -7,6 +7,7 @@ use crate::{
     api::{
         access::Status,
         document::Document,
+        field::Field,
         names::{Key, Role},
     },
     credential::{
@@ -125,6 +126,20 @@ impl Step {
 }
 
 impl Request {
+    /// Whether it puts a new kubeconfig in the Secret.
+    pub fn fills(&self) -> bool {
+        let Self::Update {
+            role: Role::Kubeconfig,
+            current,
+            document,
+        } = self
+        else {
+            return false;
+        };
+        let new = document.get(Field::Kubeconfig);
+        new.is_some() && new != current.document.get(Field::Kubeconfig)
+    }
+
     pub fn task(&self) -> Task {
         match self {
             Self::Confirm => Task::Confirm,
@@ -141,6 +156,11 @@ impl Request {
 }
 
 impl Errand {
+    /// Whether it only asks Teleport about tokens, as a standby or a dry run may.
+    pub fn only_looks_up(&self) -> bool {
+        matches!(self, Self::Tokens(calls) if calls.iter().all(|call| matches!(call, TokenCall::LookUp(_))))
+    }
+
     pub fn task(&self) -> Task {
         match self {
             Self::Tokens(_) => Task::Tokens,

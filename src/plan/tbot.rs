@@ -6,7 +6,7 @@ use super::{
     agent,
     direct::Supply,
     kubeconfig::{self, Credential, Origin},
-    observed::{Cluster, Content, Link, Stored},
+    observed::{Cluster, Link, Stored},
     ownership::{self, Hold},
     planner::{Finding, Planner},
     schedule,
@@ -36,12 +36,12 @@ pub fn plan(
         .hold(Role::TbotOutput)
         .ours()
         .filter(|staging| staging.belongs_to(cluster));
-    let output = match staging.map(|staging| &staging.content) {
-        Some(Content::Kubeconfig(Ok(staged))) => match kubeconfig::flaw(staged, &planner.teleport_name, planner.now) {
+    let output = match staging.and_then(|staging| staging.checked_kubeconfig()) {
+        Some(Ok(staged)) => match kubeconfig::flaw(staged, &planner.teleport_name, planner.now) {
             None => Ok(staged),
             Some(flaw) => Err(invalid(planner, &flaw)),
         },
-        Some(Content::Kubeconfig(Err(error))) => Err(invalid(planner, error)),
+        Some(Err(error)) => Err(invalid(planner, error)),
         _ => Err(Reason::BotOutputPending.because(format_args!(
             "tbot has not written a kubeconfig to Secret {}. If the agent has joined, look at the logs of {}.",
             planner.place(Role::TbotOutput),
@@ -102,6 +102,10 @@ pub fn retire(planner: &mut Planner) -> Finding {
             .iter()
             .any(|release| release.refers_to(&config))
     };
+    // A reference to a ConfigMap that is gone would fail the whole fleet's tbot.
+    if let Some(problem) = planner.seen.tbot_releases.blindness().filter(|_| is_ours) {
+        return problem.clone().into();
+    }
     if is_ours && (referenced() || planner.memory.running.has(&Task::Tbot)) {
         return planner.attempt(Errand::Tbot(TbotChange::Unrefer(config)));
     }

@@ -23,7 +23,7 @@ const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
 const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
 
 pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
-    let mut withdrawn = look_for_unlabelled(planner).and(remove_exports(planner));
+    let mut withdrawn = look_for_unlabelled(planner).and(export::remove_all(planner));
     if let Some(secret) = planner
         .hold(Role::Kubeconfig)
         .ours()
@@ -90,7 +90,7 @@ pub fn departed(planner: &mut Planner) {
     if let Some(secret) = planner.hold(Role::Kubeconfig).ours() {
         planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document));
     }
-    let removed = remove_exports(planner)
+    let removed = export::remove_all(planner)
         .and(remove_tbot(planner))
         .and(planner.remove(Role::Access));
     let tokens_removed = if awaits_restore(planner) {
@@ -209,14 +209,6 @@ fn look_for_unlabelled(planner: &mut Planner) -> Finding {
         })
 }
 
-fn remove_exports(planner: &mut Planner) -> Finding {
-    export::ROLES
-        .into_iter()
-        .fold(Finding::Met, |finding, role| {
-            finding.and(planner.remove(role))
-        })
-}
-
 fn remove_token_holders(planner: &mut Planner) -> Finding {
     agent::retire(planner, &[Role::AgentConfig, Role::AgentToken])
         .and(planner.remove(Role::NodeToken))
@@ -231,7 +223,13 @@ fn remove_tbot(planner: &mut Planner) -> Finding {
     if expects_straggler && matches!(planner.hold(Role::TbotOutput), Hold::Vacant) {
         planner.look_again(Role::TbotOutput);
     }
-    tbot::retire(planner)
+    match tbot::retire(planner) {
+        // A kind that cannot be listed holds back no deletion. What stays goes once it can be.
+        Finding::Stuck(problem) if planner.seen.tbot_releases.blindness() == Some(&problem) => {
+            Finding::Met
+        }
+        finding => finding,
+    }
 }
 
 fn others_finalizers(planner: &Planner, cluster: &Cluster) -> Vec<String> {

@@ -35,17 +35,28 @@ struct Listener {
 }
 
 impl Client {
-    /// Asks the proxy. If its answer cannot be read, assumes TLS routing at the address Auth gives.
     pub async fn kube_endpoint(&self) -> Result<KubeEndpoint, Error> {
+        self.kube_endpoint_since(&mut None).await
+    }
+
+    /// Asks the proxy. If its answer cannot be read, its last answer stands. Without one, this
+    /// assumes TLS routing at the address that Auth gives.
+    pub async fn kube_endpoint_since(
+        &self,
+        last_answer: &mut Option<KubeEndpoint>,
+    ) -> Result<KubeEndpoint, Error> {
         let settings = self.settings();
         match within(settings.timeout, FIND, find(settings)).await {
-            Ok(proxy) => Ok(proxy.kube_endpoint(&settings.proxy_addr)),
+            Ok(proxy) => *last_answer = Some(proxy.kube_endpoint(&settings.proxy_addr)),
             Err(error) => {
-                tracing::debug!(%error, "assuming TLS routing");
-                let advertised = self.ping().await?.proxy_public_addr;
-                Ok(routed(&web_address(&advertised, &settings.proxy_addr)))
+                tracing::debug!(%error, "the proxy does not say where it serves Kubernetes")
             }
         }
+        if let Some(endpoint) = last_answer {
+            return Ok(endpoint.clone());
+        }
+        let advertised = self.ping().await?.proxy_public_addr;
+        Ok(routed(&web_address(&advertised, &settings.proxy_addr)))
     }
 }
 

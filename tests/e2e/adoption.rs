@@ -212,3 +212,37 @@ async fn without_the_flag_nothing_is_touched_and_the_reason_names_it() {
     assert_eq!(after[1..], before[1..]);
     assert_eq!(live_tokens(&world, &cluster), tokens);
 }
+
+#[tokio::test]
+async fn a_namesake_cannot_adopt_what_belongs_to_a_cluster_that_is_left_to_the_old_operator() {
+    let world = crate::world().start().await;
+    let tbot = world.start_tbot().await;
+    let owner = old_operator::cluster(&world, &tbot, "namesake").await;
+    owner.label("berth.dev/ignore", Some("true")).await;
+    let other = world.create_namespace("other").await;
+    let namesake = world.cluster_in(&other, "namesake").create().await;
+
+    let _berth = adopt(&world).await;
+
+    namesake.reason("Ready", "ObjectConflict").await;
+    assert_eq!(owner.secret().exists().await.state(), None);
+}
+
+#[tokio::test]
+async fn an_adopted_object_keeps_its_other_owners() {
+    let world = crate::world().start().await;
+    let tbot = world.start_tbot().await;
+    let cluster = old_operator::cluster(&world, &tbot, "alpha").await;
+    let theirs = serde_json::json!({
+        "apiVersion": "example.com/v1", "kind": "Backup", "name": "b", "uid": "1", "controller": true,
+    });
+    let owned = serde_json::json!({"metadata": {"ownerReferences": [theirs]}});
+    cluster.node_token().patch(owned).await;
+
+    let _berth = adopt(&world).await;
+    adopted(&cluster).await;
+
+    let owners = &cluster.node_token().exists().await["metadata"]["ownerReferences"];
+    assert_eq!(owners[0]["uid"], cluster.exists().await.uid());
+    assert_eq!(owners[1], theirs);
+}

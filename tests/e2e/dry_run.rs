@@ -71,7 +71,10 @@ async fn an_adoption_can_be_rehearsed() {
     let tbot = world.start_tbot().await;
     let cluster = old_operator::cluster(&world, &tbot, "alpha").await;
 
-    assert_says(&dry_run(&world, &[]).await, &["AdoptionRequired"]);
+    assert_says(
+        &dry_run(&world, &[]).await,
+        &["AdoptionRequired", "--adopt"],
+    );
 
     let printed = dry_run(&world, &["--adopt"]).await;
     assert_says(&printed, &["update", &cluster.secret().name]);

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 use testbed::World;
+use testbed::proxy::{Match, Verb};
 use testbed::teleport::Claims;
 use testbed::world::{Berth, Cluster, Object, Snapshot};
 
@@ -12,7 +13,7 @@ const OPT_IN: &str = "berth.dev/export";
 struct Site {
     world: World,
     argocd: String,
-    _berth: Berth,
+    berth: Berth,
 }
 
 impl Site {
@@ -23,11 +24,11 @@ impl Site {
             .label(OPT_IN, Some("true"))
             .await;
         let flags = ["--export=flux,argocd", "--argocd-namespace", &argocd];
-        let _berth = world.berth().args(flags).start().await;
+        let berth = world.berth().args(flags).start().await;
         Self {
             world,
             argocd,
-            _berth,
+            berth,
         }
     }
 
@@ -215,4 +216,21 @@ async fn a_strangers_secret_is_kept_and_holds_back_nothing_else() {
     cluster.delete().await;
     cluster.gone().await;
     assert_eq!(site.flux(&cluster).get().await, Some(strangers));
+}
+
+#[tokio::test]
+async fn a_flux_export_stays_while_namespaces_cannot_be_listed() {
+    let site = Site::start(crate::world().start().await).await;
+    let cluster = site.world.ready_cluster("a").await;
+    let before = site.flux(&cluster).exists().await;
+    site.berth.stop().await;
+    let namespaces = Match::verb(Verb::List).when(|it| it.query.contains("export"));
+    let refusal = site.world.api.inject(namespaces.fail(500));
+
+    let _berth = site.world.berth().args(["--export=flux"]).start().await;
+    cluster.reason("Exported", "KubernetesError").await;
+    drop(refusal);
+    cluster.condition("Exported").await;
+
+    assert_eq!(site.flux(&cluster).exists().await.uid(), before.uid());
 }

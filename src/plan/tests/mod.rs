@@ -1,6 +1,7 @@
 //! A Cluster in a world made of values: each step is assumed to succeed, and time is a variable.
 
 mod cases;
+mod obstacles;
 mod properties;
 mod values;
 
@@ -89,11 +90,12 @@ impl Scene {
             })),
             key,
             rivals: Vec::new(),
+            has_legacy_namesake: false,
             objects: BTreeMap::new(),
             other_ledgers: Vec::new(),
             unlisted: Vec::new(),
             user_values: Ok(None),
-            namespace_allows_export: true,
+            namespace_allows_export: Ok(true),
             teleport: Teleport {
                 identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
                 identity_since: now,

@@ -81,3 +81,17 @@ async fn without_the_web_api_the_kubeconfig_has_the_address_from_ping() {
     assert!(kubeconfig.contains(&world.teleport.public_addr()));
     assert_opens(&world, &kubeconfig).await;
 }
+
+#[tokio::test]
+async fn the_proxys_last_answer_stands_while_its_web_api_fails() {
+    let world = world().start().await;
+    let teleport = &world.teleport;
+    teleport.configure(|it| it.tls_routing = false).unwrap();
+    let _berth = world.start_berth().await;
+    joined(&world, "a").await.kubeconfig().await;
+
+    teleport.configure(|it| it.find = false).unwrap();
+    teleport.cut_streams();
+
+    assert_opens(&world, &joined(&world, "b").await.kubeconfig().await).await;
+}

@@ -1,0 +1,78 @@
+//! Notices when a token in a ledger is no longer in Teleport.
+
+use std::{collections::HashMap, convert::Infallible, time::Duration};
+
+use super::{Operator, cache, queue::Lane};
+use crate::{
+    api::retry,
+    credential::token::Token,
+    random,
+    teleport::{Client, Error},
+};
+
+const MAX_AUDIT_PAUSE: Duration = Duration::from_secs(300);
+
+pub fn token_deleted(operator: &Operator, token: Token) {
+    let mut world = operator.world();
+    let holder = world.cache.token_holder(&token).cloned();
+    if let Some(key) = holder.filter(|_| operator.queue.is_open()) {
+        world.record(&key).memory.judge(token, None);
+        operator.wake(&world, vec![(key, Lane::Routine)]);
+    }
+}
+
+/// Tokens deleted while we did not listen, or did not lead, are found by one list for the fleet.
+pub async fn keep_auditing(
+    operator: &Operator,
+    client: &Client,
+    sees_deletions: bool,
+) -> Infallible {
+    let mut failures = 0u32;
+    loop {
+        let term_begins = operator.term_began.notified();
+        let audited = if operator.queue.is_open() {
+            audit(operator, client).await
+        } else {
+            Ok(())
+        };
+        let pause = match audited {
+            Ok(()) => {
+                failures = 0;
+                if sees_deletions {
+                    Duration::MAX
+                } else {
+                    operator.options.resync
+                }
+            }
+            Err(error) => {
+                failures = failures.saturating_add(1);
+                tracing::warn!(%error, "cannot check the ledgers against Teleport's tokens");
+                retry::backoff(failures, MAX_AUDIT_PAUSE, random::fraction())
+            }
+        };
+        let _ = tokio::time::timeout(pause, term_begins).await;
+    }
+}
+
+async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
+    let mut expected = HashMap::new();
+    for (key, stored) in operator.world().cache.ledgers() {
+        let entries = stored
+            .ledger()
+            .into_iter()
+            .flat_map(|ledger| &ledger.tokens)
+            .filter(|entry| entry.is_registered());
+        expected.extend(entries.map(|entry| (entry.token.clone(), key.clone())));
+    }
+    if !expected.is_empty() {
+        for (token, _) in client.list_tokens().await? {
+            expected.remove(&token);
+        }
+    }
+    let mut world = operator.world();
+    for (token, key) in &expected {
+        world.record(key).memory.doubt(token);
+    }
+    operator.wake(&world, cache::routine(expected.into_values()));
+    Ok(())
+}
