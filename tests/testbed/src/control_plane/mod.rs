@@ -135,7 +135,6 @@ impl ControlPlane {
                 // No controller makes the default ServiceAccounts that this plugin asks for.
                 "--disable-admission-plugins=ServiceAccount",
                 "--enable-priority-and-fairness=false",
-                "--profiling=false",
             ]);
         let server = Process::spawn(&mut command)?;
         let client = self.client()?;

@@ -133,6 +133,12 @@ impl Api {
         }
     }
 
+    /// Has the API server collect its garbage, which takes it seconds under a large fleet.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        self.drain(Method::GET, "/debug/pprof/heap?gc=1", WHOLE)
+            .await
+    }
+
     /// Every write that the API server has been asked for, but those to Leases.
     pub async fn writes(&self) -> Result<f64> {
         let text = String::from_utf8(self.get("/metrics", "text/plain").await?.into())?;

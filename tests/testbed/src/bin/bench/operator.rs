@@ -57,8 +57,16 @@ impl Operator {
 
     pub async fn ready(&self) -> Result<()> {
         let is_ready = async || Ok(net::get(self.probes, "/readyz").await?.0 == 200);
-        self.until("to be ready", Duration::from_millis(5), is_ready)
-            .await
+        self.until("to be ready", TICK * 2, is_ready).await
+    }
+
+    /// The first ping, which comes some time after the start, begins series of its own.
+    pub async fn has_pinged(&self) -> Result<()> {
+        let has_pinged = async || {
+            let (metrics, ping) = (self.metrics().await?, [("method", "Ping")]);
+            Ok(metrics.count("berth_teleport_request_duration_seconds", &ping) > 0)
+        };
+        self.until("to ping Teleport", TICK * 50, has_pinged).await
     }
 
     pub async fn has_visited(&self, clusters: u32) -> Result<()> {

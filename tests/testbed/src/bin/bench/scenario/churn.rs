@@ -44,6 +44,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
 
     // A series appears, and code is paged in, when first used.
     wave().await?;
+    operator.has_pinged().await?;
     let (memory_before, series_before) = at_rest().await?;
     for _ in 0..WAVES {
         wave().await?;

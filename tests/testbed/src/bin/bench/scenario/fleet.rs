@@ -218,6 +218,8 @@ impl<'a> Fleet<'a> {
         let (before, mut peaks) = (api.writes().await?, Vec::new());
         let turn = async |contender| {
             self.operator.stop().await;
+            // Otherwise a collection falls into some turns and not into others.
+            api.collect_garbage().await?;
             let start = Instant::now();
             if contender == Contender::Floor {
                 floor::list(&api).await?;
