@@ -27,6 +27,16 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: .ci/run
 
+  image:
+    if: github.ref_type != 'tag'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: docker build --tag berth . && docker run --rm berth --version
+
   build:
     if: github.ref_type == 'tag'
     needs: test

@@ -79,7 +79,8 @@ watchFilter: ""
 namespaceSelector: ""
 # Take over from giantswarm/teleport-operator, which must be stopped. (--adopt)
 adopt: false
-# Print what would be done to the pods' logs, and change nothing. The pods then exit and never turn ready. (--dry-run)
+# Print what would be done to the pods' logs, and change nothing. The pods then exit and never turn ready,
+# so this is for a first install: in an upgrade the old pods go on working. (--dry-run)
 dryRun: false
 
 timing:
