@@ -3,6 +3,7 @@
 use futures::future::join_all;
 use testbed::eventually;
 use testbed::proxy::{Match, Verb};
+use testbed::world::Snapshot;
 
 #[tokio::test]
 async fn a_request_that_hangs_is_given_up_and_tried_again() {
@@ -57,6 +58,9 @@ async fn clusters_come_and_go_while_a_share_of_writes_fails() {
     assert_eq!(world.teleport.tokens().len(), 2 * names.len());
     join_all(clusters.iter().map(async |cluster| {
         let ledger = cluster.ledger().await;
+        // A finalizer that is refused holds back no stage, so Ready does not prove it is on.
+        let is_guarded = |it: &Snapshot| it.has_finalizer("berth.dev/cleanup");
+        cluster.until("has our finalizer", is_guarded).await;
         cluster.delete().await;
         cluster.gone().await;
         cluster.secret().gone().await;
