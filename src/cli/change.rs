@@ -141,11 +141,16 @@ pub async fn apply(client: &Client, changes: &[Change]) -> Vec<Refused> {
     applied.into_iter().flatten().collect()
 }
 
-/// Fails with a conflict if there was one, since another try may mend it. Else it tells of them all.
-pub fn verdict(mut refused: Vec<Refused>) -> Result<(), Error> {
-    if let Some(conflict) = refused.iter().find(|refused| refused.is_conflict()) {
-        return Err(conflict.error.clone().into());
+/// For `despite_conflicts`: after a conflict the other refusals are left to the next try.
+pub fn interim_verdict(refused: Vec<Refused>) -> Result<(), Error> {
+    match refused.iter().find(|refused| refused.is_conflict()) {
+        Some(conflict) => Err(conflict.error.clone().into()),
+        None => verdict(refused),
     }
+}
+
+/// Tells of every refusal, and fails if there was one.
+pub fn verdict(mut refused: Vec<Refused>) -> Result<(), Error> {
     let last = refused.pop();
     for Refused { error, .. } in refused {
         note(format_args!("error: {error}"));

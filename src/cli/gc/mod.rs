@@ -174,7 +174,7 @@ async fn remove(
         deletions.push(Change::delete(resource(Kind::Secret), secret));
     }
     refused.extend(change::apply(client, &deletions).await);
-    change::verdict(refused)
+    change::interim_verdict(refused)
 }
 
 fn lines(orphans: &Orphans) -> Vec<Line> {

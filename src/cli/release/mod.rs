@@ -127,7 +127,7 @@ impl Progress {
                 }
                 _ => true,
             });
-            return change::verdict(refused).map(|()| Attempt::CutShort);
+            return change::interim_verdict(refused).map(|()| Attempt::CutShort);
         }
         Ok(Attempt::Complete)
     }

@@ -23,15 +23,17 @@ use crate::{
     api::{
         access::{ConditionType, Stage, Status},
         names::{Key, Kind},
+        retry,
     },
     controller::kinds::resource,
     credential::kubeconfig::Kubeconfig,
     input::duration,
     kubernetes::{Client, Query},
+    random,
 };
 
 const SPINNER_TICK: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -96,11 +98,13 @@ async fn outlast(
     display: &mut Display,
 ) -> Result<(Key, Kubeconfig), Error> {
     let cluster_resource = objects::cluster_resource(client).await?;
+    let mut failures = 0u32;
     loop {
         match follow(client, &cluster_resource, key, goals, display).await {
             Err(Error::Kubernetes(error)) if !error.is_denied() => {
                 display.waiting(format!("the API server: {error}"));
-                sleep(RETRY_PAUSE).await;
+                failures = failures.saturating_add(1);
+                sleep(retry::backoff(failures, MAX_PAUSE, random::fraction())).await;
             }
             outcome => return outcome,
         }

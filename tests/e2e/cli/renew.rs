@@ -123,6 +123,22 @@ async fn a_request_that_is_refused_holds_back_no_other() {
 }
 
 #[tokio::test]
+async fn a_conflict_hides_no_other_refusal() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let mut refusals = Vec::new();
+    for (name, status) in [("a", 403), ("b", 409)] {
+        world.ready_cluster(name).await;
+        let request = Match::writes().resource("clusters").name(name);
+        refusals.push(world.api.inject(request.fail(status)));
+    }
+
+    let output = renew(&world, &["--all"]).await;
+
+    assert_mentions(failure(&output, 1), &["/a: 403", "/b: 409"]);
+}
+
+#[tokio::test]
 async fn a_list_that_fails_ends_it() {
     let world = crate::world().start().await;
     world.create_cluster("a").await;
