@@ -160,7 +160,7 @@ fn leave_tbot(planner: &mut Planner, still_needed: bool) -> Finding {
                 .with_optional(Field::Values, config.document.text(Field::Values));
             planner.ensure(Role::TbotConfig, marked)
         }
-        None => found.and(tbot::retire(planner)),
+        None => found.and(tbot::retire(planner).unwrap_or_else(Finding::Stuck)),
     }
 }
 

@@ -83,8 +83,9 @@ pub fn plan(
     }
 }
 
-/// Stops tbot's output for this Cluster, and then deletes what belonged to it.
-pub fn retire(planner: &mut Planner) -> Finding {
+/// Stops tbot's output for this Cluster, and then deletes what belonged to it. Fails if tbot's
+/// release cannot be listed.
+pub fn retire(planner: &mut Planner) -> Result<Finding, Problem> {
     let config = agent::reference(planner, Role::TbotConfig);
     let is_ours = match planner.hold(Role::TbotConfig) {
         Hold::Ours(_) => true,
@@ -104,14 +105,14 @@ pub fn retire(planner: &mut Planner) -> Finding {
     };
     // A reference to a ConfigMap that is gone would fail the whole fleet's tbot.
     if let Some(problem) = planner.seen.tbot_releases.blindness().filter(|_| is_ours) {
-        return problem.clone().into();
+        return Err(problem.clone());
     }
     if is_ours && (referenced() || planner.memory.running.has(&Task::Tbot)) {
-        return planner.attempt(Errand::Tbot(TbotChange::Unrefer(config)));
+        return Ok(planner.attempt(Errand::Tbot(TbotChange::Unrefer(config))));
     }
-    planner
+    Ok(planner
         .remove(Role::TbotConfig)
-        .and(planner.remove(Role::TbotOutput))
+        .and(planner.remove(Role::TbotOutput)))
 }
 
 fn prepare(planner: &mut Planner, cluster: &Cluster) -> Finding {

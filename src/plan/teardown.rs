@@ -8,7 +8,9 @@ use super::{
     observed::{Cluster, Stored, Subject},
     ownership::{self, Hold},
     planner::{Finding, Planner},
-    retirement, schedule, tbot, tokens,
+    retirement, schedule,
+    settings::{Export, Settings, Source, TokenHome},
+    tbot, tokens,
 };
 use crate::api::{
     ledger::{Ledger, LedgerState},
@@ -23,7 +25,8 @@ const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
 const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
 
 pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
-    let mut withdrawn = look_for_unlabelled(planner).and(export::remove_all(planner));
+    let is_enrolled = cluster.has_finalizer(names::FINALIZER);
+    let mut withdrawn = look_for_unlabelled(planner, is_enrolled).and(export::remove_all(planner));
     if let Some(secret) = planner
         .hold(Role::Kubeconfig)
         .ours()
@@ -90,7 +93,8 @@ pub fn departed(planner: &mut Planner) {
     if let Some(secret) = planner.hold(Role::Kubeconfig).ours() {
         planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document));
     }
-    let removed = export::remove_all(planner)
+    let removed = look_for_unlabelled(planner, holds_any)
+        .and(export::remove_all(planner))
         .and(remove_tbot(planner))
         .and(planner.remove(Role::Access));
     let tokens_removed = if awaits_restore(planner) {
@@ -197,16 +201,28 @@ fn condemn_unadopted(planner: &mut Planner) -> Finding {
     }
 }
 
-/// What the old operator made is not in our cache until we have marked it.
-fn look_for_unlabelled(planner: &mut Planner) -> Finding {
-    if !is_being_adopted(planner) {
-        return Finding::Met;
+/// Our cache lacks what the old operator made, and what was stripped of our label since the last pass.
+fn look_for_unlabelled(planner: &mut Planner, is_enrolled: bool) -> Finding {
+    let mut finding = Finding::Met;
+    for role in Role::ALL {
+        let is_legacy = ownership::LEGACY_ROLES.contains(&role) && is_being_adopted(planner);
+        if is_legacy || (is_enrolled && may_be_stripped(planner.settings, role)) {
+            finding = finding.and(planner.look_at(role));
+        }
     }
-    ownership::LEGACY_ROLES
-        .into_iter()
-        .fold(Finding::Met, |finding, role| {
-            finding.and(planner.look_at(role))
-        })
+    finding
+}
+
+fn may_be_stripped(settings: &Settings, role: Role) -> bool {
+    match role {
+        // One needs no label, and the other is looked for when its tokens are to be revoked.
+        Role::Access | Role::Ledger => false,
+        Role::Kubeconfig | Role::NodeToken | Role::AgentConfig => true,
+        Role::AgentToken => settings.agent_token_in == TokenHome::Secret,
+        Role::TbotConfig | Role::TbotOutput => settings.source == Source::Tbot,
+        Role::FluxExport => settings.exports.contains(&Export::Flux),
+        Role::ArgoExport => settings.exports.contains(&Export::Argocd),
+    }
 }
 
 fn remove_token_holders(planner: &mut Planner) -> Finding {
@@ -223,13 +239,8 @@ fn remove_tbot(planner: &mut Planner) -> Finding {
     if expects_straggler && matches!(planner.hold(Role::TbotOutput), Hold::Vacant) {
         planner.look_again(Role::TbotOutput);
     }
-    match tbot::retire(planner) {
-        // A kind that cannot be listed holds back no deletion. What stays goes once it can be.
-        Finding::Stuck(problem) if planner.seen.tbot_releases.blindness() == Some(&problem) => {
-            Finding::Met
-        }
-        finding => finding,
-    }
+    // A kind that cannot be listed holds back no deletion. What stays goes once it can be.
+    tbot::retire(planner).unwrap_or(Finding::Met)
 }
 
 fn others_finalizers(planner: &Planner, cluster: &Cluster) -> Vec<String> {

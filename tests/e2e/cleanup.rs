@@ -2,6 +2,9 @@
 
 use serde_json::json;
 use testbed::proxy::{Match, Verb};
+use testbed::world::Cluster;
+
+use crate::deletion::nothing_is_left;
 
 #[tokio::test]
 async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
@@ -39,6 +42,32 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
     );
     let deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));
     assert_eq!(deletes.last().unwrap().name, placeholder, "{deletes:#?}");
+}
+
+async fn what_lost_our_label_unseen_goes_too(end: impl AsyncFn(&Cluster)) {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    let ledger = cluster.ledger().await;
+    berth.kill().await;
+    for object in [cluster.secret(), cluster.agent_config()] {
+        object.label("berth.dev/role", None).await;
+    }
+    end(&cluster).await;
+
+    let _berth = world.start_berth().await;
+
+    nothing_is_left(&cluster, &ledger).await;
+}
+
+#[tokio::test]
+async fn a_deleted_cluster_takes_along_what_lost_our_label() {
+    what_lost_our_label_unseen_goes_too(async |cluster| cluster.delete().await).await;
+}
+
+#[tokio::test]
+async fn a_vanished_cluster_takes_along_what_lost_our_label() {
+    what_lost_our_label_unseen_goes_too(async |cluster| cluster.force_delete().await).await;
 }
 
 #[tokio::test]
