@@ -2,19 +2,21 @@
 
 use std::fmt;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 
 use super::{
     field::{Field, Section},
     names::Uid,
 };
 
-/// A fleet holds tens of thousands, so all values share one buffer.
+/// A field's number and its value's length.
+const HEADER_BYTES: usize = 1 + size_of::<u32>();
+
+/// A fleet holds tens of thousands, so each is one buffer.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Document {
-    values: Bytes,
-    /// The length of each value, sorted by field.
-    lengths: Vec<(Field, u32)>,
+    /// Each value behind its header, sorted by field.
+    entries: Bytes,
     /// The Cluster in its `ownerReferences`.
     pub owner: Option<Uid>,
 }
@@ -23,12 +25,16 @@ impl Document {
     /// No field may come twice.
     pub fn new<V: AsRef<[u8]>>(mut fields: Vec<(Field, V)>, owner: Option<Uid>) -> Self {
         fields.sort_unstable_by_key(|(field, _)| *field);
-        let values: Vec<_> = fields.iter().map(|(_, value)| value.as_ref()).collect();
-        // No object comes near 4 GiB.
-        let length = |(field, value): &(Field, V)| (*field, value.as_ref().len() as u32);
+        let size = |(_, value): &(Field, V)| HEADER_BYTES + value.as_ref().len();
+        let mut entries = Vec::with_capacity(fields.iter().map(size).sum());
+        for (field, value) in &fields {
+            entries.put_u8(*field as u8);
+            // No object comes near 4 GiB.
+            entries.put_u32(value.as_ref().len() as u32);
+            entries.put_slice(value.as_ref());
+        }
         Self {
-            values: values.concat().into(),
-            lengths: fields.iter().map(length).collect(),
+            entries: entries.into(),
             owner,
         }
     }
@@ -41,7 +47,7 @@ impl Document {
 
     /// The value, without a copy of it.
     pub fn shared(&self, field: Field) -> Option<Bytes> {
-        self.get(field).map(|value| self.values.slice_ref(value))
+        self.get(field).map(|value| self.entries.slice_ref(value))
     }
 
     pub fn text(&self, field: Field) -> Option<&str> {
@@ -53,10 +59,12 @@ impl Document {
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (Field, &[u8])> {
-        let mut rest = &self.values[..];
-        self.lengths
-            .iter()
-            .map_while(move |&(field, length)| Some((field, rest.split_off(..length as usize)?)))
+        let mut rest = &self.entries[..];
+        std::iter::from_fn(move || {
+            let mut header = rest.split_off(..HEADER_BYTES)?;
+            let field = Field::ALL[usize::from(header.get_u8())];
+            Some((field, rest.split_off(..header.get_u32() as usize)?))
+        })
     }
 
     pub fn with(self, field: Field, value: impl AsRef<[u8]>) -> Self {

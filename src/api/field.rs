@@ -13,6 +13,9 @@ macro_rules! fields {
         pub enum Field { $($($(#[$doc])* $field,)*)* }
 
         impl Field {
+            /// Each at the index of its own number.
+            pub const ALL: &[Self] = &[$($(Self::$field,)*)*];
+
             pub fn section(self) -> Section {
                 match self { $($(Self::$field => Section::$section,)*)* }
             }

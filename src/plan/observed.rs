@@ -97,11 +97,12 @@ pub struct Stored {
     pub content: Content,
 }
 
+/// Boxed wherever it is large, since most objects are `Plain`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Plain,
     Kubeconfig(Verdict),
-    Ledger(Result<Ledger, LedgerError>),
+    Ledger(Result<Box<Ledger>, LedgerError>),
     Access {
         generation: i64,
         status: Option<Box<Status>>,
@@ -111,7 +112,7 @@ pub enum Content {
 /// What the checks make of the document's kubeconfig. They are the dearest thing that we do, so
 /// they wait until a plan asks.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict(OnceLock<Result<Kubeconfig, KubeconfigError>>);
+pub struct Verdict(OnceLock<Result<Kubeconfig, Box<KubeconfigError>>>);
 
 /// It follows from the document, whether it has been reached or not.
 impl PartialEq for Verdict {
@@ -200,7 +201,7 @@ impl Content {
         if document.has(Field::Kubeconfig) {
             Self::Kubeconfig(Verdict::default())
         } else if let Some(bytes) = document.get(Field::Ledger) {
-            Self::Ledger(Ledger::parse(bytes))
+            Self::Ledger(Ledger::parse(bytes).map(Box::new))
         } else {
             Self::Plain
         }
@@ -219,12 +220,12 @@ impl Stored {
         self.checked_kubeconfig()?.as_ref().ok()
     }
 
-    pub fn checked_kubeconfig(&self) -> Option<&Result<Kubeconfig, KubeconfigError>> {
+    pub fn checked_kubeconfig(&self) -> Option<&Result<Kubeconfig, Box<KubeconfigError>>> {
         let Content::Kubeconfig(Verdict(verdict)) = &self.content else {
             return None;
         };
         let bytes = || self.document.shared(Field::Kubeconfig).unwrap_or_default();
-        Some(verdict.get_or_init(|| Kubeconfig::parse(bytes())))
+        Some(verdict.get_or_init(|| Kubeconfig::parse(bytes()).map_err(Box::new)))
     }
 
     pub fn status(&self) -> Option<&Status> {
