@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use chrono::TimeDelta;
 use kube::core::ApiResource;
 
 use super::{
@@ -17,8 +18,11 @@ use crate::{
         reason::Problem,
     },
     credential::token::Token,
-    plan::observed::{Cluster, Release, ReleaseKind, Stored},
+    plan::observed::{Cluster, Release, ReleaseKind, Stored, Time},
 };
+
+/// Longer than a restart. An older Cluster without our finalizer is most likely paused or refused.
+const NEWCOMER_AGE: TimeDelta = TimeDelta::minutes(1);
 
 /// The Clusters to visit, and how soon.
 pub type Wakes = Vec<(Key, Lane)>;
@@ -80,10 +84,12 @@ impl Cache {
         }
     }
 
+    pub fn knows_clusters(&self) -> bool {
+        self.clusters.is_known() && self.scope.is_known()
+    }
+
     /// No plan is safe without Clusters, Secrets and the scope. Any other kind may fail.
     pub fn is_warm(&self) -> bool {
-        let is_known =
-            |kind: &Availability| matches!(kind, Availability::Listed | Availability::NoSuchKind);
         let optional = [
             &self.config_maps.availability,
             &self.accesses.availability,
@@ -92,13 +98,8 @@ impl Cache {
             &self.user_values.availability,
             &self.exporting.availability,
         ];
-        [
-            &self.clusters.availability,
-            &self.secrets.availability,
-            &self.scope.availability,
-        ]
-        .into_iter()
-        .all(is_known)
+        self.knows_clusters()
+            && self.secrets.is_known()
             && !optional.contains(&&Availability::Untried)
     }
 
@@ -131,14 +132,15 @@ impl Cache {
         self.families.values().flat_map(|family| &family.ledgers)
     }
 
-    /// Every Cluster, oldest first, and then every Cluster of which only objects are left.
+    /// Recent Clusters that no operator has touched.
+    pub fn newcomers(&self, now: Time) -> Vec<Key> {
+        self.oldest_first(|cluster| {
+            now - cluster.created_at < NEWCOMER_AGE && !cluster.has_finalizer(names::FINALIZER)
+        })
+    }
+
+    /// Every Cluster, and then every Cluster of which only objects are left.
     pub fn everyone(&self) -> Vec<Key> {
-        let mut clusters: Vec<_> = self
-            .clusters
-            .iter()
-            .map(|(_, cluster)| (cluster.created_at, &cluster.key))
-            .collect();
-        clusters.sort_unstable();
         let labelled = self
             .secrets
             .iter()
@@ -148,11 +150,18 @@ impl Cache {
         let departed: HashSet<_> = owners
             .filter(|key| self.clusters.get(key).is_none())
             .collect();
-        clusters
-            .into_iter()
-            .map(|(_, key)| key.clone())
-            .chain(departed)
-            .collect()
+        let mut everyone = self.oldest_first(|_| true);
+        everyone.extend(departed);
+        everyone
+    }
+
+    fn oldest_first(&self, is_wanted: impl Fn(&Cluster) -> bool) -> Vec<Key> {
+        let mut clusters: Vec<_> = (self.clusters.iter())
+            .filter(|(_, cluster)| is_wanted(cluster))
+            .map(|(key, cluster)| (cluster.created_at, key))
+            .collect();
+        clusters.sort_unstable();
+        clusters.into_iter().map(|(_, key)| key.clone()).collect()
     }
 
     pub fn cluster_changed(&mut self, change: Change<Cluster>) -> Wakes {

@@ -197,6 +197,7 @@ impl Operator {
         forever(tasks, events::serve(self.clone()));
         forever(tasks, shared_tbot::serve_references(self.clone()));
         forever(tasks, shared_tbot::serve_restarts(self.clone()));
+        forever(tasks, self.clone().welcome_newcomers());
         forever(tasks, self.clone().serve_terms(readiness));
         let operator = self.clone();
         self.metrics.set_fleet_source(Box::new(move || {
@@ -205,6 +206,17 @@ impl Operator {
                 .is_open()
                 .then(|| gauges::fleet(&operator.world(), Utc::now()))
         }));
+    }
+
+    /// Clusters that came just before our watch, or before the Lease, wait for no other list.
+    async fn welcome_newcomers(self: Arc<Self>) -> Infallible {
+        self.until(|world| world.cache.knows_clusters()).await;
+        self.leadership.until(true).await;
+        {
+            let world = self.world();
+            self.wake(&world, cache::routine(world.cache.newcomers(Utc::now())));
+        }
+        std::future::pending().await
     }
 
     /// Each term as leader begins with a visit to every Cluster, and remembers nothing of the last.

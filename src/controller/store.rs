@@ -78,6 +78,14 @@ impl<T: PartialEq> Store<T> {
         self.slots.get(at).map_or(0, |slot| slot.version)
     }
 
+    /// Whether what it lacks does not exist.
+    pub fn is_known(&self) -> bool {
+        matches!(
+            self.availability,
+            Availability::Listed | Availability::NoSuchKind
+        )
+    }
+
     pub fn problem(&self) -> Option<&Problem> {
         match &self.availability {
             Availability::Failing(problem) => Some(problem),

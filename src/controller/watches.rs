@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
 use super::{
     Error, Operator, Tasks,
     cache::Wakes,
@@ -18,39 +21,64 @@ use crate::{
 struct Filing<F> {
     operator: Arc<Operator>,
     feed: F,
+    /// Cancelled once the first list has ended, well or not.
+    tried: CancellationToken,
+}
+
+/// A list keeps one of the API server's cores busy, so first lists take turns, which leaves the
+/// server room for placeholders.
+struct Turns<'a> {
+    operator: &'a Arc<Operator>,
+    tasks: &'a mut Tasks,
+    previous: Option<CancellationToken>,
 }
 
 pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
-    follow(operator, tasks, Clusters);
-    for kind in [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess] {
-        follow(operator, tasks, Own(kind));
-    }
-    for kind in [ReleaseKind::HelmRelease, ReleaseKind::App] {
-        follow(operator, tasks, Releases(kind));
-    }
-    follow(operator, tasks, UserValues);
+    let mut turns = Turns {
+        operator,
+        tasks,
+        previous: None,
+    };
+    // A placeholder needs only the first two.
     match operator.options.namespace_selector.clone() {
-        Some(selector) => follow(operator, tasks, Namespaces::Scope(selector)),
+        Some(selector) => turns.follow(Namespaces::Scope(selector)),
         None => operator.world().cache.scope.availability = Availability::NoSuchKind,
     }
+    turns.follow(Clusters);
+    for kind in [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess] {
+        turns.follow(Own(kind));
+    }
+    for kind in [ReleaseKind::HelmRelease, ReleaseKind::App] {
+        turns.follow(Releases(kind));
+    }
+    turns.follow(UserValues);
     if operator.settings().exports.contains(&Export::Flux) {
-        follow(operator, tasks, Namespaces::Exporting);
+        turns.follow(Namespaces::Exporting);
     } else {
         operator.world().cache.exporting.availability = Availability::NoSuchKind;
     }
 }
 
-fn follow<F: Feed>(operator: &Arc<Operator>, tasks: &mut Tasks, feed: F) {
-    let (client, silence, source) = (
-        operator.client.clone(),
-        operator.options.watch_timeout,
-        feed.source(),
-    );
-    let sink = Arc::new(Filing {
-        operator: operator.clone(),
-        feed,
-    });
-    tasks.spawn(async move { Error::Watch(watch::follow(client, source, silence, sink).await) });
+impl Turns<'_> {
+    fn follow<F: Feed>(&mut self, feed: F) {
+        let (operator, source) = (self.operator.clone(), feed.source());
+        let tried = CancellationToken::new();
+        let previous = self.previous.replace(tried.clone());
+        self.tasks.spawn(async move {
+            let (client, options) = (operator.client.clone(), &operator.options);
+            // One list that hangs holds back no other for long.
+            if let Some(previous) = previous {
+                let _ = timeout(options.request_timeout, previous.cancelled()).await;
+            }
+            let silence = options.watch_timeout;
+            let sink = Arc::new(Filing {
+                operator,
+                feed,
+                tried,
+            });
+            Error::Watch(watch::follow(client, source, silence, sink).await)
+        });
+    }
 }
 
 /// Parses outside the lock.
@@ -117,8 +145,13 @@ impl<F: Feed> Filing<F> {
             .collect();
         self.operator.wake(&world, wakes);
         if is_turn {
-            self.operator.turned(&world);
+            self.turned(&world);
         }
+    }
+
+    fn turned(&self, world: &World) {
+        self.tried.cancel();
+        self.operator.turned(world);
     }
 }
 
@@ -159,7 +192,7 @@ impl<F: Feed> Sink for Filing<F> {
                 if store.availability == Availability::Untried {
                     store.availability =
                         Availability::Failing(Reason::KubernetesError.because(error));
-                    self.operator.turned(&world);
+                    self.turned(&world);
                 }
             }
         }

@@ -19,10 +19,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     error::{Action, Cause, Error, Refusal, describe},
@@ -48,8 +45,6 @@ pub struct Client {
     pub(super) timeout: Duration,
     pub(super) metrics: Arc<Metrics>,
     leadership: Leadership,
-    /// Held during an unpaged list, which keeps one of the server's cores busy.
-    pub(super) long_list: Arc<Mutex<()>>,
 }
 
 impl Client {
@@ -64,7 +59,6 @@ impl Client {
             timeout,
             metrics,
             leadership: Leadership::always(),
-            long_list: Arc::default(),
         })
     }
 

@@ -87,6 +87,21 @@ async fn a_cluster_older_than_the_operator_gets_its_placeholder() {
 }
 
 #[tokio::test]
+async fn a_cluster_from_just_before_the_start_waits_for_no_list_but_that_of_clusters() {
+    let world = crate::world().start().await;
+    let cluster = world.create_cluster("alpha").await;
+    let other_lists = Match::verb(Verb::List)
+        .when(|it| !["clusters", "namespaces", "leases"].contains(&&*it.resource));
+    let _stuck = world.api.inject(other_lists.hang());
+
+    let flags = ["--leader-elect", "--request-timeout", "1h"];
+    let berth = world.berth().args(flags).spawn(&["run"]);
+
+    cluster.state("pending").await;
+    assert_eq!(berth.probe("/readyz").await, 503);
+}
+
+#[tokio::test]
 async fn a_refused_placeholder_is_tried_again() {
     let world = crate::world().start().await;
     let _berth = world.start_berth().await;

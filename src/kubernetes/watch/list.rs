@@ -4,7 +4,7 @@ use kube::core::{
     ApiResource,
     params::{ListParams, VersionMatch},
 };
-use tokio::{sync::oneshot, time::timeout};
+use tokio::sync::oneshot;
 
 use super::{Event, Follower, Freshness, Sink, page::Page, reader};
 use crate::kubernetes::{
@@ -37,8 +37,6 @@ impl<S: Sink> Follower<S> {
                 let (version, _) = self.page(resource, &empty).await?;
                 let whole = params.at(&version).matching(VersionMatch::NotOlderThan);
                 let _ = found_version.send(version);
-                // Taking turns leaves the server room for placeholders. None waits long for its turn.
-                let _turn = timeout(self.client.timeout, self.client.long_list.lock()).await;
                 self.page(resource, &whole).await?;
             }
             Freshness::Current => {
