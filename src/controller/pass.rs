@@ -8,18 +8,19 @@ use std::{
 
 use chrono::Utc;
 use futures::future::join_all;
+use tokio::task::yield_now;
 
 use super::{
     Operator, errands, execute,
     queue::{Lane, Ticket},
-    world::World,
+    world::{Record, World},
 };
 use crate::{
     api::{access::Stage, names::Key, reason::Waiting},
     plan::{
         self, Plan, Time,
         observed::Observed,
-        step::{Errand, Request, Step},
+        step::{Request, Step},
     },
 };
 
@@ -35,15 +36,23 @@ pub async fn serve(operator: Arc<Operator>) -> Infallible {
         operator
             .metrics
             .queue_wait(ticket.lane.label(), ticket.queued_at.elapsed());
-        let visitor = operator.clone();
+        let (visitor, lane) = (operator.clone(), ticket.lane);
         operator.work.spawn(async move {
             let wake_in = match ticket.lane {
                 _ if !visitor.may_work() => None,
                 Lane::Placeholder => place(&visitor, &ticket.key).await,
-                Lane::Urgent | Lane::Routine => visit(&visitor, &ticket).await,
+                Lane::Urgent => {
+                    hasten_fill(&visitor, &ticket).await;
+                    visit(&visitor, &ticket).await
+                }
+                Lane::Routine => visit(&visitor, &ticket).await,
             };
             visitor.queue.done(&ticket, wake_in);
         });
+        // Healthy visits never wait, so a run of them would keep the thread from its sockets.
+        if lane == Lane::Routine {
+            yield_now().await;
+        }
     }
 }
 
@@ -71,6 +80,22 @@ async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
     None
 }
 
+/// Someone waits for a first kubeconfig, so the step towards it does not wait for the whole plan.
+async fn hasten_fill(operator: &Arc<Operator>, ticket: &Ticket) {
+    let (key, now) = (&ticket.key, Utc::now());
+    let requests = {
+        let mut world = operator.world();
+        let seen = world.observe(&operator.options, key);
+        let record = world.record(key);
+        let Some(step) = plan::fill(operator.settings(), &seen, &record.memory, now) else {
+            return;
+        };
+        record.memory.set_out(&step, now);
+        dispatch(operator, record, ticket, &[step])
+    };
+    await_requests(operator, key, &requests).await;
+}
+
 /// Returns how soon to visit again if nothing happens.
 async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
     let (key, started) = (&ticket.key, Instant::now());
@@ -91,19 +116,7 @@ async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
             }
             requests
         };
-        // Lets the errands set out before the next plan is made.
-        if requests.is_empty() {
-            tokio::task::yield_now().await;
-        }
-        join_all(
-            requests
-                .iter()
-                .map(|request| execute::request(operator, &operator.client, key, request)),
-        )
-        .await;
-        if requests.iter().any(Request::fills) {
-            tokio::time::sleep(HEAD_START).await;
-        }
+        await_requests(operator, key, &requests).await;
     }
     tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
     operator.metrics.reconcile("error", started.elapsed());
@@ -111,7 +124,7 @@ async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
     Some(TRUCE)
 }
 
-/// Plans, sends the errands off, and returns the requests to wait for.
+/// Plans, and returns the requests to wait for.
 fn round(operator: &Arc<Operator>, world: &mut World, ticket: &Ticket) -> (Plan, Vec<Request>) {
     let (key, settings, now) = (&ticket.key, operator.settings(), Utc::now());
     let seen = world.observe(&operator.options, key);
@@ -124,21 +137,45 @@ fn round(operator: &Arc<Operator>, world: &mut World, ticket: &Ticket) -> (Plan,
         now,
     );
     record.standing = plan.standing;
-    if plan.steps.iter().any(leads_to_fill) {
+    let requests = dispatch(operator, record, ticket, &plan.steps);
+    (plan, requests)
+}
+
+/// Sends the errands off, and returns the requests.
+fn dispatch(
+    operator: &Arc<Operator>,
+    record: &mut Record,
+    ticket: &Ticket,
+    steps: &[Step],
+) -> Vec<Request> {
+    if steps.iter().any(Step::leads_to_fill) {
         record
             .obtainable_since
             .get_or_insert(ticket.queued_at.into_std());
     }
     let mut requests = Vec::new();
-    for step in plan.steps.iter().cloned() {
+    for step in steps.iter().cloned() {
         match step {
             Step::Request(request) => requests.push(request),
             Step::Errand(errand) => {
-                errands::start(operator, key.clone(), record.memory.uid.clone(), errand)
+                let (key, uid) = (ticket.key.clone(), record.memory.uid.clone());
+                errands::start(operator, key, uid, errand)
             }
         }
     }
-    (plan, requests)
+    requests
+}
+
+async fn await_requests(operator: &Operator, key: &Key, requests: &[Request]) {
+    // Lets the errands set out before the next plan is made.
+    if requests.is_empty() {
+        yield_now().await;
+    }
+    let execute = |request| execute::request(operator, &operator.client, key, request);
+    join_all(requests.iter().map(execute)).await;
+    if requests.iter().any(Request::fills) {
+        tokio::time::sleep(HEAD_START).await;
+    }
 }
 
 fn conclude(world: &mut World, key: &Key, plan: &Plan) {
@@ -146,13 +183,6 @@ fn conclude(world: &mut World, key: &Key, plan: &Plan) {
     memory.confirmed = false;
     if plan.standing.is_none() && plan.wake_at.is_none() && memory.is_idle() {
         world.records.remove(key);
-    }
-}
-
-fn leads_to_fill(step: &Step) -> bool {
-    match step {
-        Step::Request(request) => request.fills(),
-        Step::Errand(errand) => matches!(errand, Errand::Issue { .. }),
     }
 }
 

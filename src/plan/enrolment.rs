@@ -25,7 +25,7 @@ use crate::api::{
 };
 
 pub fn plan(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
-    let renewal = cluster.renew.as_ref().map(|value| digest([value]));
+    let renewal = renewal(cluster);
     let renewal = renewal.as_deref();
     let (credential, supply) = credential(planner, cluster, renewal);
     let exported = export::is_any_wanted(planner, cluster);
@@ -106,6 +106,16 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report
         .min();
     report.published = published;
     report
+}
+
+pub fn only_fill(planner: &mut Planner, cluster: &Cluster) {
+    if let (Some(credential), _) = credential(planner, cluster, renewal(cluster).as_deref()) {
+        kubeconfig::publish(planner, Some(&credential), None);
+    }
+}
+
+fn renewal(cluster: &Cluster) -> Option<String> {
+    cluster.renew.as_ref().map(|value| digest([value]))
 }
 
 /// The kubeconfig that the Secret should hold.

@@ -49,11 +49,7 @@ impl Memory {
             })
         });
         self.straggler_watch.take_if(|until| *until <= now);
-        for step in &plan.steps {
-            if let Step::Errand(errand) = step {
-                self.running.insert(errand.task(), now);
-            }
-        }
+        plan.steps.iter().for_each(|step| self.set_out(step, now));
         self.remember_objects(settings, seen);
         self.forget_tokens(seen);
         let Some(report) = &plan.report else {
@@ -66,6 +62,12 @@ impl Memory {
         }
         self.progress
             .advance(report, recorded_status(seen), plan.history, now)
+    }
+
+    pub fn set_out(&mut self, step: &Step, now: Time) {
+        if let Step::Errand(errand) = step {
+            self.running.insert(errand.task(), now);
+        }
     }
 
     pub fn finish(&mut self, errand: &Errand, outcome: Outcome, now: Time, jitter: f64) {

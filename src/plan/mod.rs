@@ -159,6 +159,21 @@ pub fn placeholder(
     }
 }
 
+/// The step of the plan that leads to a first kubeconfig, found without making the rest of it.
+pub fn fill(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Option<Step> {
+    let Subject::InScope(cluster) = &seen.subject else {
+        return None;
+    };
+    let mut planner = Planner::new(settings, seen, memory, now);
+    let is_awaited =
+        cluster.deleted_at.is_none() && !cluster.paused && !kubeconfig::was_filled(&planner);
+    if is_awaited && claim::plan(&mut planner, cluster).is_met() {
+        enrolment::only_fill(&mut planner, cluster);
+    }
+    let is_certain = !planner.steps.iter().any(Step::is_read);
+    (planner.steps.into_iter()).find(|step| is_certain && step.leads_to_fill())
+}
+
 fn living(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
     match claim::plan(planner, cluster) {
         Finding::Met => enrolment::plan(planner, cluster, before),

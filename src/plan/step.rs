@@ -110,6 +110,13 @@ pub enum Task {
 }
 
 impl Step {
+    pub fn leads_to_fill(&self) -> bool {
+        match self {
+            Self::Request(request) => request.fills(),
+            Self::Errand(errand) => matches!(errand, Errand::Issue { .. }),
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(
             self,

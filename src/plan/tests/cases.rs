@@ -324,3 +324,27 @@ fn the_loser_of_a_name_gives_up_its_predecessors_claim_so_that_two_cannot_block_
     assert_eq!(scene.seen.other_ledgers, [theirs]);
     assert_eq!(scene.registered.len(), 2);
 }
+
+#[test]
+fn a_first_fill_can_be_planned_alone_unless_the_cluster_is_paused_or_deleted() {
+    let changes: [fn(&mut Cluster); 3] = [
+        |_| {},
+        |cluster| cluster.paused = true,
+        |cluster| cluster.deleted_at = Some(cluster.created_at),
+    ];
+    let states = changes.map(|change| {
+        let mut scene = Scene::new(Source::Direct);
+        scene.settle();
+        scene.seen.teleport.agent_joined = Some(true);
+        for issued in [false, true] {
+            if issued {
+                scene.change(change);
+            }
+            if let Some(step) = fill(&scene.settings, &scene.seen, &scene.memory, scene.now) {
+                scene.take(&step);
+            }
+        }
+        scene.state().unwrap().to_owned()
+    });
+    assert_eq!(states, ["ready", "pending", "pending"]);
+}

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use chrono::TimeDelta;
 
 use super::{
-    Credential, Origin, Outcome, Plan, Settings, Source, Time, TokenHome,
+    Credential, Origin, Outcome, Plan, Settings, Source, Time, TokenHome, fill,
     memory::Memory,
     observed::{
         Cluster, Link, Observed, Release, ReleaseKind, Releases, Revision, Subject, Teleport,
@@ -149,6 +149,7 @@ impl Scene {
                 self.memory.focus(&cluster.revision.uid);
             }
             let plan = self.plan();
+            self.check_shortcut(&plan);
             self.memory
                 .begin(&self.settings, &self.seen, &plan, self.now);
             if plan.steps.is_empty() {
@@ -159,6 +160,14 @@ impl Scene {
             taken.extend(plan.steps);
         }
         panic!("the plan does not settle: {taken:#?}");
+    }
+
+    /// A fill that is taken ahead of its plan is one that the plan has too.
+    fn check_shortcut(&self, plan: &Plan) {
+        let shortcut = fill(&self.settings, &self.seen, &self.memory, self.now);
+        if let Some(step) = shortcut.filter(|_| !plan.steps.iter().any(Step::is_read)) {
+            assert!(plan.steps.contains(&step), "{step:?} is not planned");
+        }
     }
 
     fn take(&mut self, step: &Step) {
