@@ -36,24 +36,29 @@ pub async fn serve(operator: Arc<Operator>) -> Infallible {
         operator
             .metrics
             .queue_wait(ticket.lane.label(), ticket.queued_at.elapsed());
-        let (visitor, lane) = (operator.clone(), ticket.lane);
-        operator.work.spawn(async move {
-            let wake_in = match ticket.lane {
-                _ if !visitor.may_work() => None,
-                Lane::Placeholder => place(&visitor, &ticket.key).await,
-                Lane::Urgent => {
-                    hasten_fill(&visitor, &ticket).await;
-                    visit(&visitor, &ticket).await
-                }
-                Lane::Routine => visit(&visitor, &ticket).await,
-            };
-            visitor.queue.done(&ticket, wake_in);
-        });
+        let lane = ticket.lane;
+        // Boxed, because tasks are over-aligned, and glibc cannot reuse the gap that a large one leaves.
+        operator
+            .work
+            .spawn(Box::pin(take(operator.clone(), ticket)));
         // Healthy visits never wait, so a run of them would keep the thread from its sockets.
         if lane == Lane::Routine {
             yield_now().await;
         }
     }
+}
+
+async fn take(operator: Arc<Operator>, ticket: Ticket) {
+    let wake_in = match ticket.lane {
+        _ if !operator.may_work() => None,
+        Lane::Placeholder => place(&operator, &ticket.key).await,
+        Lane::Urgent => {
+            hasten_fill(&operator, &ticket).await;
+            visit(&operator, &ticket).await
+        }
+        Lane::Routine => visit(&operator, &ticket).await,
+    };
+    operator.queue.done(&ticket, wake_in);
 }
 
 /// Writes the placeholder and nothing else, over connections that no other work uses.

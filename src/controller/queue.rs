@@ -13,7 +13,8 @@ use tokio::{
 
 use crate::api::names::Key;
 
-/// Routine work shares the API server with placeholders, so it waits for a lull in them.
+/// Routine work shares the API server with placeholders, so it waits for a lull in them. A short
+/// one may be a gap in a burst, so each further worker waits for as long again.
 const LULL: Duration = Duration::from_millis(20);
 /// If there is no lull for so long, routine work goes on, one Cluster at a time.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -202,9 +203,11 @@ impl State {
         if lane != Lane::Routine {
             return Some(now);
         }
+        let running = self.running[lane as usize] as u32;
+        let after_lull = |last| last + LULL * (running + 1);
         let lull = (self.running[Lane::Placeholder as usize] == 0)
-            .then(|| self.last_placeholder.map_or(now, |last| last + LULL));
-        let overdue = (self.running[lane as usize] == 0).then(|| queued_at + PATIENCE);
+            .then(|| self.last_placeholder.map_or(now, after_lull));
+        let overdue = (running == 0).then(|| queued_at + PATIENCE);
         let stalled = self
             .last_placeholder
             .map_or(queued_at, |last| last.max(queued_at))
@@ -274,9 +277,11 @@ mod tests {
         let placeholder = queue.pop(now).unwrap();
         assert_eq!(placeholder.key, key("99"));
         queue.done(&placeholder, None, now);
-        queue.done(&running[0], None, now);
-        assert_eq!(queue.pop(now).err(), Some(Some(now + LULL)));
-        assert_eq!(queue.pop(now + LULL).unwrap().lane, Lane::Routine);
+        running.iter().for_each(|pass| queue.done(pass, None, now));
+        for lull in [LULL, LULL * 2, LULL * 3] {
+            assert_eq!(queue.pop(now).err(), Some(Some(now + lull)));
+            assert_eq!(queue.pop(now + lull).unwrap().lane, Lane::Routine);
+        }
     }
 
     #[test]
