@@ -4,17 +4,17 @@ mod replay;
 mod responder;
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use http::Method;
 
 pub use self::replay::Recording;
 pub use self::responder::Responder;
 use crate::api::{
-    ACCESSES, APPS, Api, CLUSTERS, CONFIG_MAPS, METADATA_LIST, RELEASES, SECRETS, WHOLE,
+    ACCESSES, APPS, Api, CLUSTERS, CONFIG_MAPS, Kind, METADATA_LIST, RELEASES, SECRETS, WHOLE,
 };
+use crate::load;
 
-/// Fetches what `berth` lists at its start: all kinds at once, from the cache, never parsed.
-pub async fn list(api: &Api) -> Result<()> {
+/// Fetches what `berth` lists at its start: `width` kinds at a time, from the cache, never parsed.
+pub async fn list(api: &Api, width: usize) -> Result<()> {
     let lists = [
         (CLUSTERS, "", WHOLE),
         (ACCESSES, "", WHOLE),
@@ -24,12 +24,12 @@ pub async fn list(api: &Api) -> Result<()> {
         (CONFIG_MAPS, "berth.dev/role", WHOLE),
         (CONFIG_MAPS, "!berth.dev/role", METADATA_LIST),
     ];
-    let listing = lists.map(async |(kind, selector, accept)| {
+    let list = async |(kind, selector, accept): (Kind, _, _)| {
         let path = format!(
             "{}?resourceVersion=0&labelSelector={selector}",
             kind.everywhere()
         );
         api.drain(Method::GET, &path, accept).await
-    });
-    try_join_all(listing).await.map(drop)
+    };
+    load::each(lists, width, list).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! Scenarios that need a fleet. It is dear to make, so they share one, which grows in ten waves.
+//! Scenarios that need a fleet. It is dear to make, so most share one, which grows in ten waves.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -37,35 +37,18 @@ struct Fleet<'a> {
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let wants = |scenario| bench.options.wants(scenario);
-    let large = [Growth, Rest, Restart, Renewal, SlowTeleport];
-    if !large.into_iter().any(wants) && !wants(Foreign) {
-        return Ok(());
-    }
-    let mut fleet = Fleet::new(bench).await?;
-    fleet.report_peak()?;
-    let small = fleet.grow(1).await?;
-    let small_peak = fleet.report_peak()?;
+    // A fleet of its own, since the API server would carry the 300 MB through the later waves.
     if wants(Foreign) {
+        let mut fleet = Fleet::new(bench).await?;
+        fleet.grow(1).await?;
         fleet.foreign().await?;
     }
+    let large = [Growth, Rest, Restart, Renewal, SlowTeleport];
     if !large.into_iter().any(wants) {
         return Ok(());
     }
-    let rest = fleet.grow(WAVES - 1).await?;
-    let large_peak = fleet.report_peak()?;
-    let growth = |what: &str, unit, large, small| {
-        let what = format!("{what}, a fleet of {}", fleet.names.len());
-        Figure::new(&what, unit, large)
-            .against("a tenth", small)
-            .at_most(WAVES.into())
-    };
-    let (time, cpu) = (small.time + rest.time, small.cpu + rest.cpu);
-    bench.report.add([
-        growth("Growth in time to Ready", Unit::Seconds, time, small.time),
-        growth("Growth in CPU time", Unit::Seconds, cpu, small.cpu),
-        growth("Growth in memory", Unit::Mebibytes, large_peak, small_peak),
-    ])?;
-
+    let mut fleet = Fleet::new(bench).await?;
+    fleet.growth().await?;
     if wants(Rest) {
         fleet.rest().await?;
     }
@@ -89,7 +72,7 @@ fn launch(world: &World) -> Launch {
         .args(["--leader-elect"])
 }
 
-/// In seconds.
+/// Of one wave, in seconds.
 struct Cost {
     time: f64,
     cpu: f64,
@@ -125,23 +108,49 @@ impl<'a> Fleet<'a> {
         Ok(())
     }
 
-    async fn grow(&mut self, waves: u32) -> Result<Cost> {
+    async fn grow(&mut self, waves: u32) -> Result<Vec<Cost>> {
         let size = self.bench.options.small_fleet();
         let what = format!("Growing the fleet to {}", self.size() + waves * size);
-        let progress = self.bench.report.progress(&what, waves);
-        let (mut time, cpu_before) = (Duration::ZERO, self.operator.cpu()?);
+        let (progress, mut costs) = (self.bench.report.progress(&what, waves), Vec::new());
         for _ in 0..waves {
-            let names = load::names(size);
+            let (names, cpu_before) = (load::names(size), self.operator.cpu()?);
             load::prepare_agents(&self.world, &names).await?;
-            time += load::enrol(&self.world, &names).await?;
+            let time = load::enrol(&self.world, &names).await?;
             self.operator.settled(&self.world).await?;
             self.names.extend(names);
+            costs.push(Cost {
+                time: time.as_secs_f64(),
+                cpu: (self.operator.cpu()? - cpu_before).as_secs_f64(),
+            });
             progress.step();
         }
-        Ok(Cost {
-            time: time.as_secs_f64(),
-            cpu: (self.operator.cpu()? - cpu_before).as_secs_f64(),
-        })
+        Ok(costs)
+    }
+
+    async fn growth(&mut self) -> Result<()> {
+        self.report_peak()?;
+        let mut waves = self.grow(1).await?;
+        let small_peak = self.report_peak()?;
+        waves.extend(self.grow(WAVES - 1).await?);
+        let large_peak = self.report_peak()?;
+        let growth = |what: &str, unit, large, small| {
+            let what = format!("Growth in {what}, a fleet of {}", self.size());
+            Figure::new(&what, unit, large)
+                .against("a tenth", small)
+                .at_most(WAVES.into())
+        };
+        let over_waves = |what: &str, cost: fn(&Cost) -> f64| {
+            let (total, first) = (waves.iter().map(cost).sum(), cost(&waves[0]));
+            let each: Vec<_> = waves.iter().map(|wave| vec![cost(wave)]).collect();
+            [
+                growth(what, Unit::Seconds, total, first),
+                Figure::repeated(&format!("One wave's {what}"), Unit::Seconds, &each),
+            ]
+        };
+        let report = self.bench.report;
+        report.add(over_waves("time to Ready", |wave| wave.time))?;
+        report.add(over_waves("CPU time", |wave| wave.cpu))?;
+        report.add([growth("memory", Unit::Mebibytes, large_peak, small_peak)])
     }
 
     fn report_peak(&self) -> Result<f64> {
@@ -215,16 +224,23 @@ impl<'a> Fleet<'a> {
     async fn restart(&mut self) -> Result<()> {
         let (api, bench, size) = (Api::of(&self.world), self.bench, self.size());
         let what = format!("Restart with {size} Clusters");
-        let (before, mut peaks) = (api.writes().await?, Vec::new());
-        let turn = async |contender| {
-            self.operator.stop().await;
+        let before = api.writes().await?;
+        let (mut peaks, mut lists_in_turn) = (Vec::new(), Vec::new());
+        let list = async |width| {
             // Otherwise a collection falls into some turns and not into others.
             api.collect_garbage().await?;
             let start = Instant::now();
+            floor::list(&api, width).await?;
+            anyhow::Ok(vec![start.elapsed().as_secs_f64()])
+        };
+        let turn = async |contender| {
+            self.operator.stop().await;
             if contender == Contender::Floor {
-                floor::list(&api).await?;
-                return Ok(vec![start.elapsed().as_secs_f64()]);
+                lists_in_turn.push(list(1).await?);
+                return list(usize::MAX).await;
             }
+            api.collect_garbage().await?;
+            let start = Instant::now();
             self.operator = Operator::spawn(launch(&self.world)).await;
             self.operator.ready().await?;
             let took = start.elapsed();
@@ -233,13 +249,13 @@ impl<'a> Fleet<'a> {
             peaks.push(vec![self.operator.peak_mebibytes()?]);
             Ok(vec![took.as_secs_f64()])
         };
-        let [berth, list] = bench.in_turns(&what, bench.options.rounds, turn).await?;
+        let [berth, lists] = bench.in_turns(&what, bench.options.rounds, turn).await?;
         let writes = api.writes().await? - before;
         self.start_again().await?;
+        let to_ready = || Figure::repeated(&format!("{what}: to ready"), Unit::Seconds, &berth);
         bench.report.add([
-            Figure::repeated(&format!("{what}: to ready"), Unit::Seconds, &berth)
-                .against_rounds("bare list", &list)
-                .at_most(1.5),
+            to_ready().against_rounds("bare list", &lists).at_most(1.5),
+            to_ready().against_rounds("bare list, a kind at a time", &lists_in_turn),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
             Figure::repeated(&format!("{what}: peak memory"), Unit::Mebibytes, &peaks),
         ])
