@@ -4,7 +4,7 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 
 use chrono::Utc;
 
-use super::{Error, Operator, Options, Tasks, errands, execute};
+use super::{Error, Operator, Options, Tasks, errands, execute, queue::Lane};
 use crate::{
     api::{
         access::ConditionType,
@@ -14,7 +14,7 @@ use crate::{
     kubernetes::lease::Leadership,
     plan::{
         self,
-        observed::{Link, Observed, Subject},
+        observed::{Link, Observed},
         rehearsal,
         step::{Errand, Request, Step},
     },
@@ -123,21 +123,18 @@ fn explain(seen: &Observed, reason: Reason) -> String {
 
 /// A real run learns of objects without our label by colliding with them. A dry run has to look.
 async fn read_ahead(operator: &Operator, key: &Key) {
-    let seen = operator.world().observe(&operator.options, key);
-    let Subject::InScope(cluster) = &seen.subject else {
+    let options = &operator.options;
+    if operator.world().lane(options, key, Lane::Routine).is_none() {
         return;
-    };
-    let place = |role| {
-        names::place(
-            &operator.settings().layout,
-            role,
-            key,
-            &cluster.revision.uid,
-        )
-    };
-    let unseen = Role::ALL
-        .into_iter()
-        .filter(|role| *role != Role::Access && !seen.objects.contains_key(role));
+    }
+    let seen = operator.world().observe(options, key);
+    let uid = seen.subject.cluster().map(|cluster| &*cluster.revision.uid);
+    let place = |role| names::place(&options.settings.layout, role, key, uid.unwrap_or_default());
+    let unseen = Role::ALL.into_iter().filter(|role| match role {
+        Role::Access => false,
+        Role::Ledger if uid.is_none() => false,
+        _ => !seen.objects.contains_key(role),
+    });
     let values = matches!(seen.user_values, Ok(Some(_))).then_some(Request::ReadUserValues);
     for request in unseen
         .map(|role| Request::Read {

@@ -52,11 +52,7 @@ async fn take(operator: Arc<Operator>, ticket: Ticket) {
     let wake_in = match ticket.lane {
         _ if !operator.may_work() => None,
         Lane::Placeholder => place(&operator, &ticket.key).await,
-        Lane::Urgent => {
-            hasten_fill(&operator, &ticket).await;
-            visit(&operator, &ticket).await
-        }
-        Lane::Routine => visit(&operator, &ticket).await,
+        Lane::Urgent | Lane::Routine => visit(&operator, &ticket).await,
     };
     operator.queue.done(&ticket, wake_in);
 }
@@ -92,7 +88,9 @@ async fn hasten_fill(operator: &Arc<Operator>, ticket: &Ticket) {
         let mut world = operator.world();
         let seen = world.observe(&operator.options, key);
         let record = world.record(key);
-        let Some(step) = plan::fill(operator.settings(), &seen, &record.memory, now) else {
+        let step = plan::fill(operator.settings(), &seen, &record.memory, now);
+        // Until a whole plan has found the Secret pending, its filling would not be timed.
+        let Some(step) = step.filter(|_| record.standing.is_some()) else {
             return;
         };
         record.memory.set_out(&step, now);
@@ -104,6 +102,9 @@ async fn hasten_fill(operator: &Arc<Operator>, ticket: &Ticket) {
 /// Returns how soon to visit again if nothing happens.
 async fn visit(operator: &Arc<Operator>, ticket: &Ticket) -> Option<Duration> {
     let (key, started) = (&ticket.key, Instant::now());
+    if ticket.lane == Lane::Urgent {
+        hasten_fill(operator, ticket).await;
+    }
     for _ in 0..MAX_ROUNDS {
         if !operator.may_work() || !operator.queue.is_open() {
             return None;

@@ -98,6 +98,8 @@ pub enum TbotChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Confirm,
+    /// Apart from the writes, so that one which was refused for good holds back no read.
+    Read(Role),
     Object(Role),
     UserValues,
     Finalizers,
@@ -150,10 +152,10 @@ impl Request {
     pub fn task(&self) -> Task {
         match self {
             Self::Confirm => Task::Confirm,
-            Self::Read { role, .. }
-            | Self::Create { role, .. }
-            | Self::Update { role, .. }
-            | Self::Delete { role, .. } => Task::Object(*role),
+            Self::Read { role, .. } => Task::Read(*role),
+            Self::Create { role, .. } | Self::Update { role, .. } | Self::Delete { role, .. } => {
+                Task::Object(*role)
+            }
             Self::ReadUserValues => Task::UserValues,
             Self::SetFinalizers { .. } => Task::Finalizers,
             Self::EditReferences(_) => Task::References,

@@ -93,8 +93,13 @@ pub fn departed(planner: &mut Planner) {
     if let Some(secret) = planner.hold(Role::Kubeconfig).ours() {
         planner.ensure(Role::Kubeconfig, kubeconfig::withdrawn(&secret.document));
     }
-    let removed = look_for_unlabelled(planner, holds_any)
-        .and(export::remove_all(planner))
+    let withdrawn = export::remove_all(planner);
+    // What we hold is the only reason to look for the rest, so it stays until we have looked.
+    let is_enrolled = holds_any || active_predecessors(planner).next().is_some();
+    if !look_for_unlabelled(planner, is_enrolled).is_met() {
+        return revoke_only(planner);
+    }
+    let removed = withdrawn
         .and(remove_tbot(planner))
         .and(planner.remove(Role::Access));
     let tokens_removed = if awaits_restore(planner) {
@@ -123,13 +128,7 @@ fn awaits_restore(planner: &mut Planner) -> bool {
                 .is_none_or(|uid| *uid == stored.revision.uid)
         })
     };
-    let ledgers: Vec<_> = retirement::predecessors(planner)
-        .filter(|stored| {
-            stored
-                .ledger()
-                .is_some_and(|ledger| ledger.state == LedgerState::Active)
-        })
-        .collect();
+    let ledgers: Vec<_> = active_predecessors(planner).collect();
     if !matches!(planner.seen.subject, Subject::Gone)
         || ledgers.iter().any(|stored| is_original(stored))
     {
@@ -143,6 +142,16 @@ fn awaits_restore(planner: &mut Planner) -> bool {
     });
     let newest = holders.chain(ledgers).map(|stored| stored.created_at).max();
     newest.is_some_and(|created_at| !planner.is_due(schedule::after(created_at, RESTORE_PATIENCE)))
+}
+
+fn active_predecessors<'a>(
+    planner: &Planner<'a>,
+) -> impl Iterator<Item = &'a Arc<Stored>> + use<'a> {
+    retirement::predecessors(planner).filter(|stored| {
+        stored
+            .ledger()
+            .is_some_and(|ledger| ledger.state == LedgerState::Active)
+    })
 }
 
 fn retire_ledgers(planner: &mut Planner) -> Finding {

@@ -66,6 +66,20 @@ async fn each_cluster_is_listed_with_what_would_be_done_for_it() {
 }
 
 #[tokio::test]
+async fn it_prints_the_clean_up_after_a_cluster_that_vanished() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("alpha").await;
+    berth.kill().await;
+    cluster.force_delete().await;
+    cluster.node_token().delete().await;
+
+    let printed = dry_run(&world, &[]).await;
+
+    assert_says(&printed, &["delete", &cluster.secret().name]);
+}
+
+#[tokio::test]
 async fn an_adoption_can_be_rehearsed() {
     let world = crate::world().start().await;
     let tbot = world.start_tbot().await;

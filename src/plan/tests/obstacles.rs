@@ -146,3 +146,36 @@ fn user_values_are_read_again_when_a_restored_etcd_counts_anew() {
 
     assert_eq!(scene.plan().steps, [Request::ReadUserValues.into()]);
 }
+
+#[test]
+fn a_create_that_a_terminating_namespace_refused_does_not_hold_back_the_deletion() {
+    let mut scene = Scene::ready();
+    scene.seen.objects.remove(&Role::NodeToken);
+    let terminating = Failure::Other(Reason::NamespaceTerminating.because("403"));
+    scene
+        .memory
+        .fail(Task::Object(Role::NodeToken), terminating, scene.now, 0.0);
+
+    scene.change(|cluster| cluster.deleted_at = Some(cluster.created_at));
+    scene.settle();
+
+    assert!(scene.seen.subject.cluster().unwrap().finalizers.is_empty());
+}
+
+#[test]
+fn a_vanished_clusters_ledger_stays_until_its_unlabelled_objects_were_looked_for() {
+    let mut scene = Scene::ready();
+    scene.replace(Subject::Gone);
+    scene.seen.objects.clear();
+    let failure = Failure::Other(refusal());
+    scene
+        .memory
+        .fail(Task::Read(Role::Kubeconfig), failure, scene.now, 0.0);
+
+    scene.settle();
+    assert_eq!(scene.seen.other_ledgers.len(), 1);
+
+    scene.now += TimeDelta::minutes(1);
+    scene.settle();
+    assert_eq!(scene.seen.other_ledgers.len(), 0);
+}
