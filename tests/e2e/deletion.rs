@@ -232,9 +232,12 @@ async fn what_tbot_writes_after_the_cleanup_is_removed_too() {
 
     tbot.until("has written again", |it| it.written.len() > rounds.len())
         .await;
+    eventually("tbot's output to be recorded", async || {
+        let mut revisions = revisions.all().await.into_iter().flatten();
+        revisions.any(|staging| staging.kubeconfig().is_some())
+    })
+    .await;
     cluster.staging().gone().await;
-    let mut revisions = revisions.all().await.into_iter().flatten();
-    assert!(revisions.any(|staging| staging.kubeconfig().is_some()));
     assert_eq!(cluster.secret().get().await, None);
 }
 

@@ -18,7 +18,6 @@ pub struct Agent {
     pub proxy_addr: String,
     pub kube_cluster_name: String,
     pub auth_token: String,
-    pub teleport_version_override: Option<String>,
 }
 
 impl Agent {

@@ -72,7 +72,6 @@ impl Scratch {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
-    Int,
     Term,
     Kill,
     Stop,

@@ -138,13 +138,17 @@ async fn after_compaction_objects_remain_and_old_watches_are_gone() -> Result<()
 
 #[tokio::test]
 async fn a_link_carries_bytes_only_while_it_is_up() -> Result<()> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let proxy = TcpProxy::start(listener.local_addr()?).await?;
-    proxy.set(Link::BlackHole);
-    let mut client = TcpStream::connect(proxy.address()).await?;
-    client.write_u8(7).await?;
-    let (mut server, _) = listener.accept().await?;
-    tokio::task::yield_now().await;
+    let send_over = async |link| {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let proxy = TcpProxy::start(listener.local_addr()?).await?;
+        proxy.set(link);
+        let mut client = TcpStream::connect(proxy.address()).await?;
+        client.write_u8(7).await?;
+        anyhow::Ok((proxy, client, listener.accept().await?.0))
+    };
+    let (proxy, mut client, mut server) = send_over(Link::BlackHole).await?;
+    let (_proxy, _client, mut control) = send_over(Link::Up).await?;
+    assert_eq!(within("a later byte", control.read_u8()).await?, 7);
     assert!(server.try_read(&mut [0]).is_err());
 
     proxy.set(Link::Up);

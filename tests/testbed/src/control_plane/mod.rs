@@ -213,19 +213,11 @@ impl ControlPlane {
 
     /// Removes a CRD, with its objects, and waits until it is gone.
     pub async fn uninstall(&self, crd: Crd) -> Result<()> {
-        let path = format!("{CRDS}/{}", crd::name_of(&crd.resource()));
-        let client = self.client()?;
-        client
-            .request_text(Request::delete(&path).body(Vec::new())?)
-            .await?;
-        eventually(&format!("{path} to go"), async || {
-            match client
-                .request_text(Request::get(&path).body(Vec::new())?)
-                .await
-            {
-                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-                _ => bail!("it is still there"),
-            }
+        let name = crd::name_of(&crd.resource());
+        let crds = Api::<CustomResourceDefinition>::all(self.client()?);
+        crds.delete(&name, &Default::default()).await?;
+        eventually(&format!("the CRD {name} to go"), async || {
+            matches!(crds.get_opt(&name).await, Ok(None))
         })
         .await;
         Ok(())

@@ -238,7 +238,6 @@ impl Shared {
                 return refusal(status);
             }
             Some((_, Fault::Hang)) => pending().await,
-            Some((_, Fault::Delay(delay))) => tokio::time::sleep(delay).await,
             Some((rule, Fault::Hold)) => self.until(|state| !state.rules.contains_key(&rule)).await,
             Some((_, Fault::LoseReply)) | None => {}
         }

@@ -1,7 +1,5 @@
 //! What to do to which requests: `Match::writes().fail(500).share(0.3)`.
 
-use std::time::Duration;
-
 use super::{Match, Request};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -9,7 +7,6 @@ pub(super) enum Fault {
     Fail(u16),
     Hang,
     LoseReply,
-    Delay(Duration),
     Hold,
 }
 
@@ -37,10 +34,6 @@ impl Match {
     /// Lets the server apply the request, then closes the connection without a reply.
     pub fn lose_reply(self) -> Rule {
         self.rule(Fault::LoseReply)
-    }
-
-    pub fn delay(self, delay: Duration) -> Rule {
-        self.rule(Fault::Delay(delay))
     }
 
     /// Keeps requests waiting, and the events of watches already open, until the rule is lifted.

@@ -26,13 +26,12 @@ pub mod wire;
 use std::{
     collections::HashMap,
     net::SocketAddr,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use anyhow::Result;
-use tempfile::NamedTempFile;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -48,11 +47,13 @@ use self::{
     store::{ANNOUNCE_TTL, Store},
     trust::{Authorities, Generation, Servers},
 };
-use crate::lock;
+use crate::{lock, process::Scratch};
 
 /// The Teleport cluster's name.
 pub const CLUSTER_NAME: &str = "teleport.example.com";
 pub const SERVER_VERSION: &str = "18.7.6";
+/// How often an agent announces itself.
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(ANNOUNCE_TTL.as_secs() / 2);
 
 /// A handle on a running stand-in, which stops when the last handle is dropped.
 #[derive(Clone)]
@@ -71,8 +72,8 @@ impl Teleport {
             previous: None,
             web: Authority::new("Testbed web CA")?.into(),
         };
-        let web_ca = NamedTempFile::new()?;
-        std::fs::write(&web_ca, authorities.web.pem())?;
+        let files = Scratch::new()?;
+        let web_ca = files.write("web-ca.pem", authorities.web.pem())?;
 
         let settings = Settings::new(proxy.local_addr()?.to_string());
         let shared = Arc::new(Shared {
@@ -98,6 +99,7 @@ impl Teleport {
             shared: shared.clone(),
             tasks,
             web_ca,
+            _files: files,
         });
         Ok(Self { shared, running })
     }
@@ -128,14 +130,15 @@ impl Teleport {
 
     /// The CA of the web certificate, for `SSL_CERT_FILE`.
     pub fn web_ca_file(&self) -> &Path {
-        self.running.web_ca.path()
+        &self.running.web_ca
     }
 }
 
 struct Running {
     shared: Arc<Shared>,
     tasks: JoinSet<()>,
-    web_ca: NamedTempFile,
+    web_ca: PathBuf,
+    _files: Scratch,
 }
 
 impl Drop for Running {
@@ -227,8 +230,8 @@ impl Shared {
 /// Tells watchers of expired tokens, and keeps the agents' records alive.
 async fn keep_time(shared: Arc<Shared>) {
     let mut expiry = tokio::time::interval(Duration::from_millis(100));
-    let period = ANNOUNCE_TTL / 2;
-    let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+    let first = tokio::time::Instant::now() + HEARTBEAT_PERIOD;
+    let mut heartbeat = tokio::time::interval_at(first, HEARTBEAT_PERIOD);
     loop {
         tokio::select! {
             _ = expiry.tick() => drop(shared.state()),

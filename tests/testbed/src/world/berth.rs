@@ -14,8 +14,11 @@ pub fn build_berth() -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
-        .args(["build", "--bin", "berth"])
-        .args((!cfg!(debug_assertions)).then_some("--release"));
+        .args(["build", "--bin", "berth"]);
+    if !cfg!(debug_assertions) {
+        // As the image builds it, without the features that the testbed asks of shared crates.
+        cargo.args(["--release", "--package", "berth"]);
+    }
     anyhow::ensure!(cargo.status()?.success(), "cannot build berth");
     Ok(std::env::current_exe()?.with_file_name("berth"))
 }

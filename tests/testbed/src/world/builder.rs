@@ -19,17 +19,23 @@ const WORLDS_PER_PLANE: usize = 40;
 
 pub struct Builder {
     binary: PathBuf,
-    private: bool,
+    plane: Plane,
     crds: Vec<Crd>,
     collect_garbage: bool,
     credentials: &'static str,
+}
+
+enum Plane {
+    Shared,
+    Private,
+    Given(Arc<ControlPlane>),
 }
 
 impl Builder {
     pub(super) fn new(binary: &Path) -> Self {
         Self {
             binary: binary.into(),
-            private: false,
+            plane: Plane::Shared,
             crds: USUAL_CRDS.into(),
             collect_garbage: false,
             credentials: "direct",
@@ -39,7 +45,15 @@ impl Builder {
     /// A control plane of its own, to restart or to change CRDs on. It costs seconds of CPU.
     pub fn private(self) -> Self {
         Self {
-            private: true,
+            plane: Plane::Private,
+            ..self
+        }
+    }
+
+    /// The control plane of another world.
+    pub fn beside(self, other: &World) -> Self {
+        Self {
+            plane: Plane::Given(other.plane.clone()),
             ..self
         }
     }
@@ -77,10 +91,10 @@ impl Builder {
     pub async fn try_start(self) -> Result<World> {
         static WORLDS: AtomicUsize = AtomicUsize::new(0);
 
-        let plane = if self.private {
-            self.control_plane().await?
-        } else {
-            self.shared_control_plane().await?
+        let plane = match &self.plane {
+            Plane::Shared => self.shared_control_plane().await?,
+            Plane::Private => self.control_plane().await?,
+            Plane::Given(plane) => plane.clone(),
         };
         let id = format!("w{}", WORLDS.fetch_add(1, Ordering::Relaxed));
         let client = plane.client()?;

@@ -11,6 +11,7 @@ mod cluster;
 pub mod fixture;
 mod metrics;
 mod object;
+mod snapshot;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -25,7 +26,8 @@ pub use self::berth::{Berth, Launch, build_berth};
 pub use self::builder::Builder;
 pub use self::cluster::Cluster;
 pub use self::metrics::Metrics;
-pub use self::object::{Object, Revisions, Snapshot};
+pub use self::object::{Object, Revisions};
+pub use self::snapshot::Snapshot;
 use crate::process::{Output, Scratch, run, tail};
 use crate::proxy::{ApiProxy, Match, Request, TcpProxy};
 use crate::tbot::{self, Tbot};

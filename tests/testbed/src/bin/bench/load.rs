@@ -1,20 +1,17 @@
 //! What users do: they create Clusters, and watch for what comes of them.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::agent::REPLICAS;
 use testbed::world::{MANAGEMENT_CLUSTER, fixture};
 use testbed::{Crd, World};
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::{ACCESSES, Api, CLUSTERS, Lines, METADATA, RELEASES, SECRETS, WHOLE};
+use crate::api::{Api, CLUSTERS, RELEASES};
+use crate::sightings::Sightings;
 
 pub const CLIENTS: usize = 8;
 /// A run fails if nothing that it waits for happens for so long.
@@ -136,115 +133,6 @@ pub async fn time_to_ready<T>(
     Ok(end - start)
 }
 
-/// When a watch first showed each object in some state. A task of its own reads the clock.
-pub struct Sightings {
-    seen: HashMap<String, Instant>,
-    news: mpsc::UnboundedReceiver<Result<(String, Instant)>>,
-    _watcher: AbortOnDropHandle<()>,
-}
-
-#[derive(Deserialize)]
-struct Event {
-    object: Seen,
-}
-
-#[derive(Deserialize)]
-struct Seen {
-    #[serde(default)]
-    kind: String,
-    metadata: Metadata,
-    #[serde(default)]
-    status: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: String,
-    labels: HashMap<String, String>,
-}
-
-impl Sightings {
-    /// Of kubeconfig Secrets whose state is `state`.
-    pub async fn of_secrets(world: &World, state: &'static str) -> Result<Self> {
-        let secrets = SECRETS.within(&world.output);
-        let lines = Api::of(world).watch(&secrets, METADATA).await?;
-        Ok(Self::start(lines, move |secret| {
-            let label = secret.metadata.labels.get("berth.dev/state");
-            label.is_some_and(|label| label == state)
-        }))
-    }
-
-    async fn of_ready(world: &World) -> Result<Self> {
-        let accesses = ACCESSES.within(&world.tenant);
-        let lines = Api::of(world).watch(&accesses, WHOLE).await?;
-        Ok(Self::start(lines, |access| {
-            let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
-            conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
-        }))
-    }
-
-    fn start(mut lines: Lines, holds: impl Fn(&Seen) -> bool + Send + 'static) -> Self {
-        let (sender, news) = mpsc::unbounded_channel();
-        let watcher = tokio::spawn(async move {
-            let error = loop {
-                match next_object(&mut lines).await {
-                    Ok((object, at)) if holds(&object) => {
-                        let _ = sender.send(Ok((object.metadata.name, at)));
-                    }
-                    Ok(_) => {}
-                    Err(error) => break error,
-                }
-            };
-            let _ = sender.send(Err(error));
-        });
-        Self {
-            seen: HashMap::new(),
-            news,
-            _watcher: AbortOnDropHandle::new(watcher),
-        }
-    }
-
-    async fn of(&mut self, name: &str) -> Result<Instant> {
-        loop {
-            if let Some(at) = self.seen.get(name) {
-                return Ok(*at);
-            }
-            let news = tokio::time::timeout(STALL, self.news.recv()).await;
-            let news = news.ok().flatten();
-            let (seen, at) = news.with_context(|| format!("gave up waiting for {name}"))??;
-            self.seen.entry(seen).or_insert(at);
-        }
-    }
-
-    /// The milliseconds from `start` until a Cluster's Secret was seen.
-    pub async fn since(&mut self, start: Instant, cluster: &str) -> Result<f64> {
-        let seen = self.of(&secret_name(cluster)).await?;
-        ensure!(seen > start, "{cluster} was seen before its time began");
-        Ok((seen - start).as_secs_f64() * 1e3)
-    }
-
-    pub async fn since_each(&mut self, sent: Vec<(Instant, String)>) -> Result<Vec<f64>> {
-        let mut waits = Vec::new();
-        for (start, cluster) in sent {
-            waits.push(self.since(start, &cluster).await?);
-        }
-        Ok(waits)
-    }
-}
-
-async fn next_object(lines: &mut Lines) -> Result<(Seen, Instant)> {
-    let line = lines.next().await?;
-    let at = Instant::now();
-    let Event { object } = serde_json::from_slice(&line)?;
-    ensure!(
-        object.kind != "Status",
-        "a watch failed: {}",
-        String::from_utf8_lossy(&line)
-    );
-    Ok((object, at))
-}
-
 /// Sends four Clusters a second for as long as `meanwhile` runs, whether or not the earlier ones
 /// have been answered, and says how long each waited for its placeholder.
 pub async fn trickle(
@@ -254,14 +142,14 @@ pub async fn trickle(
     let mut placeholders = Sightings::of_secrets(world, "pending").await?;
     let mut ticks = tokio::time::interval(Duration::from_millis(250));
     let over = tokio_util::sync::CancellationToken::new();
-    let sending = async {
-        let mut sent = Vec::new();
-        while over.run_until_cancelled(ticks.tick()).await.is_some() {
+    let sending = stream::poll_fn(|context| ticks.poll_tick(context).map(Some))
+        .take_until(over.cancelled())
+        .map(async |_| {
             let name = names(1).remove(0);
-            sent.push((send(world, &name).await?, name));
-        }
-        Ok(sent)
-    };
+            anyhow::Ok((send(world, &name).await?, name))
+        })
+        .buffer_unordered(usize::MAX)
+        .try_collect();
     let meanwhile = async {
         let _over = over.drop_guard_ref();
         meanwhile.await

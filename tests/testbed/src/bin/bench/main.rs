@@ -6,6 +6,7 @@ mod load;
 mod operator;
 mod report;
 mod scenario;
+mod sightings;
 
 use std::path::PathBuf;
 

@@ -72,7 +72,8 @@ impl Operator {
     pub async fn has_visited(&self, clusters: u32) -> Result<()> {
         let has_visited = async || {
             let metrics = self.metrics().await?;
-            Ok(metrics.count("berth_reconcile_duration_seconds", &[]) >= clusters.into())
+            let ready = [("result", "ready")];
+            Ok(metrics.count("berth_reconcile_duration_seconds", &ready) >= clusters.into())
         };
         self.until("to visit every Cluster", TICK * 10, has_visited)
             .await

@@ -8,9 +8,10 @@ use chrono::{SecondsFormat, TimeDelta, Utc};
 use http::Method;
 use serde_json::json;
 use testbed::World;
-use testbed::teleport::{self, IdentitySpec};
+use testbed::agent::REPLICAS;
+use testbed::teleport::{self, HEARTBEAT_PERIOD, IdentitySpec};
 use testbed::world::{Builder, Launch};
-use tokio::time::sleep;
+use tokio::time::{interval, sleep, timeout};
 
 use super::{Bench, Contender};
 use crate::Scenario::{Foreign, Growth, Renewal, Rest, Restart, SlowTeleport};
@@ -56,11 +57,12 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
         fleet.restart().await?;
         fleet.new_clusters_in_restart().await?;
     }
-    if wants(Renewal) {
-        fleet.renewal().await?;
-    }
     if wants(SlowTeleport) {
         fleet.slow_teleport().await?;
+    }
+    // Last, because its renewals go on for an hour.
+    if wants(Renewal) {
+        fleet.renewal().await?;
     }
     Ok(())
 }
@@ -186,7 +188,7 @@ impl<'a> Fleet<'a> {
             let is_secret = collection.ends_with("secrets");
             let section = if is_secret { "stringData" } else { "data" };
             let object = json!({
-                "metadata": {"name": format!("foreign-{number}"), "labels": {"foreign": "true"}},
+                "metadata": {"name": format!("foreign-{number}")},
                 section: {"blob": "x".repeat(FOREIGN_OBJECT_BYTES)},
             });
             api.create(collection, object.to_string()).await
@@ -196,11 +198,6 @@ impl<'a> Fleet<'a> {
         let watching = self.operator.peak_mebibytes()?;
         self.start_again().await?;
         let peak = self.operator.peak_mebibytes()?.max(watching);
-
-        for collection in collections {
-            api.delete_all(&format!("{collection}?labelSelector=foreign"))
-                .await?;
-        }
         progress.step();
         let figure = Figure::new(&what, Unit::Mebibytes, peak).against("without", without);
         self.bench.report.add([figure.at_most(1.1)])
@@ -211,7 +208,7 @@ impl<'a> Fleet<'a> {
         let what = format!("{} Clusters at rest for {window:?}", self.size());
         let progress = self.bench.report.progress(&what, 1);
         let (writes, cpu) = (api.writes().await?, self.operator.cpu()?);
-        sleep(window).await;
+        let _ = timeout(window, self.heartbeats()).await;
         let share = (self.operator.cpu()? - cpu).div_duration_f64(window) * 100.0;
         let writes = api.writes().await? - writes;
         progress.step();
@@ -219,6 +216,17 @@ impl<'a> Fleet<'a> {
             Figure::new(&format!("{what}: CPU"), Unit::PercentOfCore, share).at_most(1.0),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
         ])
+    }
+
+    /// Each replica of each agent announces itself again, evenly spread.
+    async fn heartbeats(&self) {
+        let mut ticks = interval(HEARTBEAT_PERIOD / (self.size() * REPLICAS.len() as u32));
+        for name in self.names.iter().cycle() {
+            for host in REPLICAS {
+                ticks.tick().await;
+                (self.world.teleport).force_join(&load::teleport_name(name), host);
+            }
+        }
     }
 
     async fn restart(&mut self) -> Result<()> {
@@ -363,12 +371,12 @@ impl<'a> Fleet<'a> {
     async fn slow_teleport(&self) -> Result<()> {
         let what = "A new Cluster's placeholder with Teleport taking 30 s a call";
         let progress = self.bench.report.progress(what, 1);
+        self.operator.settled(&self.world).await?;
         let idle = self.trickle(TRICKLE * 3).await?;
-        let delay = Duration::from_secs(30);
-        self.world
-            .teleport
-            .configure(|settings| settings.delay = delay)?;
+        let (teleport, delay) = (&self.world.teleport, Duration::from_secs(30));
+        teleport.configure(|settings| settings.delay = delay)?;
         let busy = self.trickle(delay).await?;
+        teleport.configure(|settings| settings.delay = Duration::ZERO)?;
         progress.step();
         self.report_trickle(what, [vec![busy], vec![idle]])
     }

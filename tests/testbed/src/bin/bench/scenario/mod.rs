@@ -41,7 +41,7 @@ pub async fn run(options: &Options, binary: &Path, report: &Report) -> Result<()
 
 impl Bench<'_> {
     /// New namespaces and a new Teleport, which advertises its own address.
-    async fn world(&self, choose: fn(Builder) -> Builder) -> Result<World> {
+    async fn world(&self, choose: impl FnOnce(Builder) -> Builder) -> Result<World> {
         let world = choose(World::builder(self.binary)).try_start().await?;
         let address = world.teleport.proxy_addr().to_string();
         world

@@ -1,7 +1,6 @@
 //! Scenarios that need no fleet. They share an API server, and each turn has its own namespaces.
 
 use std::any::Any;
-use std::convert::identity;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,9 +13,10 @@ use super::{Bench, Contender};
 use crate::Scenario::{Burst, Fill, Placeholder, Ready, Tbot};
 use crate::api::Api;
 use crate::floor::{Recording, Responder};
-use crate::load::{self, CLIENTS, Sightings};
+use crate::load::{self, CLIENTS};
 use crate::operator::{Operator, launch};
 use crate::report::{Figure, P50, P99, Unit};
+use crate::sightings::Sightings;
 
 /// Samples at the start of a turn that do not count.
 const WARM_UP: u32 = 5;
@@ -34,24 +34,23 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     {
         return Ok(());
     }
-    let plane = bench.world(identity).await?.plane.clone();
+    let host = &bench.world(Builder::private).await?;
     if wants(Placeholder) {
-        placeholder(bench).await?;
+        placeholder(bench, host).await?;
     }
     if wants(Fill) {
-        fill(bench, 0).await?;
-        fill(bench, bench.options.fleet).await?;
+        fill(bench, host, 0).await?;
+        fill(bench, host, bench.options.fleet).await?;
     }
     if wants(Tbot) {
-        fill_by_tbot(bench).await?;
+        fill_by_tbot(bench, host).await?;
     }
     if wants(Burst) {
-        burst(bench).await?;
+        burst(bench, host).await?;
     }
     if wants(Ready) {
-        ready(bench).await?;
+        ready(bench, host).await?;
     }
-    plane.stop_api_server();
     Ok(())
 }
 
@@ -81,10 +80,10 @@ async fn one_at_a_time(
     Ok(samples)
 }
 
-async fn placeholder(bench: &Bench<'_>) -> Result<()> {
+async fn placeholder(bench: &Bench<'_>, host: &World) -> Result<()> {
     let what = "Cluster sent to placeholder seen";
     let turn = async |contender| {
-        let world = bench.world(identity).await?;
+        let world = bench.world(|it| it.beside(host)).await?;
         let _running = start(contender, &world).await?;
         let names = load::names(WARM_UP + bench.options.samples);
         let send = async |name: &str| load::send(&world, name).await;
@@ -125,10 +124,10 @@ async fn send_all(world: &World, names: &[String]) -> Result<Vec<(Instant, Strin
     load::each(names, CLIENTS, send).await
 }
 
-async fn fill(bench: &Bench<'_>, foreign_tokens: u32) -> Result<()> {
+async fn fill(bench: &Bench<'_>, host: &World, foreign_tokens: u32) -> Result<()> {
     let what = format!("Agent joined to filled Secret seen, {foreign_tokens} foreign tokens");
     let turn = async |contender| {
-        let world = bench.world(identity).await?;
+        let world = bench.world(|it| it.beside(host)).await?;
         for number in 0..foreign_tokens {
             let token = Token::new(format!("{number:032}"), &["Node"]);
             let cluster = format!("elsewhere-{number}");
@@ -149,12 +148,12 @@ async fn fill(bench: &Bench<'_>, foreign_tokens: u32) -> Result<()> {
     bench.report.add([figure])
 }
 
-async fn fill_by_tbot(bench: &Bench<'_>) -> Result<()> {
+async fn fill_by_tbot(bench: &Bench<'_>, host: &World) -> Result<()> {
     let what = "Agent joined to filled Secret seen, tbot source (stand-in, no pod start)";
     let progress = bench.report.progress(what, bench.options.rounds);
     let (options, mut rounds) = (tbot::Options::default(), Vec::new());
     for _ in 0..bench.options.rounds {
-        let world = bench.world(Builder::tbot_source).await?;
+        let world = bench.world(|it| it.beside(host).tbot_source()).await?;
         let _tbot = world.start_tbot_with(options.clone()).await;
         let _running = start(Contender::Berth, &world).await?;
         rounds.push(fills(&world, 1).await?);
@@ -170,11 +169,11 @@ async fn fill_by_tbot(bench: &Bench<'_>) -> Result<()> {
     ])
 }
 
-async fn burst(bench: &Bench<'_>) -> Result<()> {
+async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
     let count = bench.options.small_fleet();
     let what = format!("Cluster sent to placeholder seen, {count} at once from {CLIENTS} clients");
     let turn = async |contender| {
-        let world = bench.world(identity).await?;
+        let world = bench.world(|it| it.beside(host)).await?;
         let _running = start(contender, &world).await?;
         let mut placeholders = Sightings::of_secrets(&world, "pending").await?;
         Api::of(&world).quiet(LULL * 10).await?;
@@ -188,13 +187,13 @@ async fn burst(bench: &Bench<'_>) -> Result<()> {
     bench.report.add([figure(P50), figure(P99).at_most(1.5)])
 }
 
-async fn ready(bench: &Bench<'_>) -> Result<()> {
+async fn ready(bench: &Bench<'_>, host: &World) -> Result<()> {
     let count = bench.options.small_fleet();
     let what = format!("{count} Clusters all Ready");
-    let recording = Recording::make(&bench.world(identity).await?).await?;
+    let recording = Recording::make(&bench.world(|it| it.beside(host)).await?).await?;
     let mut writes = [Vec::new(), Vec::new()];
     let turn = async |contender| {
-        let world = bench.world(identity).await?;
+        let world = bench.world(|it| it.beside(host)).await?;
         let (api, names) = (Api::of(&world), load::names(count));
         load::prepare_agents(&world, &names).await?;
         let before = api.writes().await? + f64::from(count);

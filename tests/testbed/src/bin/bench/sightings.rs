@@ -1,0 +1,123 @@
+//! When a watch first showed each object in some state.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use testbed::World;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::{ACCESSES, Api, Lines, METADATA, SECRETS, WHOLE};
+use crate::load::{STALL, secret_name};
+
+/// A task of its own reads the clock.
+pub struct Sightings {
+    seen: HashMap<String, Instant>,
+    news: mpsc::UnboundedReceiver<Result<(String, Instant)>>,
+    _watcher: AbortOnDropHandle<()>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    object: Seen,
+}
+
+#[derive(Deserialize)]
+struct Seen {
+    #[serde(default)]
+    kind: String,
+    metadata: Metadata,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: HashMap<String, String>,
+}
+
+impl Sightings {
+    /// Of kubeconfig Secrets whose state is `state`.
+    pub async fn of_secrets(world: &World, state: &'static str) -> Result<Self> {
+        let secrets = SECRETS.within(&world.output);
+        let lines = Api::of(world).watch(&secrets, METADATA).await?;
+        Ok(Self::start(lines, move |secret| {
+            let label = secret.metadata.labels.get("berth.dev/state");
+            label.is_some_and(|label| label == state)
+        }))
+    }
+
+    pub async fn of_ready(world: &World) -> Result<Self> {
+        let accesses = ACCESSES.within(&world.tenant);
+        let lines = Api::of(world).watch(&accesses, WHOLE).await?;
+        Ok(Self::start(lines, |access| {
+            let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
+            conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+        }))
+    }
+
+    fn start(mut lines: Lines, holds: impl Fn(&Seen) -> bool + Send + 'static) -> Self {
+        let (sender, news) = mpsc::unbounded_channel();
+        let watcher = tokio::spawn(async move {
+            let error = loop {
+                match next_object(&mut lines).await {
+                    Ok((object, at)) if holds(&object) => {
+                        let _ = sender.send(Ok((object.metadata.name, at)));
+                    }
+                    Ok(_) => {}
+                    Err(error) => break error,
+                }
+            };
+            let _ = sender.send(Err(error));
+        });
+        Self {
+            seen: HashMap::new(),
+            news,
+            _watcher: AbortOnDropHandle::new(watcher),
+        }
+    }
+
+    pub async fn of(&mut self, name: &str) -> Result<Instant> {
+        loop {
+            if let Some(at) = self.seen.get(name) {
+                return Ok(*at);
+            }
+            let news = tokio::time::timeout(STALL, self.news.recv()).await;
+            let news = news.ok().flatten();
+            let (seen, at) = news.with_context(|| format!("gave up waiting for {name}"))??;
+            self.seen.entry(seen).or_insert(at);
+        }
+    }
+
+    /// The milliseconds from `start` until a Cluster's Secret was seen.
+    pub async fn since(&mut self, start: Instant, cluster: &str) -> Result<f64> {
+        let seen = self.of(&secret_name(cluster)).await?;
+        ensure!(seen > start, "{cluster} was seen before its time began");
+        Ok((seen - start).as_secs_f64() * 1e3)
+    }
+
+    pub async fn since_each(&mut self, sent: Vec<(Instant, String)>) -> Result<Vec<f64>> {
+        let mut waits = Vec::new();
+        for (start, cluster) in sent {
+            waits.push(self.since(start, &cluster).await?);
+        }
+        Ok(waits)
+    }
+}
+
+async fn next_object(lines: &mut Lines) -> Result<(Seen, Instant)> {
+    let line = lines.next().await?;
+    let at = Instant::now();
+    let Event { object } = serde_json::from_slice(&line)?;
+    ensure!(
+        object.kind != "Status",
+        "a watch failed: {}",
+        String::from_utf8_lossy(&line)
+    );
+    Ok((object, at))
+}
