@@ -52,8 +52,6 @@ use crate::{lock, process::Scratch};
 /// The Teleport cluster's name.
 pub const CLUSTER_NAME: &str = "teleport.example.com";
 pub const SERVER_VERSION: &str = "18.7.6";
-/// How often an agent announces itself.
-pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(ANNOUNCE_TTL.as_secs() / 2);
 
 /// A handle on a running stand-in, which stops when the last handle is dropped.
 #[derive(Clone)]
@@ -95,6 +93,7 @@ impl Teleport {
             tasks.spawn(router::listen(shared.clone(), listener, port));
         }
         tasks.spawn(keep_time(shared.clone()));
+        tasks.spawn(keep_agents_alive(shared.clone()));
         let running = Arc::new(Running {
             shared: shared.clone(),
             tasks,
@@ -227,16 +226,23 @@ impl Shared {
     }
 }
 
-/// Tells watchers of expired tokens, and keeps the agents' records alive.
+/// Tells watchers of expired tokens.
 async fn keep_time(shared: Arc<Shared>) {
     let mut expiry = tokio::time::interval(Duration::from_millis(100));
-    let first = tokio::time::Instant::now() + HEARTBEAT_PERIOD;
-    let mut heartbeat = tokio::time::interval_at(first, HEARTBEAT_PERIOD);
     loop {
-        tokio::select! {
-            _ = expiry.tick() => drop(shared.state()),
-            _ = heartbeat.tick() => shared.state().store.heartbeat(),
-        }
+        expiry.tick().await;
+        drop(shared.state());
+    }
+}
+
+/// Each agent announces itself twice in its record's life, and they do so one after another.
+async fn keep_agents_alive(shared: Arc<Shared>) {
+    let (mut due, mut last) = (tokio::time::Instant::now(), String::new());
+    loop {
+        // Few agents beat more often than they must, so that a fleet that grows is noticed.
+        due += ANNOUNCE_TTL / 2 / shared.state().store.replica_count().max(10) as u32;
+        tokio::time::sleep_until(due).await;
+        last = shared.state().store.heartbeat_after(&last);
     }
 }
 

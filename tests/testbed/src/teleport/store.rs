@@ -147,6 +147,21 @@ impl Store {
         }
     }
 
+    pub fn replica_count(&self) -> usize {
+        self.replicas.len()
+    }
+
+    /// Announces the next replica, going round, and returns its key.
+    pub fn heartbeat_after(&mut self, last: &str) -> String {
+        let later = self.replicas(last).filter(|(key, _)| *key != last);
+        let next = later.chain(&self.replicas).next();
+        let key = next.map(|(key, _)| key.clone()).unwrap_or_default();
+        if let Some((cluster, host)) = key.split_once('/') {
+            self.put_replica(cluster, host);
+        }
+        key
+    }
+
     pub fn heartbeat(&mut self) {
         let keys: Vec<String> = self.replicas.keys().cloned().collect();
         for (cluster, host) in keys.iter().filter_map(|key| key.split_once('/')) {

@@ -8,10 +8,9 @@ use chrono::{SecondsFormat, TimeDelta, Utc};
 use http::Method;
 use serde_json::json;
 use testbed::World;
-use testbed::agent::REPLICAS;
-use testbed::teleport::{self, HEARTBEAT_PERIOD, IdentitySpec};
+use testbed::teleport::{self, IdentitySpec};
 use testbed::world::{Builder, Launch};
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Bench, Contender};
 use crate::Scenario::{Foreign, Growth, Renewal, Rest, Restart, SlowTeleport};
@@ -208,7 +207,7 @@ impl<'a> Fleet<'a> {
         let what = format!("{} Clusters at rest for {window:?}", self.size());
         let progress = self.bench.report.progress(&what, 1);
         let (writes, cpu) = (api.writes().await?, self.operator.cpu()?);
-        let _ = timeout(window, self.heartbeats()).await;
+        sleep(window).await;
         let share = (self.operator.cpu()? - cpu).div_duration_f64(window) * 100.0;
         let writes = api.writes().await? - writes;
         progress.step();
@@ -216,17 +215,6 @@ impl<'a> Fleet<'a> {
             Figure::new(&format!("{what}: CPU"), Unit::PercentOfCore, share).at_most(1.0),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
         ])
-    }
-
-    /// Each replica of each agent announces itself again, evenly spread.
-    async fn heartbeats(&self) {
-        let mut ticks = interval(HEARTBEAT_PERIOD / (self.size() * REPLICAS.len() as u32));
-        for name in self.names.iter().cycle() {
-            for host in REPLICAS {
-                ticks.tick().await;
-                (self.world.teleport).force_join(&load::teleport_name(name), host);
-            }
-        }
     }
 
     async fn restart(&mut self) -> Result<()> {
@@ -301,6 +289,7 @@ impl<'a> Fleet<'a> {
             }
             self.operator.settled(&self.world).await?;
             self.operator.stop().await;
+            Api::of(&self.world).collect_garbage().await?;
             self.operator = Operator::spawn(launch(&self.world)).await;
             load::trickle(&self.world, self.operator.has_visited(size)).await
         };
