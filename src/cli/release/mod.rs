@@ -61,8 +61,8 @@ pub async fn run(args: Args) -> Result<(), Error> {
                 None => observe(&client, &args).await?,
             };
             let plan = plan::plan(&fleet, &instance, successor, &mut progress.left_out);
-            progress.planned.extend(plan.clusters.iter().cloned());
             if args.dry_run {
+                progress.released.extend(plan.clusters);
                 let changes = plan.phases.iter().flatten();
                 let lines = changes.map(|change| format!("would {}\n", plain(change)));
                 print(lines.collect::<String>())?;
@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     .await;
     for (cluster, why) in &progress.left_out {
         note(format_args!("error: Cluster {cluster} is left out: {why}"));
-        progress.planned.remove(cluster);
+        progress.released.remove(cluster);
     }
     for warning in outcome? {
         note(format_args!("warning: {warning}"));
@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     };
     print(format!(
         "{verb} {}\n",
-        count(progress.planned.len(), "Cluster")
+        count(progress.released.len(), "Cluster")
     ))?;
     match progress.left_out.len() {
         0 => Ok(()),
@@ -101,7 +101,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
 /// What lasts from one plan to the next, in which the Clusters already released are no longer ours.
 #[derive(Default)]
 struct Progress {
-    planned: BTreeSet<Key>,
+    released: BTreeSet<Key>,
     left_out: LeftOut,
 }
 
@@ -114,8 +114,13 @@ enum Attempt {
 
 impl Progress {
     async fn carry_out(&mut self, client: &Client, plan: &Plan) -> Result<Attempt, Error> {
-        for phase in &plan.phases {
+        for (index, phase) in plan.phases.iter().enumerate() {
             let mut refused = change::apply(client, phase).await;
+            if index == plan.releasing {
+                let kept: BTreeSet<_> = refused.iter().map(|change| &change.at).collect();
+                let released = plan.clusters.iter().filter(|key| !kept.contains(key));
+                self.released.extend(released.cloned());
+            }
             if refused.is_empty() {
                 continue;
             }

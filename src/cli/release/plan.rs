@@ -49,6 +49,8 @@ pub struct Plan {
     pub owners: HashMap<Key, Key>,
     /// Each must be done before the next begins. Planning again after any change finishes the rest.
     pub phases: Vec<Vec<Change>>,
+    /// The phase that takes the finalizer off `clusters`.
+    pub releasing: usize,
     pub warnings: Vec<String>,
 }
 
@@ -189,11 +191,13 @@ pub fn plan(
         ));
     }
     // Before the last objects go, since those are what marks a Cluster as this installation's.
-    phases.insert(phases.len() - 1, finalizers);
+    let releasing = phases.len() - 1;
+    phases.insert(releasing, finalizers);
     Plan {
         clusters,
         owners,
         phases,
+        releasing,
         warnings,
     }
 }

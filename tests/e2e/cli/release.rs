@@ -1,11 +1,12 @@
-//! `berth release`.
+//! `berth release`. It takes any Cluster that has only our finalizer left, so a test that counts
+//! needs a control plane of its own.
 
 use serde_json::{Value, json};
-use testbed::World;
 use testbed::process::Output;
 use testbed::proxy::Match;
 use testbed::tbot::Tbot;
 use testbed::world::{Cluster, Object, fixture};
+use testbed::{World, eventually};
 
 use super::{assert_mentions, failure};
 
@@ -79,7 +80,7 @@ async fn assert_handed_over(cluster: &Cluster<'_>, tbot: &Tbot) {
 
 #[tokio::test]
 async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
-    let world = crate::world().start().await;
+    let world = crate::world().private().start().await;
     let berth = world.berth().args(["--leader-elect"]).start().await;
     let guarded = json!({"metadata": {"finalizers": ["example.com/other"]}});
     let cluster = world.cluster("a").create_with(guarded).await;
@@ -117,6 +118,24 @@ async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
 }
 
 #[tokio::test]
+async fn a_cluster_that_someone_else_released_meanwhile_is_not_counted() {
+    let world = crate::world().private().start().await;
+    let guarded = json!({"metadata": {"finalizers": [OURS]}});
+    let cluster = world.cluster("a").create_with(guarded).await;
+    let held = world.api.inject(Match::writes().hold());
+    let meanwhile = async {
+        eventually("the write", async || held.hits() > 0).await;
+        let bare = json!({"metadata": {"finalizers": null}});
+        cluster.patch(bare).await;
+        drop(held);
+    };
+
+    let (output, ()) = tokio::join!(release(&world, &[]), meanwhile);
+
+    assert_eq!(output.success(), "released 0 Clusters\n");
+}
+
+#[tokio::test]
 async fn other_installations_are_left_alone() {
     let world = crate::world().start().await;
     let mut clusters = Vec::new();
@@ -144,7 +163,7 @@ async fn other_installations_are_left_alone() {
 #[tokio::test]
 async fn the_old_operator_can_take_over_and_berth_can_adopt_again() {
     for builder in [crate::world(), crate::world().tbot_source()] {
-        let world = builder.start().await;
+        let world = builder.private().start().await;
         let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
         let (cluster, pending) = (world.ready_cluster("a").await, world.cluster("pending"));
         pending.agent_app().create(fixture::app("0.10.0")).await;
@@ -240,7 +259,7 @@ async fn a_hand_over_without_tbot_says_that_nothing_will_renew() {
 
 #[tokio::test]
 async fn a_cluster_that_cannot_be_handed_over_holds_back_no_other() {
-    let world = crate::world().start().await;
+    let world = crate::world().private().start().await;
     let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
     let ready = |name| world.ready_cluster(name);
     let (good, garbled, guarded) = tokio::join!(ready("good"), ready("garbled"), ready("guarded"));
