@@ -116,7 +116,7 @@ image:
 
 # One leads; the others keep warm caches.
 replicas: 2
-# A replica takes about 20Mi, and 14Ki for each Cluster.
+# A replica takes about 20Mi, and 13Ki for each Cluster.
 resources:
   requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 256Mi}
