@@ -150,7 +150,7 @@ async fn a_ledger_outlives_gc_while_it_reserves_a_name() {
     cluster.condition("Exported").await;
     let ledger = cluster.ledger().await;
     cluster.delete().await;
-    cluster.secret().gone().await;
+    cluster.gone().await;
     berth.stop().await;
 
     gc(&world, &["--yes"]).await.success();
