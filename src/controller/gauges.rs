@@ -1,54 +1,54 @@
 //! The fleet's gauges, counted at each scrape.
 
+use std::collections::HashMap;
+
 use super::world::World;
 use crate::{
     api::{
         names::State,
         reason::{READY, Reason},
     },
-    plan::{Standing, Time},
+    plan::Time,
     telemetry::Fleet,
 };
 
+/// One pass that allocates next to nothing, because placeholders wait for the lock meanwhile.
 pub fn fleet(world: &World, now: Time) -> Fleet {
-    let standings = || world.records.values().filter_map(|record| record.standing);
-    let mut fleet = Fleet::default();
-    for Standing { state, reason, .. } in standings() {
-        let reason = reason.map_or_else(|| READY.to_owned(), |reason| reason.to_string());
-        *fleet.clusters.entry((state.label(), reason)).or_default() += 1;
+    let mut counts = HashMap::new();
+    let (mut pending_since, mut kubeconfig, mut token) = (None, None, None);
+    for standing in world.records.values().filter_map(|record| record.standing) {
+        *counts.entry((standing.state, standing.reason)).or_default() += 1;
+        if standing.state == State::Pending && standing.reason != Some(Reason::Paused) {
+            pending_since = earlier(pending_since, Some(standing.since));
+        }
+        kubeconfig = earlier(kubeconfig, standing.kubeconfig_expires_at);
+        token = earlier(token, standing.tokens_expire_at);
     }
-    let pending = standings().filter(|standing| {
-        standing.state == State::Pending && standing.reason != Some(Reason::Paused)
-    });
-    let oldest = pending.map(|standing| standing.since).min();
-    fleet.oldest_pending = oldest
-        .and_then(|since| (now - since).to_std().ok())
-        .unwrap_or_default();
+    let identity = world.teleport.identity().ok().map(|it| it.not_after());
     let expiries = [
-        (
-            "kubeconfig",
-            standings()
-                .filter_map(|standing| standing.kubeconfig_expires_at)
-                .min(),
-        ),
-        (
-            "token",
-            standings()
-                .filter_map(|standing| standing.tokens_expire_at)
-                .min(),
-        ),
-        (
-            "identity",
-            world
-                .teleport
-                .identity()
-                .ok()
-                .map(|identity| identity.not_after()),
-        ),
+        ("kubeconfig", kubeconfig),
+        ("token", token),
+        ("identity", identity),
     ];
-    fleet.next_expiry = expiries
-        .into_iter()
-        .filter_map(|(kind, expiry)| Some((kind, expiry?)))
-        .collect();
-    fleet
+    Fleet {
+        clusters: counts
+            .into_iter()
+            .map(|((state, reason), count)| ((state.label(), label(reason)), count))
+            .collect(),
+        oldest_pending: pending_since
+            .and_then(|since| (now - since).to_std().ok())
+            .unwrap_or_default(),
+        next_expiry: expiries
+            .into_iter()
+            .filter_map(|(kind, expiry)| Some((kind, expiry?)))
+            .collect(),
+    }
+}
+
+fn earlier(one: Option<Time>, other: Option<Time>) -> Option<Time> {
+    one.into_iter().chain(other).min()
+}
+
+fn label(reason: Option<Reason>) -> String {
+    reason.map_or_else(|| READY.to_owned(), |reason| reason.to_string())
 }
