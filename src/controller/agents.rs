@@ -50,14 +50,23 @@ pub fn heard(operator: &Operator, agent: Agent, presence: Presence) {
     else {
         return;
     };
-    let mut hosts = agents.remove(&agent.cluster).unwrap_or_default();
-    let was_joined = !hosts.is_empty();
-    hosts.retain(|host| *host != agent.host);
-    hosts.extend((presence == Presence::Up).then_some(agent.host));
-    let is_joined = !hosts.is_empty();
-    agents.extend(is_joined.then(|| (agent.cluster.clone(), hosts)));
-    if is_joined != was_joined {
-        changed(operator, &mut world, &agent.cluster);
+    let Agent { cluster, host } = agent;
+    match (presence, agents.get_mut(&cluster)) {
+        // Nearly all are heartbeats, which change nothing.
+        (Presence::Up, Some(hosts)) if hosts.contains(&host) => {}
+        (Presence::Up, Some(hosts)) => hosts.push(host),
+        (Presence::Up, None) => {
+            agents.insert(cluster.clone(), vec![host]);
+            changed(operator, &mut world, &cluster);
+        }
+        (Presence::Down, Some(hosts)) => {
+            hosts.retain(|known| *known != host);
+            if hosts.is_empty() {
+                agents.remove(&cluster);
+                changed(operator, &mut world, &cluster);
+            }
+        }
+        (Presence::Down, None) => {}
     }
 }
 
