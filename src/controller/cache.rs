@@ -135,7 +135,7 @@ impl Cache {
     /// Recent Clusters that no operator has touched.
     pub fn newcomers(&self, now: Time) -> Vec<Key> {
         self.oldest_first(|cluster| {
-            now - cluster.created_at < NEWCOMER_AGE && !cluster.has_finalizer(names::FINALIZER)
+            now - cluster.created_at < NEWCOMER_AGE && !cluster.is_enrolled()
         })
     }
 

@@ -86,11 +86,13 @@ async fn hasten_fill(operator: &Arc<Operator>, ticket: &Ticket) {
     let (key, now) = (&ticket.key, Utc::now());
     let requests = {
         let mut world = operator.world();
+        // Until a whole plan has found the Secret pending, its filling would not be timed.
+        if world.record(key).standing.is_none() {
+            return;
+        }
         let seen = world.observe(&operator.options, key);
         let record = world.record(key);
-        let step = plan::fill(operator.settings(), &seen, &record.memory, now);
-        // Until a whole plan has found the Secret pending, its filling would not be timed.
-        let Some(step) = step.filter(|_| record.standing.is_some()) else {
+        let Some(step) = plan::fill(operator.settings(), &seen, &record.memory, now) else {
             return;
         };
         record.memory.set_out(&step, now);

@@ -62,7 +62,7 @@ impl World {
             self.cache
                 .clusters
                 .get(key)
-                .is_some_and(|cluster| !cluster.has_finalizer(names::FINALIZER))
+                .is_some_and(|cluster| !cluster.is_enrolled())
         })
     }
 

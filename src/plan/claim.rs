@@ -120,7 +120,7 @@ fn prior_claim(planner: &Planner, cluster: &Cluster, secret: &Hold) -> Option<Pr
         _ => false,
     };
     let comes_first = |rival: &Cluster| match rival.deleted_at {
-        Some(_) => rival.has_finalizer(names::FINALIZER),
+        Some(_) => rival.is_enrolled(),
         None => rival.created_at < cluster.created_at && planner.seen.other_ledgers.is_empty(),
     };
     let rival = planner

@@ -266,7 +266,7 @@ fn guard(planner: &mut Planner, cluster: &Cluster) -> Finding {
         .filter(|name| *name != names::LEGACY_FINALIZER)
         .cloned()
         .collect();
-    if !cluster.has_finalizer(names::FINALIZER) {
+    if !cluster.is_enrolled() {
         finalizers.push(names::FINALIZER.to_owned());
     }
     planner.set_finalizers(finalizers)

@@ -49,7 +49,7 @@ use self::{
 };
 use crate::api::{
     access::{ConditionType, Status},
-    names::{self, Role, State},
+    names::{Role, State},
     reason::{Reason, Waiting},
 };
 
@@ -271,7 +271,7 @@ fn recorded_status(seen: &Observed) -> &Status {
 
 fn history(seen: &Observed, memory: &Memory) -> History {
     let untouched = |cluster: &Cluster| {
-        !cluster.has_finalizer(names::FINALIZER)
+        !cluster.is_enrolled()
             && recorded_status(seen).conditions.is_empty()
             && !seen.objects.contains_key(&Role::Ledger)
     };

@@ -13,7 +13,7 @@ use crate::{
         document::Document,
         field::Field,
         ledger::{Ledger, LedgerError},
-        names::{Key, Kind, Role, Uid},
+        names::{self, Key, Kind, Role, Uid},
         reason::{Problem, Reason},
     },
     credential::{
@@ -189,6 +189,10 @@ impl Cluster {
             revision,
             ..self.clone()
         } == *other
+    }
+
+    pub fn is_enrolled(&self) -> bool {
+        self.has_finalizer(names::FINALIZER)
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {

@@ -25,7 +25,7 @@ const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
 const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
 
 pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
-    let is_enrolled = cluster.has_finalizer(names::FINALIZER);
+    let is_enrolled = cluster.is_enrolled();
     let mut withdrawn = look_for_unlabelled(planner, is_enrolled).and(export::remove_all(planner));
     if let Some(secret) = planner
         .hold(Role::Kubeconfig)
