@@ -60,7 +60,7 @@ async fn replay_move(source: &World, target: &World) -> BTreeSet<String> {
     for object in token_holders(&old) {
         delete_for_move(&object).await;
     }
-    source.sentinel().await;
+    source.repaired_sentinel().await;
     delete_for_move(&old).await;
     old.gone().await;
     nothing_is_left(&old, &ledger).await;

@@ -40,7 +40,7 @@ async fn repairs_and_deletion_wait_for_the_unpause() {
 
     cluster.node_token().delete().await;
     cluster.delete().await;
-    world.sentinel().await;
+    world.repaired_sentinel().await;
 
     let writes = world.writes_since(mark);
     assert!(writes.is_empty(), "{writes:#?}");

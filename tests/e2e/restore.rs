@@ -50,7 +50,7 @@ impl<'w> Backup<'w> {
                 object.create(body.clone()).await;
             }
         }
-        self.world.sentinel().await;
+        self.world.repaired_sentinel().await;
     }
 
     async fn restore_cluster(&self, paused: bool) {

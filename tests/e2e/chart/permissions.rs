@@ -205,7 +205,8 @@ async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
 
 #[tokio::test]
 async fn after_an_uninstall_release_frees_the_clusters_and_keeps_their_kubeconfigs() {
-    let world = world().start().await;
+    // `release` would take another test's Cluster that has only our finalizer left.
+    let world = world().private().start().await;
     let selector = format!("{WORLD_LABEL}={}", world.id);
     let manifest = install(&world, json!({"namespaceSelector": selector})).await;
     let (berth, _) = start_berth(&world, &manifest).await;

@@ -1,5 +1,4 @@
-//! `berth release`. It takes any Cluster that has only our finalizer left, so a test that counts
-//! needs a control plane of its own.
+//! `berth release`.
 
 use serde_json::{Value, json};
 use testbed::process::Output;
@@ -13,6 +12,11 @@ use super::{assert_mentions, failure};
 const OURS: &str = "berth.dev/cleanup";
 const THEIRS: &str = "teleport.finalizer.giantswarm.io";
 const HAND_OVER: &str = "--to-teleport-operator";
+
+/// `release` takes any Cluster that has only our finalizer left, and would take another test's.
+async fn private_world() -> World {
+    crate::world().private().start().await
+}
 
 async fn release(world: &World, args: &[&str]) -> Output {
     world
@@ -80,7 +84,7 @@ async fn assert_handed_over(cluster: &Cluster<'_>, tbot: &Tbot) {
 
 #[tokio::test]
 async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
-    let world = crate::world().private().start().await;
+    let world = private_world().await;
     let berth = world.berth().args(["--leader-elect"]).start().await;
     let guarded = json!({"metadata": {"finalizers": ["example.com/other"]}});
     let cluster = world.cluster("a").create_with(guarded).await;
@@ -119,7 +123,7 @@ async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
 
 #[tokio::test]
 async fn a_cluster_that_someone_else_released_meanwhile_is_not_counted() {
-    let world = crate::world().private().start().await;
+    let world = private_world().await;
     let guarded = json!({"metadata": {"finalizers": [OURS]}});
     let cluster = world.cluster("a").create_with(guarded).await;
     let held = world.api.inject(Match::writes().hold());
@@ -137,7 +141,7 @@ async fn a_cluster_that_someone_else_released_meanwhile_is_not_counted() {
 
 #[tokio::test]
 async fn other_installations_are_left_alone() {
-    let world = crate::world().start().await;
+    let world = private_world().await;
     let mut clusters = Vec::new();
     for colour in ["blue", "green"] {
         let berth = world.berth().args(["--watch-filter", colour]).start().await;
@@ -220,7 +224,7 @@ async fn the_old_operator_can_take_over_and_berth_can_adopt_again() {
 
 #[tokio::test]
 async fn a_hand_over_that_is_interrupted_at_any_write_is_finished_by_the_next() {
-    let world = crate::world().start().await;
+    let world = private_world().await;
     let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
     let cluster = world.ready_cluster("a").await;
     let rival = world
@@ -245,7 +249,7 @@ async fn a_hand_over_that_is_interrupted_at_any_write_is_finished_by_the_next() 
 
 #[tokio::test]
 async fn a_hand_over_without_tbot_says_that_nothing_will_renew() {
-    let world = crate::world().start().await;
+    let world = private_world().await;
     let berth = world.start_berth().await;
     world.ready_cluster("a").await;
     berth.stop().await;
@@ -259,7 +263,7 @@ async fn a_hand_over_without_tbot_says_that_nothing_will_renew() {
 
 #[tokio::test]
 async fn a_cluster_that_cannot_be_handed_over_holds_back_no_other() {
-    let world = crate::world().private().start().await;
+    let world = private_world().await;
     let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
     let ready = |name| world.ready_cluster(name);
     let (good, garbled, guarded) = tokio::join!(ready("good"), ready("garbled"), ready("guarded"));
@@ -298,7 +302,7 @@ async fn a_cluster_that_cannot_be_handed_over_holds_back_no_other() {
 
 #[tokio::test]
 async fn a_status_that_a_tenant_has_written_does_not_steer_the_hand_over() {
-    let world = crate::world().start().await;
+    let world = private_world().await;
     let (tbot, berth) = (world.start_tbot().await, world.start_berth().await);
     let (renamed, moved) = (
         world.ready_cluster("a").await,
@@ -324,7 +328,7 @@ async fn a_status_that_a_tenant_has_written_does_not_steer_the_hand_over() {
 
 #[tokio::test]
 async fn a_lease_that_looks_old_by_our_clock_is_watched_for_a_renewal() {
-    let world = crate::world().start().await;
+    let world = private_world().await;
     let kind = kube::api::ApiResource::erase::<k8s_openapi::api::coordination::v1::Lease>(&());
     let lease = world.object(kind, &world.operator, "berth");
     let renewed = |second: u8, duration: u32| {

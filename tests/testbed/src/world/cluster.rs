@@ -8,6 +8,15 @@ use super::{AGENT_APP, MANAGEMENT_CLUSTER, Object, Snapshot, World, cluster_acce
 use crate::agent::Agent;
 use crate::{Crd, eventually};
 
+/// Of a Cluster's kubeconfig Secret.
+pub fn secret_name(cluster: &str) -> String {
+    format!("teleport-{cluster}-kubeconfig")
+}
+
+pub fn teleport_name(cluster: &str) -> String {
+    format!("{MANAGEMENT_CLUSTER}-{cluster}")
+}
+
 /// Dereferences to the Cluster's own [`Object`].
 #[derive(Clone)]
 pub struct Cluster<'w> {
@@ -52,7 +61,7 @@ impl<'w> Cluster<'w> {
     }
 
     pub fn teleport_name(&self) -> String {
-        format!("{MANAGEMENT_CLUSTER}-{}", self.name)
+        teleport_name(&self.name)
     }
 
     /// Has the agent join Teleport with the values that `berth` wrote, once there are any.
@@ -103,8 +112,8 @@ impl<'w> Cluster<'w> {
 
     /// The kubeconfig Secret.
     pub fn secret(&self) -> Object {
-        let name = format!("teleport-{}-kubeconfig", self.name);
-        self.world.secret(&self.world.output, &name)
+        self.world
+            .secret(&self.world.output, &secret_name(&self.name))
     }
 
     pub fn access(&self) -> Object {

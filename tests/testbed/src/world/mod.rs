@@ -24,7 +24,7 @@ use serde_json::json;
 
 pub use self::berth::{Berth, Launch, build_berth};
 pub use self::builder::Builder;
-pub use self::cluster::Cluster;
+pub use self::cluster::{Cluster, secret_name, teleport_name};
 pub use self::metrics::Metrics;
 pub use self::object::{Object, Revisions};
 pub use self::snapshot::Snapshot;
@@ -239,13 +239,25 @@ impl World {
 
     /// Has `berth` take a new Cluster as far as its agent's values. By then it has seen every
     /// earlier change to a Cluster, and has had the time to act on it.
-    pub async fn sentinel(&self) {
+    pub async fn sentinel(&self) -> Cluster<'_> {
         let name = format!("sentinel-{}", lock(&self.sentinels).len());
         let sentinel = self.create_cluster(&name).await;
         let uid = sentinel.exists().await.uid().to_owned();
         lock(&self.sentinels).extend([name, uid]);
         sentinel.agent_config().exists().await;
         sentinel.condition("TokensReady").await;
+        sentinel
+    }
+
+    /// Has `berth` repair a sentinel. By then it has also seen every earlier change to its Secrets
+    /// and ConfigMaps, which come by watches of their own.
+    pub async fn repaired_sentinel(&self) {
+        let sentinel = self.sentinel().await;
+        for object in [sentinel.node_token(), sentinel.agent_config()] {
+            object.exists().await;
+            object.delete().await;
+            object.exists().await;
+        }
     }
 
     /// What `berth` wrote, or tried to, since [`ApiProxy::mark`], apart from Leases and sentinels.

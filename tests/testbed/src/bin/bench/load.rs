@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use testbed::agent::REPLICAS;
-use testbed::world::{MANAGEMENT_CLUSTER, fixture};
+use testbed::world::{fixture, teleport_name};
 use testbed::{Crd, World};
 
 use crate::api::{Api, CLUSTERS, RELEASES};
@@ -23,14 +23,6 @@ pub fn names(count: u32) -> Vec<String> {
     let first = NEXT.fetch_add(count, Ordering::Relaxed);
     let name = |number| format!("workload-{number:07}");
     (first..first + count).map(name).collect()
-}
-
-pub fn secret_name(cluster: &str) -> String {
-    format!("teleport-{cluster}-kubeconfig")
-}
-
-pub fn teleport_name(cluster: &str) -> String {
-    format!("{MANAGEMENT_CLUSTER}-{cluster}")
 }
 
 /// Does `work` for each item, `width` at a time.

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use testbed::World;
+use testbed::world::secret_name;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{ACCESSES, Api, Lines, METADATA, SECRETS, WHOLE};
-use crate::load::{STALL, secret_name};
+use crate::load::STALL;
 
 /// A task of its own reads the clock.
 pub struct Sightings {

@@ -15,11 +15,11 @@ use testbed::teleport::client::{self, Client};
 use testbed::teleport::wire::proto::{Event, Watch, event::Resource};
 use testbed::teleport::wire::types::WatchKind;
 use testbed::teleport::{Identity, IdentitySpec};
+use testbed::world::{secret_name, teleport_name};
 use testbed::{Endpoint, World};
 use tokio::sync::oneshot;
 
 use crate::api::{Api, CLUSTERS, METADATA, SECRETS, WHOLE};
-use crate::load::{secret_name, teleport_name};
 
 const WARM_CONNECTIONS: usize = 32;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use testbed::agent::REPLICAS;
-use testbed::world::Builder;
+use testbed::world::{Builder, teleport_name};
 
 use super::Bench;
 use crate::api::{Api, CLUSTERS, RELEASES};
@@ -30,7 +30,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
         operator
             .until("to let Clusters go", Duration::from_millis(100), are_gone)
             .await?;
-        for name in names.iter().map(|name| load::teleport_name(name)) {
+        for name in names.iter().map(|name| teleport_name(name)) {
             for host in REPLICAS {
                 world.teleport.leave(&name, host);
             }

@@ -9,7 +9,7 @@ use http::Method;
 use serde_json::json;
 use testbed::World;
 use testbed::teleport::{self, IdentitySpec};
-use testbed::world::{Builder, Launch};
+use testbed::world::{Builder, Launch, secret_name};
 use tokio::time::sleep;
 
 use super::{Bench, Contender};
@@ -248,10 +248,12 @@ impl<'a> Fleet<'a> {
         let [berth, lists] = bench.in_turns(&what, bench.options.rounds, turn).await?;
         let writes = api.writes().await? - before;
         self.start_again().await?;
-        let to_ready = || Figure::repeated(&format!("{what}: to ready"), Unit::Seconds, &berth);
+        let time = |name| Figure::repeated(&format!("{what}: {name}"), Unit::Seconds, &berth);
         bench.report.add([
-            to_ready().against_rounds("bare list", &lists).at_most(1.5),
-            to_ready().against_rounds("bare list, a kind at a time", &lists_in_turn),
+            time("to ready")
+                .against_rounds("bare list", &lists)
+                .at_most(1.5),
+            time("to ready, against lists in turn").against_rounds("bare list", &lists_in_turn),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
             Figure::repeated(&format!("{what}: peak memory"), Unit::Mebibytes, &peaks),
         ])
@@ -342,7 +344,7 @@ impl<'a> Fleet<'a> {
         let issued_at = issued_at.to_rfc3339_opts(SecondsFormat::Millis, true);
         let patch = json!({"metadata": {"annotations": {"berth.dev/issued-at": issued_at}}});
         let age = async |name: &String| {
-            let path = format!("{secrets}/{}", load::secret_name(name));
+            let path = format!("{secrets}/{}", secret_name(name));
             api.write(Method::PATCH, &path, patch.to_string()).await?;
             Ok(())
         };

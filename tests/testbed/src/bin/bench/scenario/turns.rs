@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use testbed::agent::REPLICAS;
 use testbed::teleport::Token;
-use testbed::world::Builder;
+use testbed::world::{Builder, teleport_name};
 use testbed::{World, tbot};
 
 use super::{Bench, Contender};
@@ -112,7 +112,7 @@ async fn fills(world: &World, count: u32) -> Result<Vec<f64>> {
     drop(placeholders);
     Api::of(world).quiet(LULL * 10).await?;
     let join = async |name: &str| {
-        let (name, now) = (load::teleport_name(name), Instant::now());
+        let (name, now) = (teleport_name(name), Instant::now());
         world.teleport.force_join(&name, REPLICAS[0]);
         Ok(now)
     };
