@@ -11,12 +11,12 @@ use super::{
     reachability, retirement,
     settings::{Source, TokenHome},
     status::{self, Report},
-    step::{Request, Step},
+    step::Task,
     tbot,
     tokens::{self, Wishes},
 };
 use crate::api::{
-    access::{ConditionType, Status},
+    access::{ConditionType, Stage, Status},
     document::digest,
     field::Field,
     ledger::{Ledger, Purpose},
@@ -87,11 +87,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report
         );
     }
 
-    let settled = !planner
-        .steps
-        .iter()
-        .any(|step| matches!(step, Step::Request(Request::Update { .. })));
-    if settled && is_renewed(ledger.as_ref(), published.as_ref(), renewal) {
+    if is_delivered(planner, &report) && is_renewed(ledger.as_ref(), published.as_ref(), renewal) {
         report.renewed = cluster.renew.clone();
     }
     report.secrets = status::Secrets {
@@ -270,6 +266,15 @@ fn guard(planner: &mut Planner, cluster: &Cluster) -> Finding {
         finalizers.push(names::FINALIZER.to_owned());
     }
     planner.set_finalizers(finalizers)
+}
+
+/// Whether no object with a credential is owed a write, be it one that waits to be tried again.
+fn is_delivered(planner: &Planner, report: &Report) -> bool {
+    let is_owed = |task: &Task| match task {
+        Task::Object(role) => !matches!(role, Role::Access | Role::TbotConfig | Role::TbotOutput),
+        _ => false,
+    };
+    report.stage(Stage::Tokens).is_met() && !planner.wanted.iter().any(is_owed)
 }
 
 fn is_renewed(

@@ -3,10 +3,10 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
-use testbed::World;
 use testbed::proxy::{Match, Verb};
 use testbed::teleport::Claims;
 use testbed::world::{Berth, Cluster, Object, Snapshot};
+use testbed::{World, eventually};
 
 const OPT_IN: &str = "berth.dev/export";
 
@@ -157,6 +157,38 @@ async fn exports_appear_filled_follow_renewals_and_go_with_the_cluster() {
         for revision in revisions.all().await.iter().flatten() {
             assert!(revision.yaml("config")["tlsClientConfig"]["keyData"].is_string());
         }
+    }
+}
+
+#[tokio::test]
+async fn a_renewal_is_not_done_while_a_token_or_an_export_is_still_the_old_one() {
+    let site = Site::start(crate::world().start().await).await;
+    let cluster = site.world.ready_cluster("a").await;
+    cluster.condition("Exported").await;
+
+    for holder in [
+        cluster.node_token(),
+        cluster.agent_token(),
+        site.flux(&cluster),
+        site.argo(&cluster),
+    ] {
+        let (old, before) = (holder.exists().await, cluster.kubeconfig().await);
+        let write = Match::writes().resource("secrets").name(&holder.name);
+        let fault = site.world.api.inject(write.fail(500));
+        let is_done = |access: &Snapshot| access["status"]["observedRenew"] == *holder.name;
+        (cluster.annotate("berth.dev/renew", Some(&holder.name))).await;
+        let is_new = |now: &Snapshot| now.kubeconfig().is_some_and(|now| now != before);
+        cluster.secret().until("is renewed", is_new).await;
+        let tries = fault.hits() + 2;
+        eventually("more tries", async || fault.hits() >= tries).await;
+        assert!(!is_done(&cluster.access().exists().await), "{holder}");
+
+        drop(fault);
+        cluster
+            .access()
+            .until("says that it is done", is_done)
+            .await;
+        assert!(holder.exists().await["data"] != old["data"], "{holder}");
     }
 }
 
