@@ -278,12 +278,21 @@ impl Sink for Revisions {
     type Object = Lease;
 
     fn on(&self, event: Event<Lease>) {
-        let revision = match event {
-            Event::Listed(lease) | Event::Applied(lease) => lease.metadata.resource_version,
-            Event::Deleted(_) => None,
-            Event::ListStarted(_) | Event::ListDone | Event::Absent | Event::Failed(_) => return,
-        };
-        self.0.send_replace(revision);
+        self.0.send_if_modified(|revision| {
+            let is_news = !matches!(
+                event,
+                Event::ListStarted(_) | Event::Absent | Event::Failed(_)
+            );
+            match event {
+                Event::Listed(lease) | Event::Applied(lease) => {
+                    *revision = lease.metadata.resource_version;
+                }
+                // A Lease that the list does not bring back was deleted while we did not watch.
+                Event::ListStarted(_) | Event::Deleted(_) => *revision = None,
+                Event::ListDone | Event::Absent | Event::Failed(_) => {}
+            }
+            is_news
+        });
     }
 }
 
@@ -307,4 +316,20 @@ fn identity() -> String {
     let host = env::var("HOSTNAME").or_else(|_| fs::read_to_string("/etc/hostname"));
     let host = host.as_deref().unwrap_or("berth").trim();
     format!("{host}_{}", hex::encode(random::bytes::<8>()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_finds_no_lease_tells_of_its_deletion() {
+        let (sender, revisions) = channel(Some("7".to_owned()));
+        let sink = Revisions(sender);
+        sink.on(Event::ListStarted(Arc::new(leases())));
+        assert!(!revisions.has_changed().unwrap());
+        sink.on(Event::ListDone);
+        assert!(revisions.has_changed().unwrap());
+        assert_eq!(*revisions.borrow(), None);
+    }
 }
