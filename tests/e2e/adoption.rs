@@ -60,7 +60,7 @@ async fn takes_over(world: &World, tbot: &Tbot) -> Berth {
         }
     }
     assert!(world.teleport.calls_of(Method::CreateToken).is_empty());
-    assert_eq!(tbot.activity().crashes, [""; 0]);
+    assert_eq!(tbot.activity().lasting_crashes(), [""; 0]);
     berth
 }
 

@@ -37,7 +37,7 @@ async fn taking_over_a_healthy_fleet_costs_no_write() {
 }
 
 #[tokio::test]
-async fn what_went_missing_between_leaders_is_made_again_and_placeholders_first() {
+async fn what_went_missing_between_leaders_is_made_again() {
     let world = crate::world().start().await;
     let leader = Replica::leader(&world, LONG).await;
     let standby = Replica::standby(&world, LONG).await;
@@ -50,7 +50,7 @@ async fn what_went_missing_between_leaders_is_made_again_and_placeholders_first(
     old.agent_config().delete().await;
     deleted.delete().await;
     let new = world.create_cluster("new").await;
-    // With every other write stuck, a placeholder comes only if it waits behind none.
+    // The placeholder needs no other write to succeed first.
     let placeholder = new.secret().name;
     let others = Match::writes().when(move |it| it.resource != "leases" && it.name != placeholder);
     let stuck = standby.api.inject(others.hold());

@@ -60,7 +60,10 @@ async fn it_finds_the_charts_deployment_and_tests_its_service_account() {
         .arg(world.files.write("values", values.to_string()).unwrap());
     testbed::process::run(&mut helm).await.unwrap().success();
     world.teleport.force_join("mc-a", "host");
-    assert_eq!(failed(&check(&["-ojson"]).await), ["deployment"]);
+    testbed::eventually("the rights to take effect", async || {
+        failed(&check(&["-ojson"]).await) == ["deployment"]
+    })
+    .await;
 
     let kind = kube::api::ApiResource::erase::<k8s_openapi::api::apps::v1::Deployment>(&());
     let running = json!({"replicas": 2, "readyReplicas": 2, "availableReplicas": 2});

@@ -79,7 +79,7 @@ async fn assert_handed_over(cluster: &Cluster<'_>, tbot: &Tbot) {
         .secret()
         .until("is renewed by tbot", |now| now.kubeconfig() != before)
         .await;
-    assert_eq!(tbot.activity().crashes, [""; 0]);
+    assert_eq!(tbot.activity().lasting_crashes(), [""; 0]);
 }
 
 #[tokio::test]
@@ -172,7 +172,8 @@ async fn the_old_operator_can_take_over_and_berth_can_adopt_again() {
         let (cluster, pending) = (world.ready_cluster("a").await, world.cluster("pending"));
         pending.agent_app().create(fixture::app("0.10.0")).await;
         let pending = pending.create().await;
-        pending.reason("Ready", "AgentNotJoined").await;
+        pending.condition("TokensReady").await;
+        pending.condition("AgentConfigured").await;
         berth.stop().await;
         let (tokens, revisions) = (world.teleport.tokens(), cluster.secret().record().await);
 

@@ -11,6 +11,7 @@ async fn it_shows_the_fleet_and_each_clusters_next_step() {
     world.ready_cluster("done").await;
     let stuck = world.create_cluster("stuck").await;
     stuck.install_agent().await;
+    stuck.condition("TokensReady").await;
     let access = stuck.reason("Ready", "AgentNotJoined").await;
     let ignored = json!({"metadata": {"labels": {"berth.dev/ignore": "true"}}});
     world.cluster("ignored").create_with(ignored).await;

@@ -12,7 +12,8 @@ async fn heartbeats_wake_nobody() {
     const BEATS: u64 = 40;
     let world = world().start().await;
     let berth = world.start_berth().await;
-    for name in ["a", "b", "c"] {
+    // Names that no other test has, because a namesake's changes wake a Cluster too.
+    for name in ["beat-a", "beat-b", "beat-c"] {
         world.ready_cluster(name).await;
     }
     let last = world.create_cluster("last").await;

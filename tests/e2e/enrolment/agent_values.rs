@@ -121,7 +121,6 @@ async fn user_values_are_read_as_people_save_them() {
 #[tokio::test]
 async fn malformed_user_values_stop_only_their_own_agent() {
     let world = world().start().await;
-    let _berth = world.start_berth().await;
     let cluster = world.cluster("a");
     cluster
         .agent_helm_release()
@@ -131,6 +130,8 @@ async fn malformed_user_values_stop_only_their_own_agent() {
         .user_values()
         .create(json!({"data": {"values": "apps: [unclosed\n"}}))
         .await;
+    // Only now, since nothing orders the watch on the values before the watch on Clusters.
+    let _berth = world.start_berth().await;
     let cluster = cluster.create().await;
     let access = cluster.reason("Ready", "UserValuesInvalid").await;
     assert!(message(&access, "Ready").contains(&cluster.user_values().name));

@@ -83,7 +83,7 @@ async fn a_tbot_that_never_writes_is_restarted_three_times_and_no_more() {
         .args(["--tbot-restart-after", "200ms", "--resync", "1s"])
         .start()
         .await;
-    let cluster = joined(&world, "a").await;
+    let cluster = joined(&world, "never-written").await;
     deployment
         .until("was restarted thrice", |now| {
             now["metadata"]["generation"] == 4

@@ -111,7 +111,7 @@ async fn labels_that_name_another_cluster_get_nothing_of_it() {
         .node_token()
         .patch(json!({"metadata": {"labels": labels("node-token", &neighbour)}}))
         .await;
-    world.ready_cluster("later").await;
+    world.repaired_sentinel().await;
     cluster.delete().await;
     cluster.gone().await;
 

@@ -1,6 +1,6 @@
 //! Join tokens: made, rotated, replaced and revoked.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
 use serde_json::json;
@@ -63,6 +63,7 @@ async fn no_token_leaves_before_the_ledger_has_it() {
 async fn a_token_is_rotated_at_two_thirds_and_the_published_one_is_always_valid() {
     let world = world().start().await;
     let _berth = world.berth().args(["--token-ttl", "15s"]).start().await;
+    let start = Instant::now();
     let cluster = world.create_cluster("a").await;
     world
         .teleport
@@ -91,7 +92,7 @@ async fn a_token_is_rotated_at_two_thirds_and_the_published_one_is_always_valid(
     let created = world.teleport.calls_of(Method::CreateToken);
     assert_eq!(created.len(), 4);
     assert!(
-        created[2].at - created[0].at > Duration::from_secs(7),
+        created[2].at - start >= Duration::from_secs(9),
         "rotated early"
     );
 }

@@ -79,6 +79,14 @@ pub struct Activity {
     pub crashes: Vec<String>,
 }
 
+impl Activity {
+    /// Leaves out a write that came between tbot's read and its own, which the next start mends.
+    pub fn lasting_crashes(mut self) -> Vec<String> {
+        (self.crashes).retain(|crash| !crash.contains("the object has been modified"));
+        self.crashes
+    }
+}
+
 /// A running tbot. Dropping it stops it.
 #[must_use = "tbot stops when this is dropped"]
 pub struct Tbot {
