@@ -1,7 +1,7 @@
 //! The agent's values, and the references to them from its HelmRelease or App.
 
 use super::{
-    observed::{Link, Reference},
+    observed::{Link, Reference, Subject},
     ownership::Hold,
     planner::{Finding, Planner},
     settings::TokenHome,
@@ -116,7 +116,8 @@ pub fn joined(planner: &Planner) -> Finding {
 /// Takes out the references to these objects, and then deletes them.
 pub fn retire(planner: &mut Planner, roles: &[Role]) -> Finding {
     // A stranger's object under our name keeps its reference.
-    let enrolled = planner.hold(Role::Ledger).ours().is_some();
+    let enrolled = planner.hold(Role::Ledger).ours().is_some()
+        || matches!(&planner.seen.subject, Subject::InScope(cluster) if cluster.is_enrolled());
     let is_ours = |role: &&Role| {
         matches!(
             (planner.hold(**role), enrolled),

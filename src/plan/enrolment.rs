@@ -96,10 +96,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report
         agent_token: (planner.settings.agent_token_in == TokenHome::Secret)
             .then(|| planner.place(Role::AgentToken)),
     };
-    report.tokens_expire_at = [Purpose::Node, Purpose::Agent]
-        .into_iter()
-        .filter_map(|purpose| Some(ledger.as_ref()?.published(purpose)?.expires_at))
-        .min();
+    report.tokens_expire_at = tokens::expiry(planner, ledger.as_ref(), before.tokens_expire_at);
     report.published = published;
     report
 }
@@ -217,7 +214,14 @@ fn enrol(
     let (agent_token, configured) = agent.map_or((Finding::Working, Finding::Working), |agent| {
         (agent.token_published, agent.configured)
     });
-    let values = roles.err().unwrap_or(Finding::Met);
+    let values = match (roles, published(Purpose::Agent)) {
+        (Err(unknown), _) => unknown,
+        // The values name the old roles until there is a token for the new ones.
+        (Ok(roles), Some(entry)) if entry.roles != roles => {
+            (called.clone()).and(planner.progress_of(Task::Object(Role::Ledger)))
+        }
+        (Ok(_), _) => Finding::Met,
+    };
 
     let registering =
         || Reason::InProgress.because("Join tokens are being registered in Teleport.");
@@ -274,7 +278,9 @@ fn is_delivered(planner: &Planner, report: &Report) -> bool {
         Task::Object(role) => !matches!(role, Role::Access | Role::TbotConfig | Role::TbotOutput),
         _ => false,
     };
-    report.stage(Stage::Tokens).is_met() && !planner.wanted.iter().any(is_owed)
+    report.stage(Stage::Tokens).is_met()
+        && !planner.wanted.iter().any(is_owed)
+        && !export::is_any_in_doubt(planner)
 }
 
 fn is_renewed(

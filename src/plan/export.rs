@@ -20,6 +20,11 @@ pub fn is_any_wanted(planner: &Planner, cluster: &Cluster) -> bool {
     (Export::ALL.into_iter()).any(|export| is_wanted(planner, cluster, export) == Ok(true))
 }
 
+/// Whether an export stands that can be neither renewed nor taken away.
+pub fn is_any_in_doubt(planner: &Planner) -> bool {
+    planner.seen.namespace_allows_export.is_err() && planner.hold(Role::FluxExport).ours().is_some()
+}
+
 pub fn plan(planner: &mut Planner, cluster: &Cluster, kubeconfig: Option<&Kubeconfig>) -> Finding {
     Export::ALL
         .into_iter()

@@ -174,11 +174,13 @@ pub fn only_expire(planner: &mut Planner) {
     let Some(secret) = planner.hold(Role::Kubeconfig).ours() else {
         return;
     };
-    if secret
+    let is_due = secret
         .kubeconfig()
-        .is_some_and(|kubeconfig| planner.is_due(kubeconfig.not_after()))
-    {
+        .is_some_and(|kubeconfig| planner.is_due(kubeconfig.not_after()));
+    if is_due {
         planner.ensure(Role::Kubeconfig, emptied(&secret.document, State::Expired));
+    }
+    if is_due || secret.document.text(Field::State) == Some(State::Expired.label()) {
         export::remove_all(planner);
     }
 }

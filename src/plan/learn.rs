@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{
-        access::Stage,
+        access::{ConditionType, Stage},
         ledger::Ledger,
         names::{Key, Role},
         reason::Reason,
@@ -59,6 +59,10 @@ impl Memory {
             self.issued
                 .take_if(|issued| issued.kubeconfig == published.kubeconfig);
             self.published = Some(published.clone());
+            // A status that was believed speaks for this kubeconfig, and not for the next.
+            if self.probed.is_none() && report.finding(ConditionType::Reachable).is_met() {
+                self.probed = Some(kubeconfig::checksum(&published.kubeconfig));
+            }
         }
         self.progress
             .advance(report, recorded_status(seen), plan.history, now)

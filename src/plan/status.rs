@@ -107,7 +107,7 @@ impl Report {
         }
     }
 
-    fn finding(&self, kind: ConditionType) -> Finding {
+    pub fn finding(&self, kind: ConditionType) -> Finding {
         let found = self
             .findings
             .iter()

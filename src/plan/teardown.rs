@@ -10,7 +10,8 @@ use super::{
     planner::{Finding, Planner},
     retirement, schedule,
     settings::{Export, Settings, Source, TokenHome},
-    tbot, tokens,
+    tbot,
+    tokens::{self, TOKEN_HOLDERS},
 };
 use crate::api::{
     ledger::{Ledger, LedgerState},
@@ -21,8 +22,6 @@ use crate::api::{
 const REVOCATION_PATIENCE: Duration = Duration::from_secs(10);
 /// How long restored objects wait for their Cluster to be restored too.
 const RESTORE_PATIENCE: Duration = Duration::from_secs(600);
-
-const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
 
 pub fn deleted(planner: &mut Planner, cluster: &Cluster) -> Finding {
     let is_enrolled = cluster.is_enrolled();

@@ -23,6 +23,8 @@ use crate::{
 /// Renewing over and over must not fill Teleport: past this many, the oldest are revoked early.
 const MAX_TOKENS_PER_PURPOSE: usize = 8;
 
+pub const TOKEN_HOLDERS: [Role; 3] = [Role::NodeToken, Role::AgentConfig, Role::AgentToken];
+
 pub struct Wishes<'a> {
     /// `None` while the user values are unknown or unreadable.
     pub agent_roles: Option<Roles>,
@@ -126,6 +128,15 @@ pub fn call(planner: &mut Planner, calls: Vec<TokenCall>) -> Finding {
     }
 }
 
+/// When the first of the tokens in use expires. Until the ledger's are in use, `before` stands.
+pub fn expiry(planner: &Planner, ledger: Option<&Ledger>, before: Option<Time>) -> Option<Time> {
+    let newest = [Purpose::Node, Purpose::Agent].map(|purpose| ledger?.published(purpose));
+    let newest = || newest.into_iter().flatten();
+    let is_behind = newest().next().is_none() || !newest().all(|entry| is_in_use(planner, entry));
+    let expiries = newest().map(|entry| entry.expires_at);
+    expiries.chain(before.filter(|_| is_behind)).min()
+}
+
 pub fn document(marks: Document, ledger: &Ledger) -> Document {
     marks.with(Field::Ledger, ledger.to_json())
 }
@@ -211,9 +222,18 @@ fn calls(planner: &Planner, ledger: &Ledger) -> Vec<TokenCall> {
     }
     for purpose in [Purpose::Node, Purpose::Agent] {
         let surplus = ledger.of(purpose).rev().skip(MAX_TOKENS_PER_PURPOSE);
-        calls.extend(surplus.map(|entry| TokenCall::Revoke(entry.token.clone())));
+        let unused = surplus.filter(|entry| !is_in_use(planner, entry));
+        calls.extend(unused.map(|entry| TokenCall::Revoke(entry.token.clone())));
     }
     calls
+}
+
+/// Whether it is where tenants read it. An old one stays in an object that cannot be written.
+fn is_in_use(planner: &Planner, entry: &Entry) -> bool {
+    let holders = TOKEN_HOLDERS.map(|role| planner.hold(role).ours());
+    (holders.into_iter().flatten())
+        .flat_map(|stored| [Field::JoinToken, Field::Values].map(|it| stored.document.text(it)))
+        .any(|text| text.is_some_and(|text| text.contains(entry.token.expose())))
 }
 
 fn registration(planner: &Planner, entry: &Entry) -> Registration {

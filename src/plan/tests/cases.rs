@@ -1,9 +1,5 @@
 use super::*;
-use crate::plan::{
-    Export,
-    memory::Failure,
-    step::{Task, TbotChange},
-};
+use crate::plan::step::TbotChange;
 
 type Setup = fn(&mut Scene);
 
@@ -189,6 +185,17 @@ fn renewing_over_and_over_does_not_fill_teleport() {
     }
     assert_eq!(scene.registered.len(), 16);
     assert!(scene.registration(&scene.node_token()).is_some());
+}
+
+#[test]
+fn after_a_restart_only_a_new_kubeconfig_is_probed_even_if_it_expires_with_the_old() {
+    let probes = |steps: Vec<Step>| steps.iter().filter(|it| it.task() == Task::Probe).count();
+    let mut scene = Scene::ready();
+    scene.memory = Memory::default();
+    assert_eq!(probes(scene.settle()), 0);
+
+    scene.change(|cluster| cluster.renew = Some("now".into()));
+    assert_eq!(probes(scene.settle()), 1);
 }
 
 #[test]

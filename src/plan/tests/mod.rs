@@ -1,6 +1,7 @@
-//! A Cluster in a world made of values: each step is assumed to succeed, and time is a variable.
+//! A Cluster in a world made of values: steps succeed unless told to fail, and time is a variable.
 
 mod cases;
+mod failing;
 mod obstacles;
 mod properties;
 mod values;
@@ -10,21 +11,22 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use chrono::TimeDelta;
 
 use super::{
-    Credential, Origin, Outcome, Plan, Settings, Source, Time, TokenHome, fill,
-    memory::Memory,
+    Credential, Export, Origin, Outcome, Plan, Settings, Source, Time, TokenHome, fill,
+    memory::{Failure, Memory},
     observed::{
         Cluster, Link, Observed, Release, ReleaseKind, Releases, Revision, Subject, Teleport,
     },
     plan, rehearsal,
-    step::{Errand, Request, Step, TokenCall},
+    step::{Errand, Request, Step, Task, TokenCall},
 };
 use crate::{
     api::{
+        access::Status,
         document::Document,
         field::Field,
         ledger::Ledger,
         names::{self, Key, Layout, Role},
-        reason::Reason,
+        reason::{Problem, Reason},
     },
     credential::{
         fixtures,
@@ -42,6 +44,12 @@ struct Scene {
     /// The tokens that Teleport holds.
     registered: Vec<(Token, Registration)>,
     minted: u128,
+    /// A request that fails each time.
+    failing: Option<Task>,
+}
+
+fn refusal() -> Problem {
+    Reason::KubernetesError.because("refused")
 }
 
 impl Scene {
@@ -124,12 +132,20 @@ impl Scene {
             now,
             registered: Vec::new(),
             minted: 0,
+            failing: None,
         }
     }
 
     fn ready() -> Self {
         let mut scene = Self::new(Source::Direct);
         scene.seen.teleport.agent_joined = Some(true);
+        scene.settle();
+        scene
+    }
+
+    fn exporting(export: Export) -> Self {
+        let mut scene = Self::ready();
+        scene.settings.exports = vec![export];
         scene.settle();
         scene
     }
@@ -173,6 +189,10 @@ impl Scene {
     fn take(&mut self, step: &Step) {
         let mut outcome = Outcome::default();
         match step {
+            Step::Request(_) if self.failing == Some(step.task()) => {
+                let failure = Failure::Other(refusal());
+                return self.memory.fail(step.task(), failure, self.now, 0.0);
+            }
             Step::Request(Request::Confirm) => self.memory.confirmed = true,
             Step::Request(Request::Read { role, .. }) => self.memory.sight(*role, None, self.now),
             Step::Request(_) | Step::Errand(Errand::Tbot(_)) => {
@@ -289,6 +309,10 @@ impl Scene {
 
     fn ledger(&self) -> &Ledger {
         self.seen.objects[&Role::Ledger].ledger().unwrap()
+    }
+
+    fn status(&self) -> &Status {
+        self.seen.objects[&Role::Access].status().unwrap()
     }
 
     fn reason(&self) -> Option<Reason> {

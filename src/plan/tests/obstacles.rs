@@ -2,24 +2,14 @@
 
 use super::*;
 use crate::{
-    api::{access::ConditionType, reason::Problem},
-    plan::{Export, agent, memory::Failure, planner::Planner, step::Task},
+    api::access::ConditionType,
+    credential::token::Roles,
+    plan::{agent, planner::Planner},
 };
-
-fn refusal() -> Problem {
-    Reason::KubernetesError.because("refused")
-}
-
-fn exporting() -> Scene {
-    let mut scene = Scene::ready();
-    scene.settings.exports = vec![Export::Argocd];
-    scene.settle();
-    scene
-}
 
 #[test]
 fn an_object_comes_back_with_a_namespace_that_was_deleted_under_it() {
-    let mut scene = exporting();
+    let mut scene = Scene::exporting(Export::Argocd);
     let terminating = Failure::Other(Reason::NamespaceTerminating.because("403"));
     let lost = [Role::ArgoExport, Role::NodeToken];
     scene.seen.objects.retain(|role, _| !lost.contains(role));
@@ -49,8 +39,7 @@ fn an_export_that_waits_for_the_ledger_says_why() {
 
     scene.settle();
 
-    let status = scene.seen.objects[&Role::Access].status().unwrap();
-    let exported = status.condition(ConditionType::Exported).unwrap();
+    let exported = scene.status().condition(ConditionType::Exported).unwrap();
     assert_eq!(exported.problem(), Some(Reason::KubernetesError));
 }
 
@@ -100,7 +89,7 @@ fn a_pause_does_not_bring_back_a_kubeconfig_that_a_deletion_withdrew() {
 
 #[test]
 fn the_key_goes_at_expiry_although_the_cluster_is_refused() {
-    let mut scene = exporting();
+    let mut scene = Scene::exporting(Export::Argocd);
     scene.change(|cluster| cluster.finalizers.push(names::LEGACY_FINALIZER.into()));
     scene.settle();
     assert_eq!(scene.state(), Some("ready"));
@@ -141,7 +130,7 @@ fn the_token_stays_in_the_config_map_until_someone_else_refers_to_the_secret() {
 #[test]
 fn user_values_are_read_again_when_a_restored_etcd_counts_anew() {
     let mut scene = Scene::ready();
-    scene.memory.user_values = Some((9, Ok(crate::credential::token::Roles::Kube)));
+    scene.memory.user_values = Some((9, Ok(Roles::Kube)));
     scene.seen.user_values = Ok(Some(3));
 
     assert_eq!(scene.plan().steps, [Request::ReadUserValues.into()]);
@@ -178,4 +167,44 @@ fn a_vanished_clusters_ledger_stays_until_its_unlabelled_objects_were_looked_for
     scene.now += TimeDelta::minutes(1);
     scene.settle();
     assert_eq!(scene.seen.other_ledgers.len(), 0);
+}
+
+#[test]
+fn a_renewal_is_not_done_while_an_export_can_be_neither_renewed_nor_taken_away() {
+    let mut scene = Scene::exporting(Export::Flux);
+    scene.seen.namespace_allows_export = Err(refusal());
+    scene.change(|cluster| cluster.renew = Some("now".into()));
+    scene.settle();
+    assert_eq!(scene.status().observed_renew, None);
+
+    scene.seen.namespace_allows_export = Ok(true);
+    scene.settle();
+    assert_eq!(scene.status().observed_renew.as_deref(), Some("now"));
+}
+
+#[test]
+fn an_agent_that_waits_for_a_token_with_other_roles_is_not_configured() {
+    let mut scene = Scene::ready();
+    scene.seen.teleport.link = Link::Down(Reason::TeleportUnreachable.because("down"));
+    scene.seen.user_values = Ok(Some(1));
+    scene.memory.user_values = Some((1, Ok(Roles::KubeAndApp)));
+
+    scene.settle();
+
+    let configured = scene.status().condition(ConditionType::AgentConfigured);
+    assert_eq!(
+        configured.unwrap().problem(),
+        Some(Reason::TeleportUnreachable)
+    );
+    assert_eq!(scene.reason(), None);
+}
+
+#[test]
+fn the_tokens_of_a_paused_cluster_still_count_as_expiring() {
+    let mut scene = Scene::ready();
+    scene.change(|cluster| cluster.paused = true);
+
+    let standing = scene.plan().standing.unwrap();
+
+    assert_eq!(standing.tokens_expire_at, Some(scene.now + HOUR * 9));
 }

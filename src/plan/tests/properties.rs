@@ -111,7 +111,11 @@ fn the_wake_up_is_ahead_and_before_any_expiry() {
         let plan = scene.plan();
         let standing = plan.standing.unwrap();
         assert!(plan.wake_at.is_none_or(|at| at > scene.now));
-        for expiry in [standing.kubeconfig_expires_at, standing.tokens_expire_at]
+        // Tokens that are paused or have expired are reported for their alert, and need no visit.
+        let is_paused = standing.reason == Some(Reason::Paused);
+        let tokens_expire_at =
+            (standing.tokens_expire_at).filter(|at| *at > scene.now && !is_paused);
+        for expiry in [standing.kubeconfig_expires_at, tokens_expire_at]
             .into_iter()
             .flatten()
         {
