@@ -1,6 +1,9 @@
 //! Loopback ports and plain HTTP.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -9,11 +12,16 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-/// A free loopback address, for a program that cannot be given port 0. It lies below the range of
-/// outgoing connections, so that none of them takes the port before the program binds it.
+/// Below the range of outgoing connections, so that none of them takes a port before its program does.
+const PORTS: Range<u16> = 10_000..32_000;
+
+/// A free loopback address, for a program that cannot be given port 0.
 pub fn free_address() -> Result<SocketAddr> {
+    // In turn, because a port looks free until its program has started. Each process begins elsewhere.
+    static TURN: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(..)));
     (0..100)
-        .map(|_| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(10_000..32_000))))
+        .map(|_| PORTS.start + TURN.fetch_add(1, Ordering::Relaxed) % (PORTS.end - PORTS.start))
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
         .find(|address| std::net::TcpListener::bind(address).is_ok())
         .context("no free port on loopback")
 }
@@ -42,4 +50,15 @@ pub async fn request(
     let status = response.status().as_u16();
     let body = response.into_body().collect().await?.to_bytes();
     Ok((status, String::from_utf8_lossy(&body).into_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn a_port_that_nobody_has_bound_yet_is_not_handed_out_again() {
+        let addresses: HashSet<_> = (0..1000).map(|_| super::free_address().unwrap()).collect();
+        assert_eq!(addresses.len(), 1000);
+    }
 }
