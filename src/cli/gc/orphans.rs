@@ -104,17 +104,17 @@ pub fn find<'a>(
         .teleport
         .iter()
         .flat_map(|registry| &registry.tokens);
-    let labelled =
-        listed.filter(|(_, it)| it.management_cluster.as_ref() == Some(&layout.management_cluster));
-    orphans.tokens.extend(labelled.cloned());
-    orphans.tokens.retain(|(token, registration)| {
+    let unclaimed = listed.filter(|(_, registration)| {
         let cluster = registration
             .cluster
             .as_deref()
             .and_then(|name| names::cluster_name(layout, name));
-        registration.expires_at.is_none_or(|expiry| expiry > now)
+        registration.management_cluster.as_ref() == Some(&layout.management_cluster)
             && cluster.is_none_or(|name| !unrecorded.contains(name))
-            && held.insert(token.clone())
+    });
+    orphans.tokens.extend(unclaimed.cloned());
+    orphans.tokens.retain(|(token, registration)| {
+        registration.expires_at.is_none_or(|expiry| expiry > now) && held.insert(token.clone())
     });
     orphans
         .tokens

@@ -140,6 +140,25 @@ async fn what_may_be_someone_elses_is_kept() {
 }
 
 #[tokio::test]
+async fn a_namesake_does_not_save_the_tokens_of_a_ledger_that_is_removed() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let gone = world.ready_cluster("gc-namesake").await;
+    berth.stop().await;
+    let ledger = gone.ledger().await;
+    vanish(&gone).await;
+    let elsewhere = world.create_namespace("elsewhere").await;
+    world.cluster_in(&elsewhere, "gc-namesake").create().await;
+
+    gc(&world, &["--yes"]).await.success();
+
+    assert_eq!(
+        (ledger.get().await, world.teleport.tokens().len()),
+        (None, 0)
+    );
+}
+
+#[tokio::test]
 async fn a_ledger_outlives_gc_while_it_reserves_a_name() {
     let world = crate::world().start().await;
     let argocd = world.create_namespace("argocd").await;
