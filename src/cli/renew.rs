@@ -171,5 +171,7 @@ fn outcome(status: Option<&Status>, request: &str) -> Outcome {
     let stuck = (status.conditions.iter()).find(|condition| {
         condition.status != Truth::True && condition.kind != ConditionType::Reachable
     });
-    Outcome::Pending(stuck.map_or("berth has not answered; run `berth check`".into(), explain))
+    // While the old credentials hold, a call that fails shows in no condition.
+    let unexplained = "its status gives no cause; see berth's log, or run `berth check`";
+    Outcome::Pending(stuck.map_or(unexplained.into(), explain))
 }
