@@ -26,7 +26,7 @@ struct Options {
     /// Clusters in the large fleet; the small fleet and a burst are a tenth of it
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..))]
     fleet: u32,
-    /// Turns that berth and the floor each take; four times as many where Clusters come one at a time
+    /// Turns that berth and the floor each take; four times as many in placeholder, fill and burst
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Samples in a turn, where Clusters come one at a time

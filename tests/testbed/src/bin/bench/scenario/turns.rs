@@ -22,7 +22,7 @@ use crate::sightings::Sightings;
 const WARM_UP: u32 = 5;
 /// Longer than any pause that `berth` makes between the writes for one Cluster.
 const LULL: Duration = Duration::from_millis(50);
-/// Where Clusters come one at a time, a round is split in so many, to even out the machine's drift.
+/// Short turns are taken so many times as often, or drift and single stalls would decide the ratio.
 const SHORT_ROUNDS: u32 = 4;
 const BOOT: Duration = Duration::from_mins(1);
 
@@ -180,7 +180,9 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
         let sent = send_all(&world, &load::names(count)).await?;
         placeholders.since_each(sent).await
     };
-    let [berth, floor] = bench.in_turns(&what, bench.options.rounds, turn).await?;
+    let [berth, floor] = bench
+        .in_turns(&what, bench.options.rounds * SHORT_ROUNDS, turn)
+        .await?;
     let figure = |rank| {
         Figure::sampled(&what, rank, Unit::Milliseconds, &berth).against_rounds("floor", &floor)
     };
