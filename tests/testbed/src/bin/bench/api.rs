@@ -133,7 +133,8 @@ impl Api {
         }
     }
 
-    /// Has the API server collect its garbage, which takes it seconds under a large fleet.
+    /// Has the API server collect its garbage. That takes it seconds under a large fleet, and would
+    /// otherwise fall into some turns and not into others.
     pub async fn collect_garbage(&self) -> Result<()> {
         self.drain(Method::GET, "/debug/pprof/heap?gc=1", WHOLE)
             .await

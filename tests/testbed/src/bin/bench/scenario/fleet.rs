@@ -223,7 +223,6 @@ impl<'a> Fleet<'a> {
         let before = api.writes().await?;
         let (mut peaks, mut lists_in_turn) = (Vec::new(), Vec::new());
         let list = async |width| {
-            // Otherwise a collection falls into some turns and not into others.
             api.collect_garbage().await?;
             let start = Instant::now();
             floor::list(&api, width).await?;

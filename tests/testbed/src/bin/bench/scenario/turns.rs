@@ -176,6 +176,7 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
         let world = bench.world(|it| it.beside(host)).await?;
         let _running = start(contender, &world).await?;
         let mut placeholders = Sightings::of_secrets(&world, "pending").await?;
+        Api::of(&world).collect_garbage().await?;
         Api::of(&world).quiet(LULL * 10).await?;
         let sent = send_all(&world, &load::names(count)).await?;
         placeholders.since_each(sent).await
