@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::error::Error;
-use crate::{
-    api::names,
-    model::{Cluster, Listed},
-};
+use crate::{api::names, model::Listed};
 
 /// The Deployment's name in the chart, and its namespace in the manual.
 pub const DEFAULT_NAME: &str = "berth";
@@ -58,11 +55,6 @@ impl Instance {
 
     fn filter(&self) -> &str {
         self.watch_filter.as_deref().unwrap_or_default()
-    }
-
-    pub fn selects(&self, cluster: &Cluster) -> bool {
-        self.watch_filter.is_none()
-            || self.watch_filter.as_deref() == cluster.watch_filter.as_deref()
     }
 }
 

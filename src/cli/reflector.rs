@@ -81,7 +81,7 @@ impl<O: DeserializeOwned + Send + 'static, T> Reflector<O, T> {
     ) -> Result<Self, Error> {
         let kind = resource.kind.clone();
         let source = Source {
-            label: "mirror",
+            label: "command",
             kind: Discovery::Builtin(resource),
             namespace: query.namespace.map(str::to_owned),
             labels: query.labels.map(str::to_owned),

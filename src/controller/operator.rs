@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use chrono::Utc;
 use tokio::{
     sync::{Notify, Semaphore},
     task::JoinSet,
@@ -153,7 +152,7 @@ impl Operator {
     }
 
     pub fn learn(&self, key: &Key, feedback: Feedback) {
-        self.state().record(key).memory.apply(feedback, Utc::now());
+        self.state().learn(key, feedback);
     }
 }
 

@@ -58,15 +58,12 @@ async fn take(operator: Arc<Operator>, item: WorkItem) {
 
 /// Writes the placeholder and nothing else, over connections that no other work uses.
 async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
+    let settings = operator.settings();
     let (seen, request) = {
         let mut state = operator.state();
         let seen = state.observe(&operator.options, key);
-        let request = plan::placeholder(
-            operator.settings(),
-            &seen,
-            &state.record(key).memory,
-            Utc::now(),
-        );
+        let memory = &state.record(key).memory;
+        let request = plan::placeholder(plan::planner(settings, &seen, memory, Utc::now()));
         (seen, request)
     };
     if let Some(request) = request
@@ -75,7 +72,7 @@ async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
         let now = Utc::now();
         let mut state = operator.state();
         let memory = &mut state.record(key).memory;
-        if plan::is_first_placeholder(operator.settings(), &seen, memory, now) {
+        if plan::is_first_placeholder(plan::planner(settings, &seen, memory, now)) {
             memory.apply(Feedback::PlaceholderWritten, now);
             time_stages(operator, &seen, &[Stage::Placeholder], now);
         }
@@ -87,13 +84,11 @@ async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
 /// Returns the delay after which to requeue the Cluster, if any.
 async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Duration> {
     let (key, started) = (&item.key, Instant::now());
-    let mut live = Live {
-        operator,
-        item,
-        requests: Vec::new(),
-    };
-    if item.lane == Lane::Urgent && live.start_fill() {
-        live.execute(Vec::new()).await;
+    let mut live = Live { operator, item };
+    if item.lane == Lane::Urgent
+        && let Some(step) = live.start_fill()
+    {
+        live.execute(vec![step]).await;
     }
     match pass::run(&mut live).await {
         End::Abandoned => None,
@@ -120,41 +115,37 @@ async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Duration
 struct Live<'a> {
     operator: &'a Arc<Operator>,
     item: &'a WorkItem,
-    /// The last plan's requests. Its background calls have been started already.
-    requests: Vec<Request>,
 }
 
 impl Live<'_> {
     /// Starts the step towards a first kubeconfig ahead of the full plan, since a user is waiting.
-    fn start_fill(&mut self) -> bool {
+    fn start_fill(&self) -> Option<Step> {
         let (operator, key, now) = (self.operator, &self.item.key, Utc::now());
         let mut state = operator.state();
         // The fill is timed only if a full plan has seen the Secret pending, so wait for one.
-        if state.record(key).summary.is_none() {
-            return false;
-        }
+        state.record(key).summary?;
         let seen = state.observe(&operator.options, key);
         let record = state.record(key);
-        let Some(step) = plan::fill(operator.settings(), &seen, &record.memory, now) else {
-            return false;
-        };
+        let step = plan::fill(plan::planner(
+            operator.settings(),
+            &seen,
+            &record.memory,
+            now,
+        ))?;
         record.memory.apply(Feedback::Started(&step), now);
-        self.start(record, &[step]);
-        true
+        self.start_calls(record, std::slice::from_ref(&step));
+        Some(step)
     }
 
     /// Runs under the state's lock, so that each call gets the UID that it was planned for.
-    fn start(&mut self, record: &mut Record, steps: &[Step]) {
+    fn start_calls(&self, record: &mut Record, steps: &[Step]) {
         if steps.iter().any(Step::leads_to_fill) {
             (record.obtainable_since).get_or_insert(self.item.queued_at.into_std());
         }
-        for step in steps.iter().cloned() {
-            match step {
-                Step::Request(request) => self.requests.push(request),
-                Step::Call(call) => {
-                    let (key, uid) = (self.item.key.clone(), record.memory.uid().cloned());
-                    execute::call::start(self.operator, key, uid, call)
-                }
+        for step in steps {
+            if let Step::Call(call) = step {
+                let (key, uid) = (self.item.key.clone(), record.memory.uid().cloned());
+                execute::call::start(self.operator, key, uid, call.clone());
             }
         }
     }
@@ -179,19 +170,20 @@ impl Environment for Live<'_> {
             operator.scope_changed.notify_one();
         }
         record.summary = plan.summary;
-        self.start(record, &plan.steps);
+        self.start_calls(record, &plan.steps);
         Some(plan)
     }
 
-    async fn execute(&mut self, _: Vec<Step>) {
-        let (operator, requests) = (self.operator, std::mem::take(&mut self.requests));
+    async fn execute(&mut self, steps: Vec<Step>) {
+        let operator = self.operator;
+        let requests = Vec::from_iter(steps.iter().filter_map(Step::request));
         // Lets the background calls begin before the next plan is made.
         if requests.is_empty() {
             yield_now().await;
         }
         let send = |request| execute::request(operator, &operator.client, &self.item.key, request);
-        join_all(requests.iter().map(send)).await;
-        if requests.iter().any(Request::fills) {
+        join_all(requests.iter().copied().map(send)).await;
+        if requests.into_iter().any(Request::fills) {
             tokio::time::sleep(HEAD_START).await;
         }
     }

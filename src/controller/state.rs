@@ -54,6 +54,10 @@ impl OperatorState {
         record
     }
 
+    pub fn learn(&mut self, key: &Key, feedback: Feedback) {
+        self.record(key).memory.apply(feedback, Utc::now());
+    }
+
     /// Whether these are Clusters that no operator has touched.
     pub fn is_all_new(&self, wakes: &Wakes) -> bool {
         wakes.iter().all(|(key, _)| {
@@ -85,11 +89,7 @@ impl OperatorState {
                 asked
             });
         }
-        let ledgers = cache
-            .namesakes(&key.name)
-            .into_iter()
-            .flat_map(|namesakes| &namesakes.ledgers)
-            .map(|(_, ledger)| ledger);
+        let ledgers = (cache.namesakes(&key.name).ledgers.iter()).map(|(_, ledger)| ledger);
         let is_ours = |stored: &Arc<Stored>| {
             let is_rivals = stored
                 .labelled_cluster()
@@ -149,15 +149,10 @@ impl OperatorState {
         };
         let objects: BTreeMap<_, _> = Role::ALL.into_iter().filter_map(held).collect();
         let namesakes = cache.namesakes(&key.name);
-        let others = namesakes
-            .into_iter()
-            .flat_map(|namesakes| &namesakes.clusters)
+        let others = (namesakes.clusters.iter())
             .filter(|rival| *rival != key)
             .filter_map(|rival| cache.clusters.get(rival));
-        let ledgers = namesakes
-            .into_iter()
-            .flat_map(|namesakes| &namesakes.ledgers)
-            .map(|(_, ledger)| ledger);
+        let ledgers = namesakes.ledgers.iter().map(|(_, ledger)| ledger);
         let unlisted = |kind| {
             let store = cache.objects(kind);
             let problem = store.problem().cloned().or_else(|| {
@@ -184,20 +179,10 @@ impl OperatorState {
             caaph_release: cache.caaph_releases.get(&agent_release).cloned(),
             agent_releases: self.releases(&agent_release),
             tbot_releases: self.releases(&names::tbot_release(layout)),
-            user_values: match cache.user_values.problem() {
-                Some(problem) => Err(problem.clone()),
-                None => Ok(cache
-                    .user_values
-                    .get(&values)
-                    .map(|_| cache.user_values.version(&values))),
-            },
-            namespace_allows_export: match cache.exporting.problem() {
-                Some(problem) => Err(problem.clone()),
-                None => Ok(cache
-                    .exporting
-                    .get(&namespace_key(&key.namespace))
-                    .is_some()),
-            },
+            user_values: (cache.user_values.look_up(&values))
+                .map(|found| found.map(|_| cache.user_values.version(&values))),
+            namespace_allows_export: (cache.exporting.look_up(&namespace_key(&key.namespace)))
+                .map(|found| found.is_some()),
             teleport: self.teleport.view(&names::teleport_name(layout, key)),
             spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
             subject,

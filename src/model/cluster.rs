@@ -53,6 +53,11 @@ impl Cluster {
         } == *other
     }
 
+    /// Whether `--watch-filter` lets it through.
+    pub fn passes(&self, filter: Option<&str>) -> bool {
+        filter.is_none() || filter == self.watch_filter.as_deref()
+    }
+
     pub fn is_enrolled(&self) -> bool {
         self.has_finalizer(names::FINALIZER)
     }

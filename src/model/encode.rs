@@ -45,14 +45,13 @@ pub fn creation(
 
 /// For an object with only our fields. The server handles an update faster than a patch.
 pub fn replacement(resource: &ApiResource, current: &Stored, fields: &Fields) -> Value {
-    let mut object = whole(resource, current.kind, &current.at, fields);
-    object["metadata"]["resourceVersion"] = current.revision.version.to_string().into();
-    object
+    let object = whole(resource, current.kind, &current.at, fields);
+    guarded(object, &current.revision)
 }
 
 /// A merge patch, which leaves other people's labels, annotations and keys alone.
 pub fn update(current: &Stored, fields: &Fields) -> Value {
-    let mut patch = guarded(&current.revision);
+    let mut patch = guarded(json!({}), &current.revision);
     // Clear every copied label. Those that are still wanted are set again below.
     for key in copied_labels(current.fields.get(Field::CopiedLabels)).keys() {
         patch["metadata"]["labels"][key] = Value::Null;
@@ -107,21 +106,17 @@ pub fn change_owner(patch: &mut Value, held: &Value, fields: &Fields, owner: &Ow
 
 pub fn status(resource: &ApiResource, current: &Stored, status: &Status) -> Value {
     let mut object = blank(resource, Kind::ClusterAccess, &current.at);
-    object["metadata"]["resourceVersion"] = current.revision.version.to_string().into();
     object["status"] = json!(status);
-    object
+    guarded(object, &current.revision)
 }
 
 pub fn finalizers(cluster: &Revision, finalizers: &[String]) -> Value {
-    let mut patch = guarded(cluster);
-    patch["metadata"]["finalizers"] = json!(finalizers);
-    patch
+    guarded(json!({"metadata": {"finalizers": finalizers}}), cluster)
 }
 
 pub fn caaph_label(cluster: &Cluster) -> Value {
-    let mut patch = guarded(&cluster.revision);
-    patch["metadata"]["labels"][CAAPH_LABEL] = json!(cluster.key.name);
-    patch
+    let labels = json!({CAAPH_LABEL: cluster.key.name});
+    guarded(json!({"metadata": {"labels": labels}}), &cluster.revision)
 }
 
 fn whole(resource: &ApiResource, kind: Kind, at: &Key, fields: &Fields) -> Value {
@@ -143,8 +138,10 @@ fn blank(resource: &ApiResource, kind: Kind, at: &Key) -> Value {
     object
 }
 
-fn guarded(revision: &Revision) -> Value {
-    json!({"metadata": {"resourceVersion": revision.version.to_string()}})
+/// Makes the write fail if the object has changed since `revision`.
+pub(super) fn guarded(mut body: Value, revision: &Revision) -> Value {
+    body["metadata"]["resourceVersion"] = revision.version.to_string().into();
+    body
 }
 
 fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&[u8]>) {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     change::{Action, Change},
     decode::OwnObject,
+    encode,
     stored::Stored,
 };
 use crate::api::{Field, Key, Kind, Layout, Ledger, LedgerError, Role, names};
@@ -135,8 +136,8 @@ impl Listed {
         )
     }
 
-    pub fn patch(&self, purpose: &'static str, mut patch: Value) -> Change {
-        patch["metadata"]["resourceVersion"] = self.revision.version.to_string().into();
+    pub fn patch(&self, purpose: &'static str, patch: Value) -> Change {
+        let patch = encode::guarded(patch, &self.revision);
         Change::new(&self.resource, &self.at, purpose, Action::Patch(patch))
     }
 }

@@ -9,7 +9,7 @@ use super::{
     metadata::{Revision, Time},
 };
 use crate::{
-    api::{Field, Key, Kind, Layout, Ledger, LedgerError, Role, State, Status, names},
+    api::{Entry, Field, Key, Kind, Layout, Ledger, LedgerError, Role, State, Status, names},
     credential::{Kubeconfig, KubeconfigError},
 };
 
@@ -70,6 +70,10 @@ impl Stored {
             Content::Ledger(Ok(ledger)) => Some(ledger),
             _ => None,
         }
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Entry> {
+        self.ledger().into_iter().flat_map(|ledger| &ledger.tokens)
     }
 
     pub fn kubeconfig(&self) -> Option<&Kubeconfig> {

@@ -38,9 +38,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster) -> Progress {
         }
         // A Secret that lost its labels is still ours. Its repair keeps the kubeconfig.
         Ownership::Ours(secret) if was_this_clusters(planner, cluster, secret) => Progress::Done,
-        Ownership::Ours(secret) if adoption::takes_over_kubeconfig(planner, secret) => {
-            CLUSTER_SECRET.adopt(planner, secret)
-        }
+
         _ => CLUSTER_SECRET.reserve(planner),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     adoption, claim,
-    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step, Subject},
+    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
     lifecycle,
     status::{self, Summary},
 };
@@ -26,8 +26,17 @@ pub struct Plan {
     pub retained: Retained,
 }
 
-pub fn plan(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Plan {
-    let mut planner = Planner::new(settings, seen, memory, now, lifecycle::take_over);
+pub fn planner<'a>(
+    settings: &'a Settings,
+    seen: &'a Observed,
+    memory: &'a Memory,
+    now: Time,
+) -> Planner<'a> {
+    Planner::new(settings, seen, memory, now, lifecycle::take_over)
+}
+
+pub fn plan(mut planner: Planner) -> Plan {
+    let (memory, now) = (planner.memory, planner.now);
     let before = status::recorded(&planner);
     let (mut summary, mut reached) = (None, Vec::new());
     if let Some((report, cluster)) = lifecycle::plan(&mut planner, &before).zip(planner.cluster()) {
@@ -55,43 +64,22 @@ pub fn plan(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) ->
 }
 
 /// The one write that gives a Cluster its placeholder, if that is what it needs next.
-pub fn placeholder(
-    settings: &Settings,
-    seen: &Observed,
-    memory: &Memory,
-    now: Time,
-) -> Option<Request> {
-    let Subject::InScope(cluster) = &seen.subject else {
-        return None;
-    };
-    let mut planner = Planner::new(settings, seen, memory, now, lifecycle::take_over);
+pub fn placeholder(mut planner: Planner) -> Option<Request> {
+    let cluster = planner.seen.subject.served()?;
     claim::plan(&mut planner, cluster);
-    match planner.steps.pop()? {
-        Step::Request(
-            request @ (Request::Create(..) | Request::Update(..) | Request::Recreate(..)),
-        ) => Some(request),
-        _ => None,
-    }
+    let step = planner.steps.pop().filter(|it| !it.is_read())?;
+    (step.request().cloned()).filter(|it| !matches!(it, Request::Delete(..)))
 }
 
 /// Whether the placeholder that was just written is the first of a new Cluster, and so is timed.
-pub fn is_first_placeholder(
-    settings: &Settings,
-    seen: &Observed,
-    memory: &Memory,
-    now: Time,
-) -> bool {
-    let planner = Planner::new(settings, seen, memory, now, lifecycle::take_over);
-    provenance(&planner) == Provenance::New
-        && memory.stages().reached_at(Stage::Placeholder).is_none()
+pub fn is_first_placeholder(planner: Planner) -> bool {
+    let reached = planner.memory.stages().reached_at(Stage::Placeholder);
+    provenance(&planner) == Provenance::New && reached.is_none()
 }
 
 /// The step that leads to a first kubeconfig, found without making the full plan.
-pub fn fill(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Option<Step> {
-    let Subject::InScope(cluster) = &seen.subject else {
-        return None;
-    };
-    let mut planner = Planner::new(settings, seen, memory, now, lifecycle::take_over);
+pub fn fill(mut planner: Planner) -> Option<Step> {
+    let cluster = planner.seen.subject.served()?;
     lifecycle::first_kubeconfig(&mut planner, cluster);
     let is_certain = !planner.steps.iter().any(Step::is_read);
     (planner.steps.into_iter()).find(|step| is_certain && step.leads_to_fill())

@@ -206,9 +206,8 @@ fn clean_up(planner: &mut Planner, cluster: &Cluster) -> Progress {
     prepared = prepared.and(revocation::revoke(planner, cluster));
     let objects_stay = finalizer::is_outlived_by_objects(planner, cluster);
     // The exports go on, so that Flux and Argo CD can uninstall what they installed.
-    let is_exporting = objects_stay
-        && export::is_any_held(planner)
-        && matches!(planner.seen.subject, Subject::InScope(_));
+    let is_exporting =
+        objects_stay && export::is_any_held(planner) && planner.seen.subject.served().is_some();
     if is_exporting {
         let kubeconfig = kubeconfig::obtain_for_exports(planner, cluster);
         join::reserve_name(planner, kubeconfig.as_ref().map(Kubeconfig::not_after));

@@ -17,4 +17,4 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 
-pub use self::decide::{Plan, fill, is_first_placeholder, placeholder};
+pub use self::decide::{Plan, fill, is_first_placeholder, placeholder, planner};

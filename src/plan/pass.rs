@@ -37,7 +37,7 @@ pub async fn run(environment: &mut impl Environment) -> End {
             if round == 1 {
                 memory.apply(Feedback::PassBegan, now);
             }
-            let plan = decide::plan(settings, seen, memory, now);
+            let plan = decide::plan(decide::planner(settings, seen, memory, now));
             memory.apply(Feedback::Planned(seen, &plan.retained), now);
             for step in &plan.steps {
                 memory.apply(Feedback::Started(step), now);

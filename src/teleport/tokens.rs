@@ -67,11 +67,8 @@ impl Client {
                 let all = self
                     .call(Method::GetTokens, self.auth().get_tokens(()))
                     .await?;
-                Ok(all
-                    .provision_tokens
-                    .into_iter()
-                    .filter_map(labelled)
-                    .collect())
+                let tokens = all.provision_tokens.into_iter();
+                Ok(tokens.filter_map(labelled).collect())
             }
             result => result,
         }

@@ -57,7 +57,8 @@ pub fn plan(
             .into_iter()
             .partition(|object| Instance::of(object).as_ref() == Some(instance));
         // All installations use one finalizer, so for a Cluster with no objects the filter decides.
-        let is_ours = !ours.is_empty() || (others.is_empty() && instance.selects(cluster));
+        let filter = instance.watch_filter.as_deref();
+        let is_ours = !ours.is_empty() || (others.is_empty() && cluster.passes(filter));
         if !is_ours || left_out.contains_key(&key) {
             continue;
         }

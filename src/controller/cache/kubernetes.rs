@@ -99,17 +99,17 @@ impl Cache {
             .or(self.scope.problem())
     }
 
-    pub fn namesakes(&self, name: &str) -> Option<&Namesakes> {
-        self.by_name.get(name)
+    pub fn namesakes(&self, name: &str) -> &Namesakes {
+        static NONE: Namesakes = Namesakes {
+            clusters: Vec::new(),
+            ledgers: Vec::new(),
+        };
+        self.by_name.get(name).unwrap_or(&NONE)
     }
 
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Key> {
-        self.namesakes(name).into_iter().flat_map(|namesakes| {
-            namesakes
-                .clusters
-                .iter()
-                .chain(namesakes.ledgers.iter().map(|(cluster, _)| cluster))
-        })
+        let Namesakes { clusters, ledgers } = self.namesakes(name);
+        clusters.iter().chain(ledgers.iter().map(|(it, _)| it))
     }
 
     pub fn token_holder(&self, token: &Token) -> Option<&Key> {
@@ -183,11 +183,7 @@ impl Cache {
             self.edit_namesakes(&cluster.name, |namesakes| {
                 namesakes.ledgers.retain(|(_, ledger)| ledger.at != at)
             });
-            for entry in stored
-                .ledger()
-                .into_iter()
-                .flat_map(|ledger| &ledger.tokens)
-            {
+            for entry in stored.tokens() {
                 self.token_holders.remove(&entry.token);
             }
         }
@@ -197,23 +193,11 @@ impl Cache {
             });
         }
         // Two ledgers may hold one token, so the index is refilled from all ledgers of this name.
-        for (_, cluster, _) in old
-            .iter()
-            .chain(&new)
-            .filter(|(role, ..)| *role == Role::Ledger)
-        {
-            for (holder, stored) in self
-                .by_name
-                .get(&cluster.name)
-                .into_iter()
-                .flat_map(|namesakes| &namesakes.ledgers)
-            {
-                let entries = stored
-                    .ledger()
-                    .into_iter()
-                    .flat_map(|ledger| &ledger.tokens);
-                self.token_holders
-                    .extend(entries.map(|entry| (entry.token.clone(), holder.clone())));
+        let ledgers = old.iter().chain(&new).filter(|it| it.0 == Role::Ledger);
+        for namesakes in ledgers.filter_map(|(_, cluster, _)| self.by_name.get(&cluster.name)) {
+            for (holder, stored) in &namesakes.ledgers {
+                let held = stored.tokens().map(|it| (it.token.clone(), holder.clone()));
+                self.token_holders.extend(held);
             }
         }
         if let (Some((_, _, old)), Some((_, _, new))) = (&old, &new)

@@ -75,6 +75,11 @@ impl<T: PartialEq> Store<T> {
         self.slots.get(at)?.value.as_ref()
     }
 
+    /// Fails if the kind could never be listed, since absence then means nothing.
+    pub fn look_up(&self, at: &Key) -> Result<Option<&Arc<T>>, Problem> {
+        self.problem().cloned().map_or(Ok(self.get(at)), Err)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }

@@ -317,12 +317,9 @@ impl Executor<'_> {
         } else {
             self.evict(&Own(role.kind()), &at, version);
             let mut state = self.operator.state();
-            let memory = &mut state.record(key).memory;
+            let memory = &state.record(key).memory;
             if at == role.place(layout, key, memory.uid().map_or("", |uid| uid)) {
-                memory.apply(
-                    Feedback::ReadUncached(role, Some(Arc::new(stored))),
-                    Utc::now(),
-                );
+                state.learn(key, Feedback::ReadUncached(role, Some(Arc::new(stored))));
             }
         }
     }

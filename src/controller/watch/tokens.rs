@@ -2,8 +2,6 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use chrono::Utc;
-
 use crate::{
     api::retry,
     controller::{cache::routine, operator::Operator, queue::Lane},
@@ -19,10 +17,7 @@ pub fn token_deleted(operator: &Operator, token: Token) {
     let mut state = operator.state();
     let holder = state.cache.token_holder(&token).cloned();
     if let Some(key) = holder.filter(|_| operator.queue.is_open()) {
-        state
-            .record(&key)
-            .memory
-            .apply(Feedback::TokenDeleted(token), Utc::now());
+        state.learn(&key, Feedback::TokenDeleted(token));
         operator.wake(&state, vec![(key, Lane::Routine)]);
     }
 }
@@ -63,11 +58,7 @@ pub async fn keep_auditing(
 async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
     let mut expected = HashMap::new();
     for (key, stored) in operator.state().cache.ledgers() {
-        let entries = stored
-            .ledger()
-            .into_iter()
-            .flat_map(|ledger| &ledger.tokens)
-            .filter(|entry| entry.is_registered());
+        let entries = stored.tokens().filter(|entry| entry.is_registered());
         expected.extend(entries.map(|entry| (entry.token.clone(), key.clone())));
     }
     if !expected.is_empty() {
@@ -77,10 +68,7 @@ async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
     }
     let mut state = operator.state();
     for (token, key) in &expected {
-        state
-            .record(key)
-            .memory
-            .apply(Feedback::TokenUnlisted(token.clone()), Utc::now());
+        state.learn(key, Feedback::TokenUnlisted(token.clone()));
     }
     operator.wake(&state, routine(expected.into_values()));
     Ok(())

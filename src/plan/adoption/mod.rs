@@ -5,10 +5,10 @@ pub mod handover;
 
 use std::sync::Arc;
 
-use super::core::{Planner, Progress, Refusal};
+use super::core::{Credential, Origin, Planner, Progress, Refusal};
 use crate::{
     api::{Field, Problem, Reason, Role},
-    model::{Cluster, Stored, values},
+    model::{Cluster, Fields, Stored, values},
 };
 
 pub const FINALIZER: &str = "teleport.finalizer.giantswarm.io";
@@ -85,9 +85,34 @@ pub fn make_way(planner: &mut Planner) {
     }
 }
 
-/// Whether this kubeconfig Secret is to get our labels with its kubeconfig left in place.
-pub fn takes_over_kubeconfig(planner: &Planner, secret: &Stored) -> bool {
-    planner.settings.adopt && !secret.is_labelled() && secret.fields.has(Field::ManagedBy)
+/// A Secret that is to get our labels, and the kubeconfig that the old operator's tbot put in it.
+pub fn kubeconfig<'a>(
+    planner: &Planner<'a>,
+    role: Role,
+) -> Option<(&'a Stored, Option<Credential>)> {
+    let secret = planner.owned(role)?;
+    let held = || {
+        Some(Credential {
+            kubeconfig: secret.kubeconfig()?.clone(),
+            origin: Origin::Adopted,
+            renewal: None,
+        })
+    };
+    (planner.settings.adopt && !secret.is_labelled() && secret.fields.has(Field::ManagedBy))
+        .then(|| (&**secret, held()))
+}
+
+/// Adds what lets the old operator's tbot go on writing the Secret.
+pub fn keep_writer(fields: Fields, secret: &Stored) -> Fields {
+    (fields.with_tbots_fields(&secret.fields)).with(Field::Adopted, "true")
+}
+
+/// Keeps the old operator's tbot output running, while nothing else renews the kubeconfig.
+pub fn keep_output(planner: &mut Planner) -> Option<Progress> {
+    let config = planner.owned(Role::TbotConfig)?;
+    let labelled = (planner.watched_by_flux(Role::TbotConfig))
+        .with_optional(Field::Values, config.fields.text(Field::Values));
+    Some(planner.ensure(Role::TbotConfig, labelled))
 }
 
 /// The old finalizer stays until every object is adopted, since nothing else records that.

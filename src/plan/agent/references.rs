@@ -6,7 +6,7 @@ use super::release_status;
 use crate::{
     api::{Problem, Reason, Role, names},
     model::{Maker, Reference, ReferenceEdit, Release, ReleaseState},
-    plan::core::{Ownership, Planner, Progress, Request, Subject, reverts},
+    plan::core::{Ownership, Planner, Progress, Request, reverts},
 };
 
 /// Also true when there is no release, since then nothing needs the reference.
@@ -61,7 +61,7 @@ pub fn remove(planner: &mut Planner, roles: &[Role], makers: &[Maker]) -> Progre
     let enrolled = [Role::Ledger, Role::Kubeconfig]
         .iter()
         .any(|&it| planner.owned(it).is_some())
-        || matches!(&planner.seen.subject, Subject::InScope(cluster) if cluster.is_enrolled());
+        || (planner.seen.subject.served()).is_some_and(|it| it.is_enrolled());
     let is_ours = |role: &&Role| {
         matches!(
             (planner.ownership(**role), enrolled),

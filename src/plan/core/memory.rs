@@ -212,17 +212,8 @@ impl Memory {
             Feedback::Confirmed => self.is_confirmed = true,
             Feedback::PlaceholderWritten => self.stages.reach_placeholder(now),
             Feedback::ReadUncached(role, object) => {
-                let count = self
-                    .uncached(role)
-                    .map_or(1, |last| last.count.saturating_add(1));
-                self.uncached.insert(
-                    role,
-                    UncachedRead {
-                        object,
-                        at: now,
-                        count,
-                    },
-                );
+                let before = self.uncached(role).map_or(0, |last| last.count);
+                self.record_read(role, object, before.saturating_add(1), now);
             }
             Feedback::Cached(role) => self.uncached.remove(&role),
             Feedback::Deleted(role, at) => {
@@ -231,14 +222,7 @@ impl Memory {
                 if role == Role::TbotOutput {
                     self.tbot_may_write_until = Some(schedule::after(now, TBOT_RESTART_TIME));
                 }
-                self.uncached.insert(
-                    role,
-                    UncachedRead {
-                        object: None,
-                        at: now,
-                        count: 1,
-                    },
-                );
+                self.record_read(role, None, 1, now);
             }
             Feedback::UserValues(version, values) => self.user_values = Some((version, values)),
             Feedback::TokenDeleted(token) => self.register(token, None),
@@ -391,14 +375,15 @@ impl Memory {
     }
 
     fn record_probe(&mut self, role: Role, kubeconfig: &Kubeconfig, worked_at: Option<Time>) {
-        let checksum = checksum(kubeconfig);
-        self.probes.insert(
-            role,
-            LastProbe {
-                checksum,
-                worked_at,
-            },
-        );
+        let probe = LastProbe {
+            checksum: checksum(kubeconfig),
+            worked_at,
+        };
+        self.probes.insert(role, probe);
+    }
+
+    fn record_read(&mut self, role: Role, object: Option<Arc<Stored>>, count: u32, at: Time) {
+        (self.uncached).insert(role, UncachedRead { object, at, count });
     }
 
     /// "No such token" is final: a slower reply that says otherwise is out of date.
@@ -415,10 +400,8 @@ impl Memory {
             return;
         };
         let entry = |token: &Token| {
-            let ledgers = (seen.other_ledgers.iter().chain([own])).filter_map(|it| it.ledger());
-            ledgers
-                .flat_map(|ledger| &ledger.tokens)
-                .find(|entry| entry.token == *token)
+            let mut entries = (seen.other_ledgers.iter().chain([own])).flat_map(|it| it.tokens());
+            entries.find(|entry| entry.token == *token)
         };
         self.registrations.retain(|token, registration| {
             entry(token).is_some_and(|entry| registration.is_none() || !entry.is_registered())

@@ -78,6 +78,13 @@ impl Observed {
 }
 
 impl Subject {
+    pub fn served(&self) -> Option<&Cluster> {
+        match self {
+            Self::InScope(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
         match self {
             Self::InScope(cluster) | Self::OutOfScope(cluster) => Some(cluster),

@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
 
     /// Records which objects are ours, so that the next plan recognises them without their labels.
     pub fn retain_ownership(&mut self) {
-        let is_served = matches!(self.seen.subject, Subject::InScope(_));
+        let is_served = self.seen.subject.served().is_some();
         for role in Role::ALL {
             let is_intact =
                 |it: &Stored| it.is_labelled() && (role != Role::Ledger || it.ledger().is_some());

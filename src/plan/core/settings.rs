@@ -73,8 +73,7 @@ impl Settings {
 
     /// Whether the Cluster's own labels put it in scope. Its namespace's must too.
     pub fn selects(&self, cluster: &Cluster) -> bool {
-        let filter = self.watch_filter.as_deref();
-        !cluster.is_ignored && (filter.is_none() || filter == cluster.watch_filter.as_deref())
+        !cluster.is_ignored && cluster.passes(self.watch_filter.as_deref())
     }
 
     pub fn is_anothers(&self, stored: &Stored) -> bool {

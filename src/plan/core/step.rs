@@ -115,11 +115,15 @@ impl Task {
 }
 
 impl Step {
-    pub fn leads_to_fill(&self) -> bool {
+    pub fn request(&self) -> Option<&Request> {
         match self {
-            Self::Request(request) => request.fills(),
-            Self::Call(call) => matches!(call, Call::Issue(_)),
+            Self::Request(request) => Some(request),
+            Self::Call(_) => None,
         }
+    }
+
+    pub fn leads_to_fill(&self) -> bool {
+        matches!(self, Self::Call(Call::Issue(_))) || self.request().is_some_and(Request::fills)
     }
 
     pub fn is_read(&self) -> bool {

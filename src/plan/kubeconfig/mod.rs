@@ -8,10 +8,13 @@ pub mod source;
 #[cfg(test)]
 mod tests;
 
-use self::source::{Need, SourceInput, SourceOutput};
-use super::core::{Credential, Origin, Planner, Progress};
+use self::source::{SourceInput, SourceOutput};
+use super::{
+    adoption,
+    core::{Credential, Origin, Planner, Progress},
+};
 use crate::{
-    api::{Problem, Role, State, Status},
+    api::{Problem, Role, Source, State, Status},
     credential::Kubeconfig,
     model::Cluster,
 };
@@ -64,12 +67,14 @@ pub fn obtain(
         delivery,
     } = source::ask(planner, input);
     let is_adopted = (current.as_ref()).is_some_and(|held| held.origin == Origin::Adopted);
-    let need = match newer {
-        None if is_adopted => Need::Needed,
-        _ => Need::Replaced,
-    };
+    let keeps_output = is_adopted && newer.is_none() && planner.settings.source != Source::Tbot;
     // An adopted kubeconfig is replaced only once its former writer has been stopped.
-    let is_in_charge = !cluster.paused && source::take_charge(planner, need).is_done();
+    let is_in_charge = !cluster.paused
+        && (keeps_output
+            .then(|| adoption::keep_output(planner))
+            .flatten())
+        .unwrap_or_else(|| source::take_charge(planner))
+        .is_done();
     let may_replace = (is_in_charge || !is_adopted) && !input.must_wait_for_own_agent(planner);
     let credential = newer.filter(|_| may_replace).or(current);
     Obtained {

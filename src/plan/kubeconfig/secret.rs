@@ -7,32 +7,26 @@ use crate::{
     api::{Field, Problem, Reason, Role, State},
     credential::Kubeconfig,
     model::{Fields, Stored},
-    plan::core::{Credential, Origin, Planner, Progress, checksum, flaw, schedule},
+    plan::{
+        adoption,
+        core::{Credential, Origin, Planner, Progress, checksum, flaw, schedule},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KubeconfigSecret(pub Role);
 
 impl KubeconfigSecret {
-    /// Writes the Secret with no data, which claims its name.
+    /// Claims the Secret's name. It has no data yet, unless it is adopted with a kubeconfig that works.
     pub fn reserve(self, planner: &mut Planner) -> Progress {
-        let fields = (planner.base_fields(self.0)).with(Field::State, State::Pending.label());
-        planner.ensure(self.0, fields)
-    }
-
-    /// Puts our labels on someone else's Secret, and leaves its kubeconfig in place if it works.
-    pub fn adopt(self, planner: &mut Planner, secret: &Stored) -> Progress {
         let base = planner.base_fields(self.0);
-        let fields = match secret.kubeconfig().filter(|it| is_usable(planner, it)) {
-            Some(kubeconfig) => {
-                let credential = Credential {
-                    kubeconfig: kubeconfig.clone(),
-                    origin: Origin::Adopted,
-                    renewal: None,
-                };
-                filled(base, &credential, secret)
+        let pending = base.clone().with(Field::State, State::Pending.label());
+        let fields = match adoption::kubeconfig(planner, self.0) {
+            Some((secret, Some(held))) if is_usable(planner, &held.kubeconfig) => {
+                filled(base, &held, secret)
             }
-            None => still_adopted(base.with(Field::State, State::Pending.label()), secret),
+            Some((secret, _)) => adoption::keep_writer(pending, secret).without_data(),
+            None => pending,
         };
         planner.ensure(self.0, fields)
     }
@@ -86,7 +80,7 @@ impl KubeconfigSecret {
             .with(Field::State, state.label())
             .with_optional(Field::Reason, fatal.map(|it| it.to_string()).as_deref());
         if secret.fields.has(Field::Adopted) {
-            fields = still_adopted(fields, secret);
+            fields = adoption::keep_writer(fields, secret).without_data();
         }
         (state, planner.ensure(self.0, fields).or_blocked(|| problem))
     }
@@ -127,20 +121,10 @@ pub fn pending() -> Problem {
         .because("No kubeconfig can be had yet. The other conditions say what is being waited for.")
 }
 
-/// No data, but the label and annotation that let the former writer go on filling the Secret.
-fn still_adopted(fields: Fields, secret: &Stored) -> Fields {
-    (fields
-        .with(Field::Adopted, "true")
-        .with_tbots_fields(&secret.fields))
-    .without_data()
-}
-
 fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Fields {
     let kubeconfig = &credential.kubeconfig;
     let fields = match &credential.origin {
-        Origin::Adopted => fields
-            .with_tbots_fields(&secret.fields)
-            .with(Field::Adopted, "true"),
+        Origin::Adopted => adoption::keep_writer(fields, secret),
         Origin::Staged => fields.with(Field::Checksum, checksum(kubeconfig)),
         Origin::Issued { at, issued_for } => fields
             .with(Field::Checksum, checksum(kubeconfig))

@@ -8,7 +8,7 @@ mod transition;
 
 use std::{borrow::Cow, time::Duration};
 
-use super::core::{Planner, Progress, Request, Subject, Task, schedule};
+use super::core::{Planner, Progress, Request, Task, schedule};
 use crate::{
     api::{ConditionType, Role, State, Status},
     model::{Cluster, Content},
@@ -32,7 +32,7 @@ pub fn recorded<'a>(planner: &Planner<'a>) -> Cow<'a, Status> {
 /// Keeps the ClusterAccess, and writes its status once all else has settled.
 pub fn plan(planner: &mut Planner, cluster: &Cluster, report: &Report, before: &Status) -> Summary {
     let placeholder_is_next = report.blocker.is_none() && report.secrets.kubeconfig.is_none();
-    let is_served = matches!(planner.seen.subject, Subject::InScope(_)) && !cluster.paused;
+    let is_served = planner.seen.subject.served().is_some() && !cluster.paused;
     if !placeholder_is_next && is_served && cluster.deleted_at.is_none() {
         planner.ensure(Role::Access, planner.base_fields(Role::Access));
     }

@@ -66,13 +66,7 @@ fn ready_names_the_first_stage_that_is_stuck() {
         ),
         (
             Source::Direct,
-            |scene| {
-                scene.change(|cluster| {
-                    cluster
-                        .finalizers
-                        .push(crate::plan::adoption::FINALIZER.into())
-                })
-            },
+            |scene| scene.leave_to_old_operator(),
             Some(Reason::AdoptionRequired),
             None,
         ),

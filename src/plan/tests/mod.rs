@@ -180,17 +180,11 @@ impl Scene {
     }
 
     pub fn plan(&self) -> Plan {
-        plan(&self.settings, &self.seen, &self.memory, self.now)
+        plan(self.planner())
     }
 
     pub fn planner(&self) -> Planner<'_> {
-        Planner::new(
-            &self.settings,
-            &self.seen,
-            &self.memory,
-            self.now,
-            super::lifecycle::take_over,
-        )
+        super::planner(&self.settings, &self.seen, &self.memory, self.now)
     }
 
     pub fn learn(&mut self, feedback: Feedback) {
@@ -283,6 +277,10 @@ impl Scene {
         }
     }
 
+    pub fn leave_to_old_operator(&mut self) {
+        self.change(|cluster| cluster.finalizers.push(super::adoption::FINALIZER.into()));
+    }
+
     /// Replaces the Cluster with `subject`, to which its ledger does not belong.
     pub fn replace(&mut self, subject: Subject) {
         self.seen
@@ -359,7 +357,7 @@ impl Environment for Scene {
         if let Some(cluster) = self.seen.subject.cluster().cloned() {
             self.learn(Feedback::Cluster(&cluster.revision.uid));
         }
-        let shortcut = fill(&self.settings, &self.seen, &self.memory, self.now);
+        let shortcut = fill(self.planner());
         let plan = decide(&self.settings, &self.seen, &mut self.memory, self.now);
         // A fill that is taken ahead of its plan is one that the plan has too.
         if let Some(step) = shortcut.filter(|_| !plan.steps.iter().any(Step::is_read)) {

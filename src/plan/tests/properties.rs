@@ -94,7 +94,13 @@ fn always(holds: impl Fn(&Scene)) {
 fn planning_again_after_a_restart_yields_no_write() {
     always(|scene| {
         assert_eq!(scene.plan().steps, []);
-        let steps = plan(&scene.settings, &scene.seen, &Memory::default(), scene.now).steps;
+        let steps = plan(crate::plan::planner(
+            &scene.settings,
+            &scene.seen,
+            &Memory::default(),
+            scene.now,
+        ))
+        .steps;
         let is_paused = scene.seen.subject.cluster().unwrap().paused;
         assert!(
             is_paused

@@ -20,14 +20,12 @@ pub fn ask(planner: &mut Planner, input: SourceInput) -> SourceOutput {
 }
 
 /// Removes what another source had for this Cluster. Done when only the chosen source writes.
-pub fn take_charge(planner: &mut Planner, need: Need) -> Progress {
+pub fn take_charge(planner: &mut Planner) -> Progress {
     match planner.settings.source {
         Source::Tbot => Progress::Done,
-        _ => tbot::leave(planner, need),
+        _ => tbot::leave(planner),
     }
 }
-
-pub use self::tbot::Need;
 
 /// Removes the objects of every source but `kept`.
 pub fn remove(planner: &mut Planner, kept: Option<Source>) -> Progress {

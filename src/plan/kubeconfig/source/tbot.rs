@@ -74,27 +74,10 @@ pub fn plan(planner: &mut Planner, input: SourceInput) -> SourceOutput {
     }
 }
 
-/// Whether tbot's output for a Cluster is still what renews its kubeconfig.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    Needed,
-    Replaced,
-}
-
-/// Stops tbot's output under another source. An adopted output runs until it has a replacement.
-pub fn leave(planner: &mut Planner, need: Need) -> Progress {
-    let found = adoption::read_objects(planner, &[Role::TbotConfig]);
-    match planner
-        .owned(Role::TbotConfig)
-        .filter(|_| need == Need::Needed)
-    {
-        Some(config) => {
-            let labelled = (planner.watched_by_flux(Role::TbotConfig))
-                .with_optional(Field::Values, config.fields.text(Field::Values));
-            planner.ensure(Role::TbotConfig, labelled)
-        }
-        None => found.and(stop(planner).unwrap_or_else(Progress::Blocked)),
-    }
+/// Stops tbot's output under another source.
+pub fn leave(planner: &mut Planner) -> Progress {
+    adoption::read_objects(planner, &[Role::TbotConfig])
+        .and(stop(planner).unwrap_or_else(Progress::Blocked))
 }
 
 /// Polls, because tbot recreates a deleted output, without our label, until it has restarted.

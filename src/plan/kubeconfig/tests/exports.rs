@@ -48,11 +48,7 @@ fn an_export_that_is_restored_before_its_cluster_waits_for_it() {
 #[test]
 fn a_refused_clusters_export_is_emptied_after_its_secret_was_emptied() {
     let mut scene = Scene::exporting(Export::Argocd);
-    scene.change(|cluster| {
-        cluster
-            .finalizers
-            .push(crate::plan::adoption::FINALIZER.into())
-    });
+    scene.leave_to_old_operator();
     scene.failing = Some(Task::Object(Role::ArgoExport));
     scene.now += HOUR;
     scene.settle();

@@ -52,7 +52,7 @@ fn a_first_fill_can_be_planned_alone_unless_the_cluster_is_paused_or_deleted() {
             if issued {
                 scene.change(change);
             }
-            if let Some(step) = fill(&scene.settings, &scene.seen, &scene.memory, scene.now) {
+            if let Some(step) = fill(scene.planner()) {
                 scene.take(&step);
             }
         }
@@ -108,11 +108,7 @@ fn tbots_values_outlast_their_cluster_while_tbots_release_cannot_be_listed() {
 #[test]
 fn the_key_goes_at_expiry_although_the_cluster_is_refused() {
     let mut scene = Scene::exporting(Export::Argocd);
-    scene.change(|cluster| {
-        cluster
-            .finalizers
-            .push(crate::plan::adoption::FINALIZER.into())
-    });
+    scene.leave_to_old_operator();
     scene.settle();
     assert_eq!(scene.state(), Some("ready"));
 
