@@ -41,6 +41,9 @@ pub struct Status {
     /// The last value of the Cluster's annotation `berth.dev/renew` that was carried out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_renew: Option<String>,
+    /// The last value of the Cluster's annotation `berth.dev/revoke` whose locks exist in Teleport.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_revoke: Option<String>,
     /// The UID of the Cluster that the status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<String>,
@@ -73,6 +76,9 @@ pub struct Status {
     // Not among `conditions`, where an unknown type makes berth 0.1's commands refuse the status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Condition>,
+    /// How far `berth.dev/revoke` has been carried out, as a condition of the type `Revoked`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revocation: Option<Box<Condition>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,6 +137,8 @@ pub enum ConditionType {
     Exported,
     /// Stands in `status.health`.
     Healthy,
+    /// Stands in `status.revocation`.
+    Revoked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -152,7 +160,8 @@ impl Status {
     }
 
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        let mut all = self.conditions.iter().chain(&self.health);
+        let mut all =
+            (self.conditions.iter().chain(&self.health)).chain(self.revocation.as_deref());
         all.find(|condition| condition.kind == kind)
     }
 
@@ -170,6 +179,10 @@ impl Condition {
 }
 
 impl Stage {
+    /// The metrics' stages of a grant, which has no list of them in its status.
+    pub const GRANT_PLACEHOLDER: &str = "grant_placeholder";
+    pub const GRANT_KUBECONFIG: &str = "grant_kubeconfig";
+
     pub const ALL: [Self; 5] = [
         Self::Placeholder,
         Self::Tokens,

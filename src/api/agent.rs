@@ -58,6 +58,19 @@ impl LabelPattern {
     }
 }
 
+/// Whether a tenant may have this label put on a Secret of berth's.
+pub fn is_tenants_label(key: &str, value: &str) -> bool {
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    let is_below = |reserved| {
+        prefix
+            .strip_suffix(reserved)
+            .is_some_and(|it| it.ends_with('.'))
+    };
+    matches!(key.parse(), Ok(LabelPattern::Key(parsed)) if parsed == key)
+        && !RESERVED_PREFIXES.into_iter().any(is_below)
+        && (value.is_empty() || super::names::is_label_value(value))
+}
+
 impl std::str::FromStr for LabelPattern {
     type Err = PatternError;
 

@@ -42,6 +42,7 @@ fields! {
         ClusterName = "berth.dev/cluster-name",
         ClusterNamespace = "berth.dev/cluster-namespace",
         ClusterUid = "berth.dev/cluster-uid",
+        GrantUid = "berth.dev/grant-uid",
         State = "berth.dev/state",
         FluxWatch = "reconcile.fluxcd.io/watch",
         ArgoSecretType = "argocd.argoproj.io/secret-type",
@@ -53,6 +54,12 @@ fields! {
         Cluster = "berth.dev/cluster",
         /// The installation that manages the object, as `namespace/watch filter`.
         Instance = "berth.dev/instance",
+        /// The name of the KubeconfigGrant that a Secret is for.
+        Grant = "berth.dev/grant",
+        /// The data key of a grant's kubeconfig. `Fields` holds it as `Kubeconfig` all the same.
+        DataKey = "berth.dev/key",
+        /// On a ledger, asks for all of its certificates to be locked. Removed once that is recorded.
+        Revoke = "berth.dev/revoke",
         ExpiresAt = "berth.dev/expires-at",
         Reason = "berth.dev/reason",
         IssuedAt = "berth.dev/issued-at",
@@ -72,8 +79,8 @@ fields! {
         AdoptedVersion = "berth.dev/adopted-version",
         /// A digest of the user values.
         UserValues = "berth.dev/user-values",
-        /// The keys of the labels that were copied from the Cluster, separated by commas. In
-        /// `Fields` it is a JSON object, which has their values too.
+        /// The keys of the labels that came from the Cluster or the grant, separated by commas.
+        /// In `Fields` it is a JSON object, which has their values too.
         CopiedLabels = "berth.dev/copied-labels",
     }
     Data {

@@ -14,6 +14,13 @@ pub const CLUSTER: Discovery = Discovery::Custom {
     plural: "clusters",
 };
 
+pub const GRANT: Discovery = Discovery::Custom {
+    group: "berth.dev",
+    versions: &["v1alpha1"],
+    kind: "KubeconfigGrant",
+    plural: "kubeconfiggrants",
+};
+
 pub const HELM_RELEASE_PROXY: Discovery = Discovery::Custom {
     group: ADDONS,
     versions: &["v1alpha1"],
@@ -51,6 +58,23 @@ pub enum Kind {
 pub enum ReleaseKind {
     HelmRelease,
     App,
+}
+
+impl Discovery {
+    pub fn preferred(self) -> ApiResource {
+        match self {
+            Self::Builtin(resource) => resource,
+            Self::Custom {
+                group,
+                versions,
+                kind,
+                plural,
+            } => ApiResource::from_gvk_with_plural(
+                &GroupVersionKind::gvk(group, versions[0], kind),
+                plural,
+            ),
+        }
+    }
 }
 
 impl Kind {
@@ -118,20 +142,9 @@ impl Kind {
         }
     }
 
-    /// Uses the preferred version. For an installer's kind, the server may serve another.
+    /// For an installer's kind, the server may serve another version.
     pub fn resource(self) -> ApiResource {
-        match self.discovery() {
-            Discovery::Builtin(resource) => resource,
-            Discovery::Custom {
-                group,
-                versions,
-                kind,
-                plural,
-            } => ApiResource::from_gvk_with_plural(
-                &GroupVersionKind::gvk(group, versions[0], kind),
-                plural,
-            ),
-        }
+        self.discovery().preferred()
     }
 
     /// The problem to report if the API server does not serve this kind.

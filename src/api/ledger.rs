@@ -1,9 +1,13 @@
-//! The record of a Cluster's join tokens. A token is written here before it is created in Teleport.
+//! The record of a Cluster's join tokens and certificates. A token is written here before it is
+//! created in Teleport.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::names::Uid;
+use super::{
+    certificate::{Certificate, Revocation},
+    names::{Naming, Uid},
+};
 use crate::credential::{Roles, Token};
 
 const FORMAT_VERSION: u32 = 1;
@@ -32,6 +36,19 @@ pub struct Ledger {
     /// The Cluster's UID before a move or a restore. Its agent is still labelled with that UID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_uid: Option<Uid>,
+    /// The names that the Cluster was enrolled with.
+    #[serde(default, skip_serializing_if = "Naming::is_global")]
+    pub names: Naming,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<Certificate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revocation: Option<Revocation>,
+    /// Tokens that `berth.dev/revoke` has replaced, until they are deleted in Teleport.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revoked_tokens: Vec<Entry>,
+    /// Set only if berth saw the deletion. A Cluster that moved or vanished may live on elsewhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,8 +57,8 @@ pub enum LedgerState {
     Active,
     /// Its Cluster was deleted: every token is to be revoked.
     Revoking,
-    /// No tokens are left. The ledger stays until its deleted Cluster has gone, and while it keeps
-    /// other namespaces from taking the name of an exported cluster.
+    /// No tokens are left. The ledger stays until its deleted Cluster has gone, while it has a
+    /// certificate to lock, and while it keeps other namespaces from taking the cluster's name.
     Reserving,
 }
 
@@ -100,6 +117,11 @@ impl Ledger {
             exported_until: None,
             secret_uid: None,
             former_uid: None,
+            names: Naming::Global,
+            certificates: Vec::new(),
+            revocation: None,
+            revoked_tokens: Vec::new(),
+            deleted_at: None,
         }
     }
 
@@ -116,6 +138,7 @@ impl Ledger {
                 let mut ledger: Self =
                     serde_json::from_slice(json).map_err(|_| LedgerError::Damaged)?;
                 ledger.tokens.shrink_to_fit();
+                ledger.certificates.shrink_to_fit();
                 Ok(ledger)
             }
             Ok(Header { version }) if version > FORMAT_VERSION => Err(LedgerError::Newer(version)),
@@ -142,6 +165,18 @@ impl Ledger {
     pub fn published(&self, purpose: Purpose) -> Option<&Entry> {
         self.of(purpose)
             .rfind(|entry| entry.state != EntryState::Successor)
+    }
+
+    /// Until when a grant's kubeconfig could open any cluster of this name.
+    pub fn granted_until(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let granted = self.certificates.iter().filter(|it| it.grant.is_some());
+        (granted.filter(|it| it.works(now)).map(|it| it.expires_at)).max()
+    }
+
+    /// Whether it records a certificate or a revoked token that someone may yet have to stop.
+    pub fn has_outstanding(&self, now: DateTime<Utc>) -> bool {
+        self.certificates.iter().any(|it| it.needs_ledger(now))
+            || self.revoked_tokens.iter().any(|it| it.expires_at > now)
     }
 
     pub fn holds(&self, token: &Token) -> bool {

@@ -2,9 +2,12 @@
 
 mod access;
 mod agent;
+mod certificate;
 mod field;
+mod grant;
 pub mod kind;
 mod ledger;
+mod level;
 pub mod names;
 mod reason;
 pub mod retry;
@@ -13,10 +16,13 @@ mod role;
 pub use self::{
     access::*,
     agent::*,
+    certificate::*,
     field::*,
+    grant::*,
     kind::{Discovery, Kind, ReleaseKind},
     ledger::*,
-    names::{Key, Layout, State, Uid},
+    level::*,
+    names::{Key, Layout, Naming, State, Uid},
     reason::*,
     role::*,
 };

@@ -1,6 +1,8 @@
 //! berth's labels and annotations, and the names that it derives from a Cluster's.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
 
 pub const FINALIZER: &str = "berth.dev/cleanup";
 pub const FIELD_MANAGER: &str = "berth";
@@ -8,9 +10,12 @@ pub const FIELD_MANAGER: &str = "berth";
 pub const IGNORE_LABEL: &str = "berth.dev/ignore";
 /// Holds the Cluster's own name, for its HelmChartProxy and ClusterResourceSet to select.
 pub const CAAPH_LABEL: &str = "berth.dev/agent";
+/// Holds the Cluster's own name, for the ClusterResourceSet with the viewers' binding to select.
+pub const VIEWER_LABEL: &str = "berth.dev/viewer-binding";
 pub const EXPORT_SELECTOR: &str = "berth.dev/export=true";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const RENEW_ANNOTATION: &str = "berth.dev/renew";
+pub const REVOKE_ANNOTATION: &str = "berth.dev/revoke";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
@@ -62,6 +67,38 @@ pub struct Layout {
     pub agent_app: String,
 }
 
+/// Whether a Cluster's namespace is part of its name in Teleport, and of its objects' names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "camelCase")]
+pub enum Naming {
+    #[default]
+    Global,
+    Namespaced,
+}
+
+impl Naming {
+    pub const ALL: [Self; 2] = [Self::Global, Self::Namespaced];
+
+    pub fn is_global(&self) -> bool {
+        *self == Self::Global
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Global => Self::Namespaced,
+            Self::Namespaced => Self::Global,
+        }
+    }
+
+    /// What stands for the Cluster in the names of objects outside its namespace.
+    pub fn stem(self, cluster: &Key) -> Cow<'_, str> {
+        match self {
+            Self::Global => Cow::Borrowed(&cluster.name),
+            Self::Namespaced => format!("{}.{}", cluster.namespace, cluster.name).into(),
+        }
+    }
+}
+
 /// The kubeconfig Secret's label `berth.dev/state`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
@@ -72,6 +109,8 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 4] = [Self::Pending, Self::Ready, Self::Expired, Self::Failed];
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -84,6 +123,10 @@ impl State {
 
 pub fn kubeconfig_secret(cluster: &str) -> String {
     format!("teleport-{cluster}-kubeconfig")
+}
+
+pub fn is_kubeconfig_secret(name: &str) -> bool {
+    name.starts_with("teleport-") && name.ends_with("-kubeconfig")
 }
 
 /// The Secret in which Cluster API keeps the cluster's own admin kubeconfig.
@@ -131,22 +174,37 @@ pub fn lease(watch_filter: Option<&str>) -> String {
     }
 }
 
-pub fn teleport_name(layout: &Layout, cluster: &Key) -> String {
+pub fn teleport_name(layout: &Layout, naming: Naming, cluster: &Key) -> String {
     let is_management_cluster = *cluster.name == layout.management_cluster
         && layout.management_cluster_namespace.as_deref() == Some(&cluster.namespace);
-    if is_management_cluster {
-        cluster.name.to_string()
-    } else {
-        format!("{}-{}", layout.management_cluster, cluster.name)
+    let (prefix, stem) = (&layout.management_cluster, naming.stem(cluster));
+    match naming {
+        _ if is_management_cluster => cluster.name.to_string(),
+        Naming::Global => format!("{prefix}-{stem}"),
+        Naming::Namespaced => format!("{prefix}.{stem}"),
     }
 }
 
-/// The reverse of [`teleport_name`], without the namespace.
-pub fn cluster_name<'a>(layout: &Layout, teleport_name: &'a str) -> Option<&'a str> {
-    match teleport_name.strip_prefix(&layout.management_cluster)? {
-        "" => Some(teleport_name),
-        rest => rest.strip_prefix('-'),
+/// The reverse of [`teleport_name`]: the Cluster's namespace, if the name holds it, and its name.
+pub fn cluster_of<'a>(
+    layout: &Layout,
+    teleport_name: &'a str,
+) -> Option<(Option<&'a str>, &'a str)> {
+    let rest = teleport_name.strip_prefix(&layout.management_cluster)?;
+    match rest.split_at_checked(1) {
+        None if rest.is_empty() => Some((None, teleport_name)),
+        Some(("-", name)) => Some((None, name)),
+        Some((".", stem)) => {
+            (stem.split_once('.')).map(|(namespace, name)| (Some(namespace), name))
+        }
+        _ => None,
     }
+}
+
+/// The Cluster that a stem stands for under [`Naming::Namespaced`].
+pub fn cluster_of_stem(stem: &str) -> Option<Key> {
+    let (namespace, name) = stem.split_once('.')?;
+    Some(Key::new(namespace, name))
 }
 
 pub fn ledger(uid: &str) -> String {
@@ -230,12 +288,27 @@ mod tests {
             ("home", "a", "mc-a"),
         ] {
             assert_eq!(
-                teleport_name(&Layout::example(), &Key::new(namespace, name)),
+                teleport_name(
+                    &Layout::example(),
+                    Naming::Global,
+                    &Key::new(namespace, name)
+                ),
                 expected
             );
-            assert_eq!(cluster_name(&Layout::example(), expected), Some(name));
+            assert_eq!(cluster_of(&Layout::example(), expected), Some((None, name)));
         }
-        assert_eq!(cluster_name(&Layout::example(), "mcx-a"), None);
+        assert_eq!(cluster_of(&Layout::example(), "mcx-a"), None);
+    }
+
+    #[test]
+    fn a_namespaced_name_leads_back_to_its_cluster() {
+        let layout = Layout::example();
+        let name = teleport_name(&layout, Naming::Namespaced, &Key::new("org", "a.b"));
+        assert_eq!(name, "mc.org.a.b");
+        assert_eq!(cluster_of(&layout, &name), Some((Some("org"), "a.b")));
+        for of_another_fleet in ["mc.eu-prod", "mcé"] {
+            assert_eq!(cluster_of(&layout, of_another_fleet), None);
+        }
     }
 
     #[test]

@@ -49,6 +49,16 @@ pub enum Reason {
     TeleportUnreachable,
     TeleportDenied,
     TeleportError,
+    JoinFailed,
+    KubeconfigRevoked,
+    RevocationUnsupported,
+    LimitReached,
+    ClusterMissing,
+    AgentUnverified,
+    GrantInvalid,
+    LevelClosed,
+    LevelUnavailable,
+    TooManyGrants,
 }
 
 /// The reason of every condition that is true.
@@ -90,14 +100,19 @@ impl Reason {
             | Self::BotOutputPending
             | Self::BotOutputInvalid
             | Self::KubeconfigPending
+            | Self::KubeconfigRevoked
+            | Self::ClusterMissing
+            | Self::AgentUnverified
             | Self::KubeconfigExpired => Waiting::Watched,
             Self::ObjectConflict
             | Self::ObjectRewritten
             | Self::AdoptionRequired
+            | Self::LimitReached
             | Self::ProbeFailed => Waiting::Unwatchable,
             Self::KubernetesError
             | Self::TeleportUnreachable
             | Self::TeleportDenied
+            | Self::JoinFailed
             | Self::TeleportError => Waiting::Error,
             Self::OutOfScope
             | Self::Deleting
@@ -113,6 +128,11 @@ impl Reason {
             | Self::AgentValuesUnused
             | Self::AgentReleaseStalled
             | Self::AgentReleaseSuspended
+            | Self::RevocationUnsupported
+            | Self::GrantInvalid
+            | Self::LevelClosed
+            | Self::LevelUnavailable
+            | Self::TooManyGrants
             | Self::TeleportNameConflict => Waiting::Permanent,
         }
     }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+/// The pace of joins. Teleport allows 120.
+pub const JOINS_PER_MINUTE: u64 = 100;
+
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);

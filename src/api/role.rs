@@ -1,9 +1,14 @@
 //! The objects that berth keeps for a Cluster, and the options that each comes with.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use super::{
     kind::Kind,
-    names::{self, Key, Layout},
+    names::{self, Key, Layout, Naming},
 };
+
+/// The `berth.dev/role` of a grant's Secret.
+pub const GRANT_ROLE: &str = "grant";
 
 /// What one of our objects is for. Each Cluster has at most one of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +29,23 @@ pub enum Role {
     JoinManifests,
     ResourceSet,
     HelmChartProxy,
+    ViewerManifests,
+    ViewerResourceSet,
+    /// The Secret of a KubeconfigGrant. Not in [`Role::ALL`], since a Cluster may have many.
+    Grant(GrantId),
+}
+
+/// Tells the grants of one Cluster apart. Short, since every Cluster's memory holds many roles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct GrantId([u8; 6]);
+
+impl GrantId {
+    pub fn of(uid: &str) -> Self {
+        let [_, _, id @ ..] = BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one(uid)
+            .to_be_bytes();
+        Self(id)
+    }
 }
 
 /// Where kubeconfigs come from.
@@ -49,7 +71,7 @@ pub enum Installer {
 }
 
 impl Role {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Kubeconfig,
         Self::Access,
         Self::Ledger,
@@ -66,7 +88,12 @@ impl Role {
         Self::JoinManifests,
         Self::ResourceSet,
         Self::HelmChartProxy,
+        Self::ViewerManifests,
+        Self::ViewerResourceSet,
     ];
+
+    /// What takes the binding of the level `viewer` to the workload cluster, with any installer.
+    pub const VIEWER: [Self; 2] = [Self::ViewerManifests, Self::ViewerResourceSet];
 
     /// The value of `berth.dev/role`. A ClusterAccess has none: its kind identifies it.
     pub fn label(self) -> Option<&'static str> {
@@ -84,6 +111,8 @@ impl Role {
             Self::HelmRepository => Some("agent-source"),
             Self::HelmRelease | Self::HelmChartProxy => Some("agent-release"),
             Self::JoinManifests | Self::ResourceSet => Some("agent-join"),
+            Self::ViewerManifests | Self::ViewerResourceSet => Some("viewer-binding"),
+            Self::Grant(_) => Some(GRANT_ROLE),
         }
     }
 
@@ -94,7 +123,7 @@ impl Role {
             Self::HelmRepository => Kind::HelmRepository,
             Self::HelmRelease => Kind::HelmRelease,
             Self::HelmChartProxy => Kind::HelmChartProxy,
-            Self::ResourceSet => Kind::ClusterResourceSet,
+            Self::ResourceSet | Self::ViewerResourceSet => Kind::ClusterResourceSet,
             _ => Kind::Secret,
         }
     }
@@ -113,7 +142,7 @@ impl Role {
 
     /// Whether it is a Secret for users, with the label `berth.dev/state`.
     pub fn has_state(self) -> bool {
-        self == Self::Kubeconfig
+        matches!(self, Self::Kubeconfig | Self::Grant(_))
     }
 
     /// Whether machines or the agent read a join token from it.
@@ -125,23 +154,29 @@ impl Role {
     }
 
     /// Where a Cluster's object of this role lives. Only the ledger's name depends on the UID.
-    pub fn place(self, layout: &Layout, cluster: &Key, uid: &str) -> Key {
-        let (name, app) = (&cluster.name, &layout.agent_app);
+    /// A grant names its own Secret, so of that this gives only the namespace.
+    pub fn place(self, layout: &Layout, naming: Naming, cluster: &Key, uid: &str) -> Key {
+        let (name, app, stem) = (&cluster.name, &layout.agent_app, || naming.stem(cluster));
         let output = |name: String| Key::new(layout.output_namespace.clone(), name);
         match self {
-            Self::Kubeconfig => output(names::kubeconfig_secret(name)),
-            Self::Access => cluster.clone(),
+            Self::Kubeconfig => output(names::kubeconfig_secret(&stem())),
+            Self::Access | Self::Grant(_) => cluster.clone(),
             Self::Ledger => Key::new(layout.namespace.clone(), names::ledger(uid)),
             Self::NodeToken => cluster.sibling(format!("{name}-teleport-join-token")),
             Self::AgentConfig => cluster.sibling(format!("{name}-{app}-config")),
             Self::AgentToken => cluster.sibling(format!("{name}-{app}-token")),
-            Self::TbotConfig => output(names::tbot_config(name)),
-            Self::TbotOutput => output(names::kubeconfig_secret(&names::staging_output(name))),
+            Self::TbotConfig => output(names::tbot_config(&stem())),
+            Self::TbotOutput => output(names::kubeconfig_secret(&names::staging_output(&stem()))),
             Self::FluxExport => cluster.sibling(format!("{name}-teleport-access")),
-            Self::ArgoExport => Key::new(layout.argocd_namespace.clone(), format!("berth-{name}")),
+            Self::ArgoExport => {
+                Key::new(layout.argocd_namespace.clone(), format!("berth-{}", stem()))
+            }
             Self::AgentDefaults => cluster.sibling(format!("{name}-{app}-defaults")),
             Self::HelmRepository | Self::HelmRelease | Self::HelmChartProxy => {
                 names::agent_release(layout, cluster)
+            }
+            Self::ViewerManifests | Self::ViewerResourceSet => {
+                cluster.sibling(format!("{name}-teleport-viewer"))
             }
             Self::JoinManifests | Self::ResourceSet => {
                 cluster.sibling(format!("{name}-teleport-join"))

@@ -1,9 +1,18 @@
-//! `berth bootstrap`: the Teleport role, bot and join token that berth needs.
+//! `berth bootstrap`: the Teleport roles, bots and join tokens that berth needs.
 
 use serde_json::{Value, json};
 
-use super::{connection::Connection, error::Error, instance::DEFAULT_NAME, output::print, value};
-use crate::{api::Source, input::yaml};
+use super::{
+    connection::Connection,
+    error::Error,
+    instance::DEFAULT_NAME,
+    output::{note, print},
+    value,
+};
+use crate::{
+    api::{Level, Source, VIEWER_GROUP},
+    input::yaml,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -13,9 +22,14 @@ pub struct Args {
     /// The name of the role, the bot and the join token
     #[arg(long, default_value = DEFAULT_NAME, value_parser = value::any_name)]
     name: String,
-    /// The ServiceAccount that berth's tbot runs as
-    #[arg(long, default_value = "berth-tbot", value_parser = value::any_name, value_name = "NAME")]
-    service_account: String,
+    /// For a berth with this --join-token: its own bot, and one each for the levels default and viewer
+    #[arg(long, value_parser = value::any_name, value_name = "NAME", conflicts_with = "name")]
+    join_token: Option<String>,
+
+    /// The ServiceAccount that joins [default: berth-tbot, or with --join-token berth]
+    #[arg(long, value_parser = value::any_name, value_name = "NAME")]
+    service_account: Option<String>,
+
     /// Where kubeconfigs come from. With `tbot`, this bot may enter no cluster
     #[arg(long, value_enum, default_value_t = Source::Direct, value_name = "SOURCE")]
     credentials: Source,
@@ -59,28 +73,53 @@ pub async fn run(args: Args) -> Result<(), Error> {
         }
         Trust::InCluster => json!({"type": "in_cluster"}),
     };
-    let documents = resources(&args, trust).map(|resource| yaml::render(&resource));
-    print(documents.join("---\n"))
+    if args.join_token.as_deref() == Some(DEFAULT_NAME) {
+        note(
+            "warning: the chart's tbot uses the name berth too. Replacing its role stops the kubeconfigs that came from it; choose another name to switch with no gap",
+        );
+    }
+    let resources = (bots(&args).into_iter())
+        .flat_map(|(name, allow)| resources(&args, &name, allow, trust.clone()));
+    print(Vec::from_iter(resources.map(|it| yaml::render(&it))).join("---\n"))
 }
 
 async fn fetch(connection: &Connection, path: &str) -> Result<Value, Error> {
     Ok(connection.open().await?.get_path(path).await?)
 }
 
-fn resources(args: &Args, mut trust: Value) -> [Value; 3] {
-    let name = &args.name;
-    let mut allow = json!({
-        "rules": [{"resources": ["token"], "verbs": ["create", "read", "list", "delete"]}],
-    });
+/// With `--join-token` no bot can both manage tokens and enter a cluster.
+fn bots(args: &Args) -> Vec<(String, Value)> {
+    let tokens = json!({"resources": ["token"], "verbs": ["create", "read", "list", "delete"]});
+    let enters = (args.credentials == Source::Direct)
+        .then(|| json!({"kubernetes_groups": args.kubernetes_groups}));
+    let Some(name) = &args.join_token else {
+        let mut allow = enters.unwrap_or_default();
+        allow["rules"] = json!([tokens]);
+        return vec![(args.name.clone(), allow)];
+    };
+    let locks = json!({"resources": ["lock"], "verbs": ["create", "update"]});
+    let views = json!({"kubernetes_groups": [VIEWER_GROUP]});
+    let levels = [(Level::default(), enters), (Level::viewer(), Some(views))];
+    let levels =
+        (levels.into_iter()).filter_map(|(level, allow)| Some((level.usual_token(name), allow?)));
+    ([(name.clone(), json!({"rules": [tokens, locks]}))]
+        .into_iter()
+        .chain(levels))
+    .collect()
+}
+
+fn resources(args: &Args, name: &str, mut allow: Value, mut trust: Value) -> [Value; 3] {
     for (key, _) in &args.kubernetes_label {
         let given = args.kubernetes_label.iter().filter(|label| label.0 == *key);
         allow["kubernetes_labels"][key] = given.map(|label| label.1.as_str()).collect();
     }
-    if args.credentials == Source::Direct {
-        allow["kubernetes_groups"] = json!(args.kubernetes_groups);
-    }
-    let service_account = format!("{}:{}", args.namespace, args.service_account);
-    trust["allow"] = json!([{"service_account": service_account}]);
+    let usual = args
+        .join_token
+        .as_ref()
+        .map_or("berth-tbot", |_| DEFAULT_NAME);
+    let account = args.service_account.as_deref().unwrap_or(usual);
+    trust["allow"] = json!([{"service_account": format!("{}:{account}", args.namespace)}]);
+
     let resource = |kind: &str, version: &str, spec: Value| json!({"kind": kind, "version": version, "metadata": {"name": name}, "spec": spec});
     let token = json!({
         "roles": ["Bot"],

@@ -1,20 +1,28 @@
-//! `berth crds`: the CustomResourceDefinition, for those who install it themselves.
+//! `berth crds`: the CustomResourceDefinitions, for those who install them themselves.
 
 use kube::CustomResourceExt;
 
-use crate::{api::ClusterAccess, input::yaml};
+use crate::{
+    api::{ClusterAccess, KubeconfigGrant},
+    input::yaml,
+};
 
 pub fn manifest() -> String {
-    yaml::render(&ClusterAccess::crd())
+    let crds = [ClusterAccess::crd(), KubeconfigGrant::crd()];
+    crds.map(|it| yaml::render(&it)).join("---\n")
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_committed_crd_is_current() {
+    fn the_committed_crds_are_current() {
+        let files = [
+            include_str!("../../crds/clusteraccesses.berth.dev.yaml"),
+            include_str!("../../crds/kubeconfiggrants.berth.dev.yaml"),
+        ];
         assert!(
-            super::manifest() == include_str!("../../crds/clusteraccesses.berth.dev.yaml"),
-            "run `cargo run -- crds > crds/clusteraccesses.berth.dev.yaml`"
+            super::manifest() == files.join("---\n"),
+            "write each document of `cargo run -- crds` to its file in crds/"
         );
     }
 }

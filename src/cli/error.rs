@@ -33,6 +33,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Kubernetes(error) if error.is_denied())
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Kubeconfig(_)

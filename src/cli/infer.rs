@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{error::Error, instance::Instance};
 use crate::{
-    api::{Field, Role, names},
+    api::{Field, Naming, Role, names},
     credential::split_server,
     model::Listed,
 };
@@ -58,12 +58,14 @@ pub fn flags(
         .collect())
 }
 
-/// A Teleport name is `<management cluster>-<name>`, or `<name>` for the management cluster itself.
+/// A Teleport name begins with the management cluster's, except for that cluster itself.
 fn management_cluster(ledger: &Listed) -> Option<Vec<(&'static str, String)>> {
-    let (cluster, in_teleport) = (
-        ledger.labelled_cluster()?,
-        ledger.claimed_ledger()?.ok()?.tokens.pop()?.cluster,
-    );
+    let (cluster, mut ledger) = (ledger.labelled_cluster()?, ledger.claimed_ledger()?.ok()?);
+    let in_teleport = ledger.tokens.pop()?.cluster;
+    let separator = match ledger.names {
+        Naming::Global => "-".into(),
+        Naming::Namespaced => format!(".{}.", cluster.namespace),
+    };
     Some(match in_teleport.strip_suffix(&*cluster.name)? {
         "" => vec![
             (
@@ -72,7 +74,10 @@ fn management_cluster(ledger: &Listed) -> Option<Vec<(&'static str, String)>> {
             ),
             ("management-cluster", in_teleport),
         ],
-        prefix => vec![("management-cluster", prefix.strip_suffix('-')?.into())],
+        prefix => vec![(
+            "management-cluster",
+            prefix.strip_suffix(&separator)?.into(),
+        )],
     })
 }
 

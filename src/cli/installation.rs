@@ -1,6 +1,6 @@
 //! The settings of an installed operator: its Deployment's flags, overridden by the user's.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use chrono::Utc;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, builder::Resettable};
@@ -11,6 +11,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, core::ApiResource};
 
 use super::{
+    account_token,
     error::{Error, one_line},
     fleet::key_of,
     infer::{self, Flags},
@@ -24,15 +25,18 @@ use crate::{
     controller::{IdentitySource, Options, identity},
     credential::Identity,
     kubernetes::{Client, Query},
-    teleport,
+    teleport::{self, Bot, JoinRequest, jwt},
 };
 
+const JOIN_LIFETIME: Duration = Duration::from_mins(30);
 const DEPLOYMENT: &str = "deployment";
 const NAMESPACE: &str = "namespace";
-const IDENTITY_FLAGS: [&str; 2] = ["identity-secret", "identity-file"];
+const IDENTITY_FLAGS: [&str; 3] = ["identity-secret", "identity-file", "join-token"];
+/// These mean nothing without `--join-token`.
+const JOIN_FLAGS: [&str; 2] = ["join-jwt-file", "access-level"];
 const REQUIRED_FLAGS: [&str; 2] = ["management-cluster", "proxy-addr"];
 /// The flags of `berth run` that bear on what is checked or collected.
-const SHARED_FLAGS: [&str; 20] = [
+const SHARED_FLAGS: [&str; 24] = [
     NAMESPACE,
     "output-namespace",
     "management-cluster",
@@ -46,6 +50,10 @@ const SHARED_FLAGS: [&str; 20] = [
     "teleport-timeout",
     IDENTITY_FLAGS[0],
     IDENTITY_FLAGS[1],
+    IDENTITY_FLAGS[2],
+    JOIN_FLAGS[0],
+    JOIN_FLAGS[1],
+    "cluster-names",
     "agent-app",
     "install-agent",
     "manage-references",
@@ -104,7 +112,10 @@ impl Installation {
             .flat_map(|pod| &pod.containers);
         flags.extend(containers.filter_map(flags_of).flatten());
         if IDENTITY_FLAGS.iter().any(|flag| overrides.has(flag)) {
-            flags.retain(|flag, _| !IDENTITY_FLAGS.contains(flag));
+            let joins = overrides.has("join-token");
+            flags.retain(|flag, _| {
+                !IDENTITY_FLAGS.contains(flag) && (joins || !JOIN_FLAGS.contains(flag))
+            });
         }
         flags.extend(overrides.flags);
 
@@ -140,6 +151,10 @@ impl Installation {
     /// Fails if the identity is missing, invalid or expired.
     pub async fn identity(&self, client: &Client) -> Result<Identity, Error> {
         let (place, bytes) = match &self.options.identity {
+            IdentitySource::Join { token, .. } => {
+                let bot = self.join(token, &self.jwt(client).await?).await?;
+                return Ok(bot.identity(JOIN_LIFETIME).await?);
+            }
             IdentitySource::File(path) => {
                 let read = identity::read(path).await;
                 (
@@ -164,6 +179,32 @@ impl Installation {
         });
         living
             .map_err(|cause| Error::Failed(format!("cannot use the identity in {place}: {cause}")))
+    }
+
+    pub async fn join(&self, token: &str, jwt: &str) -> Result<Bot, teleport::Error> {
+        let request = JoinRequest {
+            token,
+            jwt,
+            lifetime: JOIN_LIFETIME,
+        };
+        Bot::join(&self.options.teleport, Arc::new(|_, _, _| ()), request).await
+    }
+
+    /// Outside berth's pod there is no such file, so the API server is asked for a token like it.
+    pub async fn jwt(&self, client: &Client) -> Result<String, Error> {
+        let IdentitySource::Join { jwt_file, .. } = &self.options.identity else {
+            return Err(Error::Usage("berth runs without --join-token".into()));
+        };
+        match (
+            jwt::read(jwt_file).await,
+            self.deployment.as_ref().zip(self.service_account()),
+        ) {
+            (Ok(jwt), _) => Ok(jwt),
+            (Err(_), Some((deployment, account))) if !jwt_file.exists() => {
+                account_token::request(client, deployment, &account).await
+            }
+            (Err(error), _) => Err(Error::Failed(error.to_string())),
+        }
     }
 
     pub fn teleport(&self, identity: Identity) -> Result<teleport::Client, teleport::Error> {

@@ -1,5 +1,6 @@
 //! The command line, and the process around each command.
 
+mod account_token;
 mod bootstrap;
 mod change;
 mod check;
@@ -18,9 +19,11 @@ mod output;
 mod reflector;
 mod release;
 mod renew;
+mod revoke;
 mod run;
 mod scope;
 mod status;
+mod target;
 mod value;
 mod wait;
 
@@ -55,17 +58,19 @@ struct Cli {
 enum Command {
     /// Run the operator
     Run(Box<run::Args>),
-    /// Print the CustomResourceDefinition
+    /// Print the CustomResourceDefinitions
     Crds,
-    /// Wait until a Cluster's kubeconfig is usable
+    /// Wait until the kubeconfig of a Cluster or a grant is usable
     Wait(wait::Args),
-    /// Print a Cluster's kubeconfig
+    /// Print the kubeconfig of a Cluster or a grant
     Kubeconfig(kubeconfig::Args),
     /// Show the fleet, or one Cluster's timeline and the next step to take
     Status(status::Args),
     /// Renew tokens and kubeconfigs now, and wait for the result
     Renew(renew::Args),
-    /// Print the Teleport role, bot and join token, for `tctl create -f`
+    /// Lock the kubeconfigs of a Cluster, a grant, a namespace or the fleet, and issue new ones
+    Revoke(revoke::Args),
+    /// Print the Teleport roles, bots and join tokens, for `tctl create -f`
     Bootstrap(bootstrap::Args),
     /// Test an installation, and say how to fix each failure
     Check(check::Args),
@@ -86,6 +91,7 @@ impl Command {
             Self::Kubeconfig(args) => Ok(kubeconfig::run(args).await?),
             Self::Status(args) => Ok(status::run(args).await?),
             Self::Renew(args) => Ok(renew::run(args).await?),
+            Self::Revoke(args) => Ok(revoke::run(args).await?),
             Self::Bootstrap(args) => Ok(bootstrap::run(args).await?),
             Self::Check(args) => Ok(check::run(args).await?),
             Self::Gc(args) => Ok(gc::run(args).await?),

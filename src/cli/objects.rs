@@ -7,9 +7,12 @@ use kube::core::ApiResource;
 
 use super::error::Error;
 use crate::{
-    api::{Field, Installer, Kind, ReleaseKind, kind},
+    api::{Field, Installer, Key, Kind, ReleaseKind, kind},
     kubernetes::{self, Client, ErrorKind, Query},
-    model::{Cluster, ClusterObject, Listed, ListedReleases, ReleaseObject, WholeObject},
+    model::{
+        Cluster, ClusterObject, Grant, GrantObject, Listed, ListedReleases, ReleaseObject,
+        WholeObject,
+    },
 };
 
 pub async fn cluster_resource(client: &Client) -> Result<Arc<ApiResource>, Error> {
@@ -68,7 +71,42 @@ pub async fn managed(client: &Client, query: Query<'_>) -> Result<Vec<Listed>, E
         };
         managed.extend(of_kind(client, kind, query).await?);
     }
+    // A grant's Secret is the grant's, and outlasts its Cluster.
+    managed.retain(|it| !it.is_grants());
     Ok(managed)
+}
+
+/// None if that CRD is not installed.
+pub async fn grants(client: &Client, query: Query<'_>) -> Result<Vec<Grant>, Error> {
+    let objects: Vec<GrantObject> = match client.list(&kind::GRANT.preferred(), query).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        result => result?,
+    };
+    Ok(Vec::from_iter(
+        objects.into_iter().map(|it| it.summary(Utc::now())),
+    ))
+}
+
+/// The grants that name this Cluster, as far as the user may see them.
+pub async fn grants_of(client: &Client, cluster: &Key) -> Result<Vec<Grant>, Error> {
+    let query = Query {
+        namespace: Some(&cluster.namespace),
+        ..Query::default()
+    };
+    let mut grants = or_empty_if_denied(grants(client, query).await)?;
+    grants.retain(|it| it.cluster == *cluster);
+    Ok(grants)
+}
+
+pub async fn one(client: &Client, kind: Kind, at: &Key) -> Result<Option<Listed>, Error> {
+    Ok(of_kind(client, kind, Query::only(at)).await?.pop())
+}
+
+pub fn or_empty_if_denied<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
+    match result {
+        Err(error) if error.is_denied() => Ok(T::default()),
+        result => result,
+    }
 }
 
 /// berth's Flux and CAAPH objects. A denied list is an error only if `managed` shows their use.

@@ -10,12 +10,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::error::Error;
 use crate::{
-    api::{Discovery, Key, Kind},
+    api::{Discovery, Key, Kind, kind},
     kubernetes::{
         Client, ErrorKind, Query,
         watch::{self, Event, Sink, Source},
     },
-    model::{Cluster, ClusterObject, OwnObject, Stored},
+    model::{Cluster, ClusterObject, Grant, GrantObject, OwnObject, Stored},
 };
 
 const LONGEST_SILENCE: Duration = Duration::from_mins(1);
@@ -46,6 +46,7 @@ impl<O: DeserializeOwned + Send + 'static> Sink for Forward<O> {
 }
 
 pub type Clusters = Reflector<ClusterObject, Cluster>;
+pub type Grants = Reflector<GrantObject, Grant>;
 pub type OwnObjects = Reflector<OwnObject, Stored>;
 
 impl Clusters {
@@ -59,6 +60,13 @@ impl Clusters {
     }
 }
 
+impl Grants {
+    pub async fn watch(client: &Client, at: &Key) -> Result<Self, Error> {
+        let summarise = |it: GrantObject| (it.metadata.key(), it.summary(Utc::now()));
+        Self::start(client, kind::GRANT.preferred(), Query::only(at), summarise).await
+    }
+}
+
 impl OwnObjects {
     pub async fn accesses(client: &Client, query: Query<'_>) -> Result<Self, Error> {
         let summarise = |it: OwnObject| (it.metadata.key(), it.summary(Kind::ClusterAccess));
@@ -68,6 +76,27 @@ impl OwnObjects {
     pub async fn secret(client: &Client, at: &Key) -> Result<Self, Error> {
         let summarise = |it: OwnObject| (it.metadata.key(), it.summary(Kind::Secret));
         Self::start(client, Kind::Secret.resource(), Query::only(at), summarise).await
+    }
+}
+
+/// Follows one Secret, whose name is learnt from another object.
+#[derive(Default)]
+pub struct SecretWatch(Option<(Key, OwnObjects)>);
+
+impl SecretWatch {
+    /// Without `at`, the Secret that it follows already.
+    pub async fn at(&mut self, client: &Client, at: Option<Key>) -> Result<Option<&Stored>, Error> {
+        if let Some(at) = at.filter(|at| self.0.as_ref().is_none_or(|(watched, _)| watched != at)) {
+            self.0 = Some((at.clone(), OwnObjects::secret(client, &at).await?));
+        }
+        Ok(self.0.as_ref().and_then(|(at, watched)| watched.get(at)))
+    }
+
+    pub async fn changed(&mut self) -> Result<Vec<Key>, Error> {
+        match &mut self.0 {
+            Some((_, watched)) => watched.changed().await,
+            None => std::future::pending().await,
+        }
     }
 }
 

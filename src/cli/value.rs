@@ -56,6 +56,14 @@ pub fn label_value(text: &str) -> Result<String, String> {
     )
 }
 
+pub fn join_token(text: &str) -> Result<String, String> {
+    let is_key = |text: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.@:+".contains(c))
+    };
+    checked(text, is_key, "letters, digits and any of -_.@:+")
+}
+
 pub fn server_name(text: &str) -> Result<String, String> {
     checked(text, |text| DnsName::try_from(text).is_ok(), "a DNS name")
 }

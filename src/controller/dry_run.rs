@@ -35,7 +35,10 @@ pub async fn dry_run(
     watch::start(&operator, &mut tasks);
     let observed = operator.until(|state| {
         state.cache.blocker().is_some()
-            || (state.is_warm() && state.teleport.link != Link::Connecting)
+            || (state.is_warm()
+                && state.teleport.link != Link::Connecting
+                && state.teleport.levels.len() == operator.settings().levels.len()
+                && state.cache.knows_levels())
     });
     tokio::select! {
         Some(Ok(error)) = tasks.join_next() => return Err(error),
@@ -131,7 +134,7 @@ impl Environment for Simulation<'_> {
         for step in steps {
             match &step {
                 Step::Call(call) if call.only_looks_up() => {
-                    let outcome = execute::call::run(self.operator, call).await;
+                    let outcome = execute::call::run(self.operator, &self.seen.key, call).await;
                     let finished = Feedback::Finished(&step, outcome, 0.0);
                     self.memory.apply(finished, self.now);
                 }
@@ -199,7 +202,14 @@ async fn read_ahead(operator: &Operator, key: &Key) {
     }
     let seen = operator.state().observe(options, key);
     let uid = seen.subject.cluster().map(|cluster| &*cluster.revision.uid);
-    let place = |role: Role| role.place(&options.settings.layout, key, uid.unwrap_or_default());
+    let place = |role: Role| {
+        role.place(
+            &options.settings.layout,
+            seen.naming,
+            key,
+            uid.unwrap_or_default(),
+        )
+    };
     let unseen = Role::ALL.into_iter().filter(|role| match role {
         Role::Access => false,
         Role::Ledger if uid.is_none() => false,

@@ -6,9 +6,12 @@ use chrono::TimeDelta;
 
 use super::{operator::Operator, state::OperatorState};
 use crate::{
-    api::{HEALTHY, Key, READY, Reason, State},
+    api::{ConditionType, HEALTHY, Key, Kind, READY, Reason, State},
     model::Time,
-    plan::status::{Summary, Unhealthy},
+    plan::{
+        core::Settings,
+        status::{Summary, Unhealthy},
+    },
     telemetry::{Fleet, UnhealthyCluster},
 };
 
@@ -19,7 +22,8 @@ const USUAL_BOOT: TimeDelta = TimeDelta::minutes(15);
 const SCOPE_REPORT_DELAY: Duration = Duration::from_secs(1);
 
 /// Allocates little and loops once, because placeholders wait for the state's lock meanwhile.
-pub fn fleet(state: &OperatorState, now: Time) -> Fleet {
+pub fn fleet(operator: &Operator, now: Time) -> Fleet {
+    let (state, settings) = (&*operator.state(), operator.settings());
     let (mut counts, mut health, mut unhealthy) = (HashMap::new(), HashMap::new(), Vec::new());
     let (mut pending_since, mut kubeconfig, mut expired, mut token) = (None, None, None, None);
     for (key, summary) in summaries(state) {
@@ -47,7 +51,14 @@ pub fn fleet(state: &OperatorState, now: Time) -> Fleet {
         ("token", token),
         ("identity", state.teleport.identity_expiry),
     ];
+    let ledgers = state.cache.ledgers().map(|(_, it)| it);
+    let certificates = (ledgers
+        .filter(|it| !it.certificates().is_empty() && !settings.is_anothers(it)))
+    .flat_map(|it| it.certificates());
     Fleet {
+        grants: grants(state, settings),
+        pending_locks: certificates.filter(|it| it.awaits_lock(now)).count(),
+        waiting_joins: operator.joins.waiting(),
         clusters: counts
             .into_iter()
             .map(|((state, reason), count)| ((state.label(), label(reason, READY)), count))
@@ -66,6 +77,34 @@ pub fn fleet(state: &OperatorState, now: Time) -> Fleet {
             .filter_map(|(kind, expiry)| Some((kind, expiry?)))
             .collect(),
     }
+}
+
+/// Of the grants that this instance serves. One that could not have its Secret counts as failed.
+fn grants(state: &OperatorState, settings: &Settings) -> HashMap<(&'static str, String), u64> {
+    let mut counts = HashMap::new();
+    for (_, grant) in state.cache.grants.iter() {
+        let secret =
+            (state.cache.objects(Kind::Secret).get(&grant.secret)).filter(|it| grant.owns(it));
+        let is_ours = secret.map_or_else(
+            || state.cache.is_in_scope(&grant.key.namespace),
+            |it| !settings.is_anothers(it),
+        );
+        if let Some(ready) = grant
+            .status
+            .condition(ConditionType::Ready)
+            .filter(|_| is_ours)
+        {
+            let held =
+                secret.and_then(|it| State::ALL.into_iter().find(|&state| it.is_in_state(state)));
+            *counts
+                .entry((
+                    held.unwrap_or(State::Failed).label(),
+                    label(ready.problem(), READY),
+                ))
+                .or_default() += 1;
+        }
+    }
+    counts
 }
 
 /// Logs how many Clusters are out of scope, whenever that changes.

@@ -50,7 +50,8 @@ pub async fn run(
     readiness: Readiness,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let stages = Stage::ALL.map(Stage::label);
+    let mut stages = Stage::ALL.map(Stage::label).to_vec();
+    stages.extend([Stage::GRANT_PLACEHOLDER, Stage::GRANT_KUBECONFIG]);
     metrics.start_timings(&stages, options.settings.source.label());
     let (mut elector, leadership) = match options.lease_duration {
         Some(duration) => {
@@ -115,7 +116,7 @@ impl Operator {
             operator
                 .queue
                 .is_open()
-                .then(|| gauges::fleet(&operator.state(), Utc::now()))
+                .then(|| gauges::fleet(&operator, Utc::now()))
         }));
     }
 

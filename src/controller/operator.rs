@@ -1,6 +1,7 @@
 //! What all of the controller's tasks share.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -12,13 +13,13 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use super::{
-    cache::{Wakes, routine},
+    cache::{Spares, Wakes, routine},
     options::Options,
-    queue::{EventQueue, Queue, TbotQueue},
+    queue::{EventQueue, JoinQueue, Queue, TbotQueue},
     state::OperatorState,
 };
 use crate::{
-    api::Key,
+    api::{Key, Level},
     kubernetes::{self, Client, lease::Leadership},
     plan::core::{Feedback, Settings},
     telemetry::Metrics,
@@ -52,6 +53,8 @@ pub struct Operator {
     pub user_values_permits: Semaphore,
     pub tbot: TbotQueue,
     pub events: EventQueue,
+    pub joins: JoinQueue,
+    pub spares: BTreeMap<Level, Spares>,
     /// Passes and calls under way. Closed when the process is stopping.
     pub work: TaskTracker,
     /// Notified when a kind, or Teleport, becomes available or unavailable.
@@ -67,6 +70,7 @@ pub struct Permits {
     pub tokens: Semaphore,
     pub certificates: Semaphore,
     pub probes: Semaphore,
+    pub revocations: Semaphore,
 }
 
 impl Default for Permits {
@@ -75,6 +79,7 @@ impl Default for Permits {
             tokens: Semaphore::new(12),
             certificates: Semaphore::new(32),
             probes: Semaphore::new(16),
+            revocations: Semaphore::new(8),
         }
     }
 }
@@ -93,6 +98,10 @@ impl Operator {
         Ok(Arc::new(Self {
             client: client()?,
             placeholder_client: client()?,
+            spares: (options.settings.levels.keys())
+                .map(|level| (level.clone(), Spares::default()))
+                .collect(),
+            joins: JoinQueue::default(),
             options,
             leadership,
             metrics,

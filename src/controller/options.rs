@@ -14,11 +14,15 @@ pub struct Options {
     pub resync: Duration,
     pub watch_timeout: Duration,
     pub request_timeout: Duration,
-    pub kubeconfig_ttl: Duration,
 }
 
 #[derive(Clone, Debug)]
 pub enum IdentitySource {
     Secret(String),
     File(PathBuf),
+    /// berth joins as a bot by itself.
+    Join {
+        token: String,
+        jwt_file: PathBuf,
+    },
 }

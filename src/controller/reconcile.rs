@@ -17,11 +17,11 @@ use super::{
     state::Record,
 };
 use crate::{
-    api::{Key, Stage, Waiting},
+    api::{Key, Role, Stage, Waiting},
     model::Time,
     plan::{
         self, Plan,
-        core::{Feedback, Memory, Observed, Request, Settings, Step},
+        core::{Feedback, Memory, Observed, Request, Settings, Step, Task},
         pass::{self, End, Environment},
         status::Summary,
     },
@@ -56,28 +56,39 @@ async fn take(operator: Arc<Operator>, item: WorkItem) {
     operator.queue.done(&item, wake_in);
 }
 
-/// Writes the placeholder and nothing else, over connections that no other work uses.
+/// Writes placeholders and nothing else, over connections that no other work uses.
 async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
     let settings = operator.settings();
-    let (seen, request) = {
+    let (seen, requests) = {
         let mut state = operator.state();
         let seen = state.observe(&operator.options, key);
         let memory = &state.record(key).memory;
-        let request = plan::placeholder(plan::planner(settings, &seen, memory, Utc::now()));
-        (seen, request)
+        let requests = plan::placeholders(plan::planner(settings, &seen, memory, Utc::now()));
+        (seen, requests)
     };
-    if let Some(request) = request
-        && execute::request(operator, &operator.placeholder_client, key, &request).await
-    {
-        let now = Utc::now();
-        let mut state = operator.state();
-        let memory = &mut state.record(key).memory;
-        if plan::is_first_placeholder(plan::planner(settings, &seen, memory, now)) {
-            memory.apply(Feedback::PlaceholderWritten, now);
-            time_stages(operator, &seen, &[Stage::Placeholder], now);
+    let write = async |request: &Request| {
+        let is_written =
+            execute::request(operator, &operator.placeholder_client, key, request).await;
+        if is_written && request.task() == Task::Object(Role::Kubeconfig) {
+            let (mut state, now) = (operator.state(), Utc::now());
+            let memory = &mut state.record(key).memory;
+            if plan::is_first_placeholder(plan::planner(settings, &seen, memory, now)) {
+                memory.apply(Feedback::PlaceholderWritten, now);
+                time_stages(operator, &seen, &[Stage::Placeholder], now);
+            }
         }
-    }
-    operator.queue.push(key.clone(), Lane::Routine);
+    };
+    join_all(requests.iter().map(write)).await;
+    // A grant for a Cluster that is enrolled already can be filled at once.
+    let can_fill = !seen.grants.all.is_empty() && seen.objects.contains_key(&Role::Ledger);
+    (operator.queue).push(
+        key.clone(),
+        if can_fill {
+            Lane::Urgent
+        } else {
+            Lane::Routine
+        },
+    );
     None
 }
 

@@ -14,11 +14,12 @@ use super::{
     queue::Lane,
 };
 use crate::{
-    api::{Key, Kind, Layout, ReleaseKind, Role, names},
+    api::{Key, Kind, Layout, Naming, ReleaseKind, Role, names},
     credential::Token,
-    model::{Cluster, Stored},
+    model::{Cluster, Grant, Stored},
     plan::{
         core::{Feedback, Memory, Observed, Releases, SecretClash, Subject},
+        naming,
         status::Summary,
     },
     random,
@@ -71,10 +72,10 @@ impl OperatorState {
     /// The lane for a Cluster that was woken. `None` if it is not ours and we hold nothing of it.
     pub fn lane(&self, options: &Options, key: &Key, asked: Lane) -> Option<Lane> {
         let (cache, settings) = (&self.cache, &options.settings);
+        let naming = cache.naming(settings, key);
         let held = |role: Role| {
-            cache
-                .objects(role.kind())
-                .get(&role.place(&settings.layout, key, ""))
+            let at = role.place(&settings.layout, naming, key, "");
+            cache.objects(role.kind()).get(&at)
         };
         if let Some(cluster) = cache
             .clusters
@@ -97,13 +98,15 @@ impl OperatorState {
             !is_rivals && !settings.is_anothers(stored)
         };
         let mut objects = Role::ALL.into_iter().filter_map(held).chain(ledgers);
-        (self.records.contains_key(key) || objects.any(is_ours)).then_some(asked)
+        let has_grants = || {
+            cache.is_in_scope(&key.namespace)
+                && cache.grants_of(settings.limits, key).next().is_some()
+        };
+        (self.records.contains_key(key) || objects.any(is_ours) || has_grants()).then_some(asked)
     }
 
     fn serves(&self, options: &Options, cluster: &Cluster) -> bool {
-        let namespace = namespace_key(&cluster.key.namespace);
-        options.settings.selects(cluster)
-            && (options.namespace_selector.is_none() || self.cache.scope.get(&namespace).is_some())
+        options.settings.selects(cluster) && self.cache.is_in_scope(&cluster.key.namespace)
     }
 
     pub fn releases(&self, at: &Key) -> Releases {
@@ -119,9 +122,9 @@ impl OperatorState {
         }
     }
 
-    fn secret_clash(&self, layout: &Layout, key: &Key) -> Option<SecretClash> {
+    fn secret_clash(&self, layout: &Layout, naming: Naming, key: &Key) -> Option<SecretClash> {
         let in_output = |name| Key::new(layout.output_namespace.clone(), name);
-        let claimant = in_output(names::cluster_api_claimant(&key.name));
+        let claimant = in_output(names::cluster_api_claimant(&naming.stem(key)));
         if self.cache.clusters.get(&claimant).is_some() {
             return Some(SecretClash::NeededFor(claimant));
         }
@@ -143,16 +146,41 @@ impl OperatorState {
         let uid = subject
             .cluster()
             .map_or("", |cluster| &cluster.revision.uid);
+        let naming = cache.naming(&options.settings, key);
         let held = |role: Role| {
             let store = Some(cache.objects(role.kind())).filter(|store| !store.is_empty())?;
-            Some((role, store.get(&role.place(layout, key, uid))?.clone()))
+            Some((
+                role,
+                store.get(&role.place(layout, naming, key, uid))?.clone(),
+            ))
         };
-        let objects: BTreeMap<_, _> = Role::ALL.into_iter().filter_map(held).collect();
+        let grants = cache.view_grants(options.settings.limits, key);
+        let of_grant = |it: &Arc<Grant>| {
+            Some((
+                it.role(),
+                cache.objects(Kind::Secret).get(&it.secret)?.clone(),
+            ))
+        };
+        let objects: BTreeMap<_, _> = (Role::ALL.into_iter().filter_map(held))
+            .chain(grants.iter().filter_map(of_grant))
+            .collect();
+        let stray = |role| {
+            Some((
+                role,
+                cache.made_for(layout, key, role, naming.other())?.clone(),
+            ))
+        };
+        // Only global names are contested between namespaces.
         let namesakes = cache.namesakes(&key.name);
         let others = (namesakes.clusters.iter())
-            .filter(|rival| *rival != key)
+            .filter(|rival| *rival != key && naming.is_global())
+            .filter(|rival| cache.naming(&options.settings, rival).is_global())
             .filter_map(|rival| cache.clusters.get(rival));
-        let ledgers = namesakes.ledgers.iter().map(|(_, ledger)| ledger);
+        let is_contested =
+            |it: &Stored| naming.is_global() && it.ledger().is_none_or(|it| it.names.is_global());
+        let ledgers = (namesakes.ledgers.iter())
+            .filter(|(of, it)| of == key || is_contested(it))
+            .map(|(_, ledger)| ledger);
         let unlisted = |kind| {
             let store = cache.objects(kind);
             let problem = store.problem().cloned().or_else(|| {
@@ -166,7 +194,7 @@ impl OperatorState {
             cluster_api_version: (cache.served.get("Cluster"))
                 .map_or_else(Arc::default, |it| it.api_version.as_str().into()),
             namesakes: others.clone().cloned().collect(),
-            secret_clash: self.secret_clash(layout, key),
+            secret_clash: self.secret_clash(layout, naming, key),
             rivals: others
                 .filter(|rival| self.serves(options, rival))
                 .cloned()
@@ -183,10 +211,15 @@ impl OperatorState {
                 .map(|found| found.map(|_| cache.user_values.version(&values))),
             namespace_allows_export: (cache.exporting.look_up(&namespace_key(&key.namespace)))
                 .map(|found| found.is_some()),
-            teleport: self.teleport.view(&names::teleport_name(layout, key)),
+            teleport: self
+                .teleport
+                .view(&names::teleport_name(layout, naming, key)),
             spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
+            strays: naming::ROLES.into_iter().filter_map(stray).collect(),
             subject,
+            naming,
             objects,
+            grants,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use chrono::{DateTime, Utc};
 use rustls::sign::CertifiedKey;
 
-use super::x509::{self, Claims, Issuer, X509Error};
+use super::x509::{self, BotInstance, Claims, Issuer, X509Error};
 use crate::input::text;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -33,6 +33,7 @@ pub struct Identity {
     roles: Vec<String>,
     not_after: DateTime<Utc>,
     may_reissue: bool,
+    bot_instance: Option<BotInstance>,
 }
 
 impl Identity {
@@ -64,6 +65,7 @@ impl Identity {
             roles: claims.roles,
             not_after: claims.not_after,
             may_reissue: claims.may_reissue,
+            bot_instance: claims.bot_instance,
         })
     }
 
@@ -92,6 +94,10 @@ impl Identity {
     /// Whether tbot's output has `allow_reissue`.
     pub fn may_reissue(&self) -> bool {
         self.may_reissue
+    }
+
+    pub fn bot_instance(&self) -> Option<&BotInstance> {
+        self.bot_instance.as_ref()
     }
 
     pub fn host_cas_pem(&self) -> &str {

@@ -8,4 +8,4 @@ mod roles;
 mod token;
 pub mod x509;
 
-pub use self::{identity::*, kubeconfig::*, roles::*, token::*};
+pub use self::{identity::*, kubeconfig::*, roles::*, token::*, x509::BotInstance};

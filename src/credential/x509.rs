@@ -11,6 +11,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
+use serde::{Deserialize, Serialize};
 use x509_parser::{
     asn1_rs::{Oid, oid},
     nom::Parser,
@@ -21,6 +22,7 @@ use x509_parser::{
 // Teleport keeps these among the attributes of the subject, not in extensions.
 const KUBE_CLUSTER: Oid = oid!(1.3.9999.1.3);
 const DISALLOW_REISSUE: Oid = oid!(1.3.9999.2.9);
+const BOT_INSTANCE: Oid = oid!(1.3.9999.2.20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum X509Error {
@@ -42,6 +44,10 @@ pub enum X509Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Issuer(u64);
 
+/// The ID of one join of a bot. Every certificate that comes from that join carries it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BotInstance(pub Arc<str>);
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Claims {
     pub user: Option<String>,
@@ -51,6 +57,7 @@ pub struct Claims {
     pub roles: Vec<String>,
     pub kube_cluster: Option<String>,
     pub may_reissue: bool,
+    pub bot_instance: Option<BotInstance>,
     pub not_before: DateTime<Utc>,
     pub not_after: DateTime<Utc>,
 }
@@ -74,6 +81,8 @@ impl Claims {
             // If there are several, Teleport uses the last.
             kube_cluster: subject(KUBE_CLUSTER).last().filter(|name| !name.is_empty()),
             may_reissue: !subject(DISALLOW_REISSUE).any(|value| value == "true"),
+            bot_instance: (subject(BOT_INSTANCE).find(|id| !id.is_empty()))
+                .map(|id| BotInstance(id.into())),
             not_before: time(leaf.validity().not_before)?,
             not_after: time(leaf.validity().not_after)?,
         })

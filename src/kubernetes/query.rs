@@ -1,12 +1,12 @@
-//! Requests that only the command line makes: a whole list at once, and reviews of access.
+//! Requests that only the command line makes: whole lists, reviews of access, and tokens.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use k8s_openapi::{api::core::v1::ServiceAccount, apimachinery::pkg::apis::meta::v1::ListMeta};
 use kube::core::{
     ApiResource,
     params::{ListParams, PostParams},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Client, Error,
@@ -83,6 +83,32 @@ impl Client {
                 return Ok(all);
             }
         }
+    }
+
+    pub async fn request_token(&self, account: &Key, spec: Value) -> Result<String, Error> {
+        let action = Action {
+            verb: "create a token for",
+            resource: "serviceaccounts",
+            namespace: Some(&account.namespace),
+            name: Some(&account.name),
+        };
+        let body =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
+        let accounts = collection(
+            &ApiResource::erase::<ServiceAccount>(&()),
+            Some(&account.namespace),
+        );
+        let request = accounts.create_subresource(
+            "token",
+            &account.name,
+            &PostParams::default(),
+            body.to_string().into(),
+        );
+        let answer: Value = self.call(action, request).await?;
+        Ok(answer["status"]["token"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
     }
 
     /// Posts one of the kinds of access review, which stores nothing.

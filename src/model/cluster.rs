@@ -2,27 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
     conditions,
+    fields::digest,
     metadata::{Metadata, Revision, Time},
 };
 use crate::api::{Key, LabelPattern, names};
-
-/// `creationTimestamp` is truncated to seconds, so a Cluster seen this soon after it is brand new.
-const FIRST_SIGHT: TimeDelta = TimeDelta::milliseconds(1250);
-
-const MAX_RENEW_LENGTH: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub key: Key,
     pub revision: Revision,
     pub created_at: Time,
-    /// The start of its stage timings: when berth first saw it if brand new, else `created_at`.
+    /// The start of its stage timings.
     pub started_at: Time,
     pub deleted_at: Option<Time>,
     pub finalizers: Vec<String>,
@@ -32,9 +27,11 @@ pub struct Cluster {
     pub is_ignored: bool,
     pub watch_filter: Option<Box<str>>,
     pub renew: Option<String>,
+    pub revoke: Option<String>,
     /// Those of its labels that `--copy-label` names.
     pub copied_labels: BTreeMap<String, String>,
     pub caaph_label: Option<Box<str>>,
+    pub has_viewer_label: bool,
     pub is_initialized: bool,
     /// Cluster API's failure reason and message, if it has failed the Cluster.
     pub failure: Option<Box<str>>,
@@ -56,6 +53,10 @@ impl Cluster {
     /// Whether `--watch-filter` lets it through.
     pub fn passes(&self, filter: Option<&str>) -> bool {
         filter.is_none() || filter == self.watch_filter.as_deref()
+    }
+
+    pub fn revoke_digest(&self) -> Option<String> {
+        self.revoke.as_ref().map(|value| digest([value]))
     }
 
     pub fn is_enrolled(&self) -> bool {
@@ -97,31 +98,26 @@ impl ClusterObject {
             &metadata.annotations,
             metadata.creation_timestamp,
         );
-        let first_sight = if now - created_at < FIRST_SIGHT {
-            now
-        } else {
-            created_at
-        };
 
         Cluster {
             key: metadata.key(),
             revision: metadata.revision(),
             created_at,
-            started_at: first_sight,
+            started_at: metadata.started_at(now),
             deleted_at: metadata.deletion_timestamp,
             paused: spec.is_some_and(|spec| spec.paused == Some(true))
                 || annotations.contains_key(names::PAUSED_ANNOTATION),
             moving: annotations.contains_key(names::MOVE_ANNOTATION),
             is_ignored: labels.contains_key(names::IGNORE_LABEL),
             watch_filter: metadata.label(names::WATCH_FILTER_LABEL).map(Into::into),
-            renew: annotations
-                .get(names::RENEW_ANNOTATION)
-                .map(|value| value[..value.floor_char_boundary(MAX_RENEW_LENGTH)].to_owned()),
+            renew: metadata.request(names::RENEW_ANNOTATION),
+            revoke: metadata.request(names::REVOKE_ANNOTATION),
             copied_labels: (labels.iter())
                 .filter(|(key, _)| copy_labels.iter().any(|it| it.matches(key)))
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect(),
             caaph_label: metadata.label(names::CAAPH_LABEL).map(Into::into),
+            has_viewer_label: metadata.label(names::VIEWER_LABEL) == Some(&metadata.name),
             is_initialized: conditions::is_initialized(&status),
             failure: conditions::cluster_failure(&status),
             finalizers: metadata.finalizers.into(),

@@ -9,6 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     conditions,
     fields::{Fields, Owner},
+    grant::GRANT_KIND,
     metadata::{Metadata, Strings},
     stored::{Content, Stored},
 };
@@ -31,7 +32,7 @@ impl OwnObject {
     pub fn summary(self, kind: Kind) -> Stored {
         let Self {
             mut metadata,
-            data,
+            mut data,
             spec,
             immutable,
             r#type,
@@ -48,8 +49,16 @@ impl OwnObject {
             fields.push((Field::Spec, spec.to_string().into_bytes()));
         }
         if let Some(keys) = metadata.annotations.get_mut(Field::CopiedLabels.key()) {
-            *keys = copied_labels(keys, &metadata.labels);
+            *keys = take_copied_labels(keys, &mut metadata.labels);
         }
+        if let Some(key) = metadata.annotation(Field::DataKey.key()) {
+            let kubeconfig = data.remove(key);
+            data = Strings::from_iter(kubeconfig.map(|it| (Field::Kubeconfig.key().into(), it)));
+        }
+        let owner_kind = match metadata.annotation(Field::Grant.key()) {
+            Some(_) => GRANT_KIND,
+            None => "Cluster",
+        };
         for (section, entries) in [
             (Section::Labels, metadata.labels),
             (Section::Annotations, metadata.annotations),
@@ -70,7 +79,7 @@ impl OwnObject {
         let whole = fields.iter().filter(|(field, _)| !field.is_tbot_extra());
         let is_all_ours = is_plain_secret && whole.count() == entry_count;
         let mut owners = metadata.owner_references.into_iter();
-        let owner = owners.find(|owner| owner.kind == "Cluster");
+        let owner = owners.find(|owner| owner.kind == owner_kind);
         let owner = owner.map(|it| Owner {
             uid: it.uid,
             api_version: it.api_version,
@@ -106,14 +115,15 @@ impl OwnObject {
     }
 }
 
-/// The labels that the annotation lists, in the form that `Fields` holds them.
-fn copied_labels(keys: &str, labels: &Strings) -> String {
+/// The labels that the annotation lists, in the form that `Fields` holds them. They are taken out
+/// of `labels`, or one such as Flux's would also count as a field that berth has not asked for.
+fn take_copied_labels(keys: &str, labels: &mut Strings) -> String {
     // Only what `--copy-label` could name, so that a forged list cannot remove our own labels.
     let keys = keys
         .split(',')
         .filter(|key| key.parse::<LabelPattern>().is_ok());
     json!(
-        keys.map(|key| (key, labels.get(key)))
+        keys.map(|key| (key, labels.remove(key)))
             .collect::<BTreeMap<_, _>>()
     )
     .to_string()

@@ -9,18 +9,19 @@ use serde_json::{Map, Value, json};
 use super::{
     cluster::Cluster,
     fields::{Fields, Owner},
+    grant::{GRANT_API_VERSION, GRANT_KIND, Grant},
     metadata::Revision,
     stored::Stored,
 };
 use crate::{
-    api::{Field, Key, Kind, Section, Status, names::CAAPH_LABEL},
+    api::{Field, GrantStatus, Key, Kind, Section, Status},
     input::helm,
 };
 
 /// Cluster API reads manifests only from a Secret of this type.
 const RESOURCE_SET_TYPE: &str = "addons.cluster.x-k8s.io/resource-set";
 
-/// The Cluster that owner references name.
+/// The Cluster or grant that owner references name.
 pub struct OwnerName {
     pub resource: Arc<ApiResource>,
     pub name: Arc<str>,
@@ -57,9 +58,10 @@ pub fn update(current: &Stored, fields: &Fields) -> Value {
         patch["metadata"]["labels"][key] = Value::Null;
     }
     set_copied_labels(&mut patch, fields);
-    fields
-        .changes(&current.fields)
-        .for_each(|(field, value)| set(&mut patch, current.kind, field, value));
+    for (field, value) in fields.changes(&current.fields) {
+        let holder = value.map_or(&current.fields, |_| fields);
+        set(&mut patch, current.kind, holder, field, value);
+    }
     patch
 }
 
@@ -114,15 +116,22 @@ pub fn finalizers(cluster: &Revision, finalizers: &[String]) -> Value {
     guarded(json!({"metadata": {"finalizers": finalizers}}), cluster)
 }
 
-pub fn caaph_label(cluster: &Cluster) -> Value {
-    let labels = json!({CAAPH_LABEL: cluster.key.name});
+pub fn grant_status(grant: &Grant, status: &GrantStatus) -> Value {
+    let metadata = json!({"namespace": grant.key.namespace, "name": grant.key.name});
+    let object = json!({"apiVersion": GRANT_API_VERSION, "kind": GRANT_KIND, "metadata": metadata, "spec": grant.spec, "status": status});
+    guarded(object, &grant.revision)
+}
+
+/// Sets a label to the Cluster's own name.
+pub fn name_label(cluster: &Cluster, label: &str) -> Value {
+    let labels = json!({label: cluster.key.name});
     guarded(json!({"metadata": {"labels": labels}}), &cluster.revision)
 }
 
 fn whole(resource: &ApiResource, kind: Kind, at: &Key, fields: &Fields) -> Value {
     let mut object = blank(resource, kind, at);
     for (field, value) in fields.iter() {
-        set(&mut object, kind, field, Some(value));
+        set(&mut object, kind, fields, field, Some(value));
     }
     set_copied_labels(&mut object, fields);
     object
@@ -144,14 +153,15 @@ pub(super) fn guarded(mut body: Value, revision: &Revision) -> Value {
     body
 }
 
-fn set(object: &mut Value, kind: Kind, field: Field, value: Option<&[u8]>) {
+fn set(object: &mut Value, kind: Kind, holder: &Fields, field: Field, value: Option<&[u8]>) {
     let section = match field.section() {
         Section::Labels => &mut object["metadata"]["labels"],
         Section::Annotations => &mut object["metadata"]["annotations"],
         Section::Data => &mut object["data"],
         Section::Spec => return object["spec"] = json(value),
     };
-    section[field.key()] = json!(value.map(|value| match (kind, field.section()) {
+    let key = (holder.text(Field::DataKey)).filter(|_| field == Field::Kubeconfig);
+    section[key.unwrap_or(field.key())] = json!(value.map(|value| match (kind, field.section()) {
         (Kind::Secret, Section::Data) => BASE64_STANDARD.encode(value),
         _ if field == Field::CopiedLabels => {
             Vec::from_iter(copied_labels(Some(value)).into_iter().map(|(key, _)| key)).join(",")

@@ -21,7 +21,7 @@ pub struct Fields {
     pub owner: Option<Owner>,
 }
 
-/// The Cluster in an object's `ownerReferences`.
+/// The Cluster or grant in an object's `ownerReferences`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub uid: Uid,
@@ -115,6 +115,11 @@ impl Fields {
             })
     }
 
+    pub fn without(self, field: Field) -> Self {
+        let kept = self.iter().filter(|(held, _)| *held != field);
+        Self::new(kept.collect(), self.owner.clone())
+    }
+
     pub fn without_data(self) -> Self {
         let kept = self
             .iter()
@@ -122,18 +127,22 @@ impl Fields {
         Self::new(kept.collect(), self.owner.clone())
     }
 
-    /// Keeps only the ownership labels and annotations, and sets `state`.
+    /// Keeps only what says whose it is, and sets `state`.
     pub fn emptied(&self, state: State) -> Self {
-        const KEPT: [Field; 6] = [
+        const KEPT: [Field; 10] = [
             Field::Role,
             Field::ClusterName,
             Field::ClusterNamespace,
             Field::ClusterUid,
             Field::Cluster,
             Field::Instance,
+            Field::GrantUid,
+            Field::Grant,
+            Field::DataKey,
+            Field::CopiedLabels,
         ];
         let kept = self.iter().filter(|(field, _)| KEPT.contains(field));
-        Self::new(kept.collect(), None).with(Field::State, state.label())
+        Self::new(kept.collect(), self.owner.clone()).with(Field::State, state.label())
     }
 
     /// What a kubeconfig Secret holds once its Cluster's deletion has begun.

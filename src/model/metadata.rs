@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Deserializer};
 
 use super::intern;
 use crate::api::{Key, Uid};
+
+/// `creationTimestamp` is truncated to seconds, so an object seen this soon after it is brand new.
+const FIRST_SIGHT: TimeDelta = TimeDelta::milliseconds(1250);
+const MAX_REQUEST_LENGTH: usize = 256;
 
 pub type Time = DateTime<Utc>;
 pub(super) type Strings = BTreeMap<String, String>;
@@ -72,6 +76,20 @@ impl Metadata {
 
     pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
+    }
+
+    /// The value of an annotation that asks for something, cut to the length that a status echoes.
+    pub(super) fn request(&self, key: &str) -> Option<String> {
+        let value = self.annotation(key)?;
+        Some(value[..value.floor_char_boundary(MAX_REQUEST_LENGTH)].to_owned())
+    }
+
+    /// When berth first saw the object if it is brand new, else when it was created.
+    pub(super) fn started_at(&self, now: Time) -> Time {
+        match now - self.creation_timestamp < FIRST_SIGHT {
+            true => now,
+            false => self.creation_timestamp,
+        }
     }
 
     pub(super) fn revision(&self) -> Revision {

@@ -8,6 +8,7 @@ mod decode;
 mod edits;
 pub mod encode;
 mod fields;
+mod grant;
 mod intern;
 mod listed;
 mod metadata;
@@ -19,5 +20,6 @@ pub mod values;
 
 pub use self::{
     change::*, cluster::*, conditions::ReleaseState, decode::OwnObject, edits::*, fields::*,
-    listed::*, metadata::*, release::*, role_request::*, stored::*, user_values::UserValues,
+    grant::*, listed::*, metadata::*, release::*, role_request::*, stored::*,
+    user_values::UserValues,
 };

@@ -9,7 +9,10 @@ use super::{
     metadata::{Revision, Time},
 };
 use crate::{
-    api::{Entry, Field, Key, Kind, Layout, Ledger, LedgerError, Role, State, Status, names},
+    api::{
+        Certificate, Entry, Field, GRANT_ROLE, GrantId, Key, Kind, Layout, Ledger, LedgerError,
+        Naming, Role, State, Status, names,
+    },
     credential::{Kubeconfig, KubeconfigError},
 };
 
@@ -74,6 +77,10 @@ impl Stored {
 
     pub fn tokens(&self) -> impl Iterator<Item = &Entry> {
         self.ledger().into_iter().flat_map(|ledger| &ledger.tokens)
+    }
+
+    pub fn certificates(&self) -> &[Certificate] {
+        self.ledger().map_or(&[], |it| &it.certificates)
     }
 
     pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
@@ -176,9 +183,31 @@ impl Stored {
     pub fn recognise(&self, layout: &Layout) -> Option<(Role, Key)> {
         let cluster = self.labelled_cluster()?;
         let uid = names::ledger_uid(&self.at).unwrap_or_default();
-        let is_it =
-            |role: &Role| self.claims(*role) && role.place(layout, &cluster, uid) == self.at;
-        Some((Role::ALL.into_iter().find(is_it)?, cluster))
+        if self.is_grants() {
+            let role = Role::Grant(GrantId::of(self.fields.text(Field::GrantUid)?));
+            return (self.at.namespace == cluster.namespace).then_some((role, cluster));
+        }
+        let is_there = |role: &Role| {
+            (Naming::ALL.into_iter()).any(|it| role.place(layout, it, &cluster, uid) == self.at)
+        };
+        let mut claimed = Role::ALL.into_iter().filter(|role| self.claims(*role));
+        Some((claimed.find(is_there)?, cluster))
+    }
+
+    /// Whether its label says that it is the Secret of a grant.
+    pub fn is_grants(&self) -> bool {
+        self.kind == Kind::Secret && self.fields.text(Field::Role) == Some(GRANT_ROLE)
+    }
+
+    /// The naming that this object of `cluster` shows. Objects beside a Cluster show none.
+    pub fn naming(&self, layout: &Layout, role: Role, cluster: &Key) -> Option<Naming> {
+        match role {
+            Role::Ledger => Some(self.ledger()?.names),
+            _ if role.is_beside_cluster() => None,
+            _ => {
+                (Naming::ALL.into_iter()).find(|&it| role.place(layout, it, cluster, "") == self.at)
+            }
+        }
     }
 }
 
@@ -198,8 +227,9 @@ mod tests {
     #[test]
     fn an_object_maps_to_its_cluster_only_where_it_belongs() {
         let (layout, cluster) = (Layout::example(), Key::new("org", "prod"));
-        for role in Role::ALL.into_iter().filter(|role| role.label().is_some()) {
-            let at = role.place(&layout, &cluster, "uid");
+        let roles = Role::ALL.into_iter().filter(|role| role.label().is_some());
+        for (role, naming) in roles.flat_map(|role| Naming::ALL.map(|it| (role, it))) {
+            let at = role.place(&layout, naming, &cluster, "uid");
             let found_in = |namespace: &str| {
                 let labels = json!({
                     Field::Role.key(): role.label(),

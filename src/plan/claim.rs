@@ -56,7 +56,7 @@ fn refusal(planner: &Planner, cluster: &Cluster) -> Option<Problem> {
             name.len(),
             names::MAX_CLUSTER_NAME
         )))
-    } else if let Some(problem) = source::refusal(planner, cluster) {
+    } else if let Some(problem) = source::refusal(planner) {
         Some(problem)
     } else if let Some(SecretClash::TakenBy(other)) = &planner.seen.secret_clash {
         Some(Reason::NameConflict.because(format_args!(
@@ -92,6 +92,12 @@ fn prior_claim(planner: &Planner, cluster: &Cluster, secret: &Ownership) -> Opti
         };
         if ledger.state == LedgerState::Active {
             return Some(conflict(&holder.namespace));
+        }
+        if let Some(until) = ledger
+            .granted_until(planner.now)
+            .filter(|_| ledger.exported_until.is_none())
+        {
+            return Some(Reason::NameReserved.because(format_args!("A kubeconfig of this name was granted to namespace {}. The name is free once that has expired ({}) or is locked.", holder.namespace, schedule::timestamp(until))));
         }
         if let Some(until) = ledger.exported_until {
             return Some(Reason::NameReserved.because(format_args!(

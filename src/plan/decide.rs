@@ -3,7 +3,7 @@
 use super::{
     adoption, claim,
     core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
-    lifecycle,
+    grant, lifecycle,
     status::{self, Summary},
 };
 use crate::{
@@ -39,12 +39,14 @@ pub fn plan(mut planner: Planner) -> Plan {
     let (memory, now) = (planner.memory, planner.now);
     let before = status::recorded(&planner);
     let (mut summary, mut reached) = (None, Vec::new());
-    if let Some((report, cluster)) = lifecycle::plan(&mut planner, &before).zip(planner.cluster()) {
+    let (report, grants) = lifecycle::plan(&mut planner, &before);
+    if let Some((report, cluster)) = report.zip(planner.cluster()) {
         summary = Some(status::plan(&mut planner, cluster, &report, &before));
         let mut stages = memory.stages().clone();
         reached = stages.advance(|it| report.stage(it), &before, provenance(&planner), now);
         planner.retained.stages = Some(stages);
     }
+    grant::write_statuses(&mut planner, grants);
     planner.retain_ownership();
     let (mut steps, wake_at, retained) = (planner.steps, planner.wake_at, planner.retained);
     // Reads go first and alone, since their results may change every other step.
@@ -63,12 +65,15 @@ pub fn plan(mut planner: Planner) -> Plan {
     }
 }
 
-/// The one write that gives a Cluster its placeholder, if that is what it needs next.
-pub fn placeholder(mut planner: Planner) -> Option<Request> {
-    let cluster = planner.seen.subject.served()?;
-    claim::plan(&mut planner, cluster);
-    let step = planner.steps.pop().filter(|it| !it.is_read())?;
-    (step.request().cloned()).filter(|it| !matches!(it, Request::Delete(..)))
+/// The writes that give a Cluster and its grants their placeholders, if that is what they need next.
+pub fn placeholders(mut planner: Planner) -> Vec<Request> {
+    if let Some(cluster) = planner.seen.subject.served() {
+        claim::plan(&mut planner, cluster);
+    }
+    grant::placeholders(&mut planner);
+    let writes = planner.steps.iter().filter(|it| !it.is_read());
+    let requests = writes.filter_map(Step::request).cloned();
+    (requests.filter(|it| !matches!(it, Request::Delete(..)))).collect()
 }
 
 /// Whether the placeholder that was just written is the first of a new Cluster, and so is timed.

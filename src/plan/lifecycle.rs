@@ -6,19 +6,27 @@ use super::{
     claim,
     core::{Planner, Progress, Refusal, Subject, Task},
     finalizer,
-    join::{self, Desired, revocation},
+    grant::{self, Outcomes},
+    join::{self, Desired, retirement},
     kubeconfig::{self, CLUSTER_SECRET, export, source},
-    scope,
+    naming, revocation, scope,
     status::{self, Report, Secrets},
 };
 use crate::{
-    api::{ConditionType, Kind, Problem, Reason, Role, Stage, State, Status},
+    api::{ConditionType, Kind, Problem, Reason, Role, Source, Stage, State, Status},
     credential::Kubeconfig,
     model::{Cluster, Stored, digest},
 };
 
-/// `None` for a Cluster that is gone or not ours, and so has no status.
-pub fn plan(planner: &mut Planner, before: &Status) -> Option<Report> {
+/// The report is `None` for a Cluster that is gone or not ours, and so has no status.
+pub fn plan<'a>(planner: &mut Planner<'a>, before: &Status) -> (Option<Report>, Outcomes<'a>) {
+    let report = by_state(planner, before);
+    let grants = grant::plan(planner, report.as_ref().and_then(|it| it.blocker.as_ref()));
+    revocation::plan(planner);
+    (report, grants)
+}
+
+fn by_state(planner: &mut Planner, before: &Status) -> Option<Report> {
     match &planner.seen.subject {
         Subject::InScope(cluster) => match (cluster.deleted_at, cluster.paused) {
             (Some(_), false) => deleting(planner, cluster),
@@ -51,12 +59,7 @@ pub fn first_kubeconfig(planner: &mut Planner, cluster: &Cluster) {
     let is_awaited =
         cluster.deleted_at.is_none() && !cluster.paused && !planner.was_filled(Role::Kubeconfig);
     if is_awaited && claim::plan(planner, cluster).is_done() {
-        let obtained = kubeconfig::obtain(
-            planner,
-            CLUSTER_SECRET,
-            cluster,
-            renewal(cluster).as_deref(),
-        );
+        let obtained = kubeconfig::obtain_own(planner, cluster, renewal(cluster).as_deref());
         if obtained.credential.is_some() {
             CLUSTER_SECRET.publish(planner, obtained.credential.as_ref(), None);
         }
@@ -75,7 +78,7 @@ pub fn take_over(planner: &Planner, role: Role, stored: &Stored) -> Result<(), R
 fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
     let (mut report, renewal) = (Report::new(State::Pending), renewal(cluster));
     let renewal = renewal.as_deref();
-    let obtained = kubeconfig::obtain(planner, CLUSTER_SECRET, cluster, renewal);
+    let obtained = kubeconfig::obtain_own(planner, cluster, renewal);
     let kubeconfig = obtained.credential.as_ref().map(|held| &held.kubeconfig);
     let exported_until =
         (kubeconfig.map(Kubeconfig::not_after)).filter(|_| export::is_any_wanted(planner, cluster));
@@ -84,6 +87,7 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
     if cluster.paused {
         join::reserve_name(planner, exported_until);
     } else {
+        naming::remove_strays(planner);
         let finalizer = finalizer::add(planner, cluster);
         let given = agent::given(planner);
         let agent_roles = given.as_ref().ok().map(Given::roles);
@@ -146,8 +150,8 @@ fn refused(planner: &mut Planner, cluster: &Cluster, problem: Problem) -> Report
     kubeconfig::expire(planner);
     planner.after_confirmation(match problem.reason {
         // Retire earlier ledgers, or those of two namespaces could block each other for good.
-        Reason::NameConflict | Reason::NameReserved => revocation::retire_predecessors,
-        _ => revocation::resume,
+        Reason::NameConflict | Reason::NameReserved => retirement::retire_predecessors,
+        _ => retirement::resume,
     });
     Report::blocked(problem)
 }
@@ -162,7 +166,7 @@ fn out_of_scope(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Op
         return deleting(planner, cluster);
     }
     kubeconfig::expire(planner);
-    planner.after_confirmation(revocation::resume);
+    planner.after_confirmation(retirement::resume);
     is_held.then(|| scope::keep(planner, before))
 }
 
@@ -180,7 +184,7 @@ fn ignored(planner: &mut Planner, cluster: &Cluster) {
         true => planner.remove(Role::Kubeconfig),
         false => CLUSTER_SECRET.withdraw(planner),
     };
-    revocation::resume(planner);
+    retirement::resume(planner);
 }
 
 fn deleting(planner: &mut Planner, cluster: &Cluster) -> Option<Report> {
@@ -203,14 +207,17 @@ fn clean_up(planner: &mut Planner, cluster: &Cluster) -> Progress {
     if (planner.owned(Role::Kubeconfig)).is_some_and(|it| it.is_labelled()) {
         prepared = prepared.and(CLUSTER_SECRET.withdraw(planner));
     }
-    prepared = prepared.and(revocation::revoke(planner, cluster));
+    prepared = prepared.and(retirement::revoke(planner, cluster));
+    let is_copied = planner.settings.source == Source::Tbot && !planner.seen.grants.all.is_empty();
     let objects_stay = finalizer::is_outlived_by_objects(planner, cluster);
-    // The exports go on, so that Flux and Argo CD can uninstall what they installed.
-    let is_exporting =
-        objects_stay && export::is_any_held(planner) && planner.seen.subject.served().is_some();
+    // Exports and grants go on, so that Flux and Argo CD can uninstall what they installed.
+    let is_exporting = objects_stay
+        && (export::is_any_held(planner) || is_copied)
+        && planner.seen.subject.served().is_some();
     if is_exporting {
         let kubeconfig = kubeconfig::obtain_for_exports(planner, cluster);
-        join::reserve_name(planner, kubeconfig.as_ref().map(Kubeconfig::not_after));
+        let exported = kubeconfig.as_ref().filter(|_| export::is_any_held(planner));
+        join::reserve_name(planner, exported.map(Kubeconfig::not_after));
         export::plan(planner, cluster, kubeconfig.as_ref());
     } else {
         export::expire_all(planner);
@@ -238,29 +245,29 @@ fn gone(planner: &mut Planner) {
         return;
     }
     CLUSTER_SECRET.withdraw(planner);
-    let awaits_restore = revocation::restore_deadline(planner)
+    let awaits_restore = retirement::restore_deadline(planner)
         .is_some_and(|deadline| !planner.wait_until(deadline).is_done());
     let exports = match awaits_restore {
         true => export::withdraw_all(planner),
         false => export::remove_all(planner),
     };
     // Read unlabelled objects first: once ours are deleted, no later pass would look for them.
-    let was_enrolled = !owned.is_empty() || revocation::has_active_predecessor(planner);
+    let was_enrolled = !owned.is_empty() || retirement::has_active_predecessor(planner);
     if !read_unlabelled(planner, was_enrolled).is_done() {
-        return revocation::resume(planner);
+        return retirement::resume(planner);
     }
     let removed = (exports.and(source::remove(planner, None))).and(status::remove(planner));
     let mut tokens = Progress::Done;
     if !awaits_restore {
         tokens = remove_tokens(planner);
         // A Cluster that only vanished may live on elsewhere, so its agent is not uninstalled.
-        if owned.iter().any(|it| revocation::was_deleted(planner, it)) {
+        if owned.iter().any(|it| retirement::was_deleted(planner, it)) {
             tokens = tokens.and(agent::uninstall(planner));
         }
     }
     match !awaits_restore && tokens.is_done() && !export::is_any_held(planner) {
-        true => drop(revocation::retire_all(planner)),
-        false => revocation::resume(planner),
+        true => drop(retirement::retire_all(planner)),
+        false => retirement::resume(planner),
     }
     removed
         .and(tokens)

@@ -8,13 +8,16 @@ mod claim;
 pub mod core;
 mod decide;
 mod finalizer;
+mod grant;
 mod join;
 mod kubeconfig;
 mod lifecycle;
+pub mod naming;
 pub mod pass;
+mod revocation;
 mod scope;
 pub mod status;
 #[cfg(test)]
 mod tests;
 
-pub use self::decide::{Plan, fill, is_first_placeholder, placeholder, planner};
+pub use self::decide::{Plan, fill, is_first_placeholder, placeholders, planner};

@@ -5,7 +5,7 @@ use super::{
     kubeconfig::CLUSTER_SECRET,
     status::{Report, Secrets},
 };
-use crate::api::{ConditionType, Reason, Role, State, Status};
+use crate::api::{ConditionType, Problem, Reason, Role, State, Status};
 
 /// Whether this installation enrolled it, and no other has taken it over since.
 pub fn is_held(planner: &Planner) -> bool {
@@ -20,9 +20,7 @@ pub fn is_held(planner: &Planner) -> bool {
 /// For a Cluster outside the filter or the selector. That may be a typing mistake, so nothing is
 /// removed. Nothing is renewed either.
 pub fn keep(planner: &mut Planner, before: &Status) -> Report {
-    let problem = Reason::OutOfScope.because(
-        "The Cluster is outside --watch-filter or --namespace-selector, so its kubeconfig and tokens are not renewed. Correct the setting or the label, or run `berth gc --out-of-scope`.",
-    );
+    let problem = problem();
     let published = CLUSTER_SECRET
         .stored(planner)
         .filter(|held| !planner.wait_until(held.kubeconfig.not_after()).is_done());
@@ -51,4 +49,10 @@ pub fn keep(planner: &mut Planner, before: &Status) -> Report {
     );
     report.published = published;
     report
+}
+
+pub fn problem() -> Problem {
+    Reason::OutOfScope.because(
+        "The Cluster is outside --watch-filter or --namespace-selector, so its kubeconfig and tokens are not renewed. Correct the setting or the label, or run `berth gc --out-of-scope`.",
+    )
 }

@@ -23,6 +23,9 @@ const NO_LABELS: &[&str] = &[];
 pub struct Fleet {
     /// How many Clusters have each state and reason.
     pub clusters: HashMap<(&'static str, String), u64>,
+    pub grants: HashMap<(&'static str, String), u64>,
+    pub pending_locks: usize,
+    pub waiting_joins: usize,
     /// How many have each reason in `status.health`.
     pub health: HashMap<String, u64>,
     pub unhealthy: Vec<UnhealthyCluster>,
@@ -254,6 +257,15 @@ impl Fleet {
         for ((state, reason), count) in &self.clusters {
             set(&[state, reason], *count as f64);
         }
+        let help = "Grants, by the state of their kubeconfig.";
+        let set = gauge("berth_grants", help, &["state", "reason"]);
+        for ((state, reason), count) in &self.grants {
+            set(&[state, reason], *count as f64);
+        }
+        let help = "Certificates that are revoked, and that Teleport has not locked yet.";
+        gauge("berth_pending_locks", help, &[])(&[], self.pending_locks as f64);
+        let help = "Joins that wait for their turn.";
+        gauge("berth_waiting_joins", help, &[])(&[], self.waiting_joins as f64);
         let help = "Clusters, by the reason of their health.";
         let set = gauge("berth_cluster_health", help, &["reason"]);
         for (reason, count) in &self.health {

@@ -2,6 +2,7 @@
 
 use std::{error::Error as _, fmt, time::Duration};
 
+use http::StatusCode;
 use tonic::{Code, Status};
 
 use super::NetError;
@@ -15,6 +16,10 @@ pub enum ErrorKind {
     Denied,
     /// The identity was written without `allow_reissue`.
     ReissueDenied,
+    /// Teleport does not accept the join token, or the JWT.
+    JoinRefused,
+    /// Too many joins have come from this address.
+    JoinsLimited,
     /// Teleport knows no agent for the cluster, or not yet.
     AgentUnknown,
     /// Teleport answered with an error of its own, or with something unusable.
@@ -32,6 +37,10 @@ pub(super) enum Method {
     ListResources,
     WatchEvents,
     GenerateUserCerts,
+    Join,
+    GetRole,
+    GetClusterCaCert,
+    UpsertLock,
 }
 
 impl Method {
@@ -55,6 +64,10 @@ impl Method {
             ),
             Self::WatchEvents => ("WatchEvents", "a role with `read` on `kube_server`"),
             Self::GenerateUserCerts => ("GenerateUserCerts", UNLOCKED),
+            Self::Join => ("Join", UNLOCKED),
+            Self::GetRole => ("GetRole", UNLOCKED),
+            Self::GetClusterCaCert => ("GetClusterCACert", UNLOCKED),
+            Self::UpsertLock => ("UpsertLock", "a role with `create` and `update` on `lock`"),
         }
     }
 }
@@ -68,6 +81,13 @@ pub(super) enum Failure {
     /// The bot's user, or one of its roles, was deleted.
     BotGone,
     MayNotReissue,
+    /// The message is kept: only it tells the causes apart, and a bot's join token is no secret.
+    JoinRefused {
+        token: String,
+        status: StatusCode,
+        message: String,
+    },
+    TooOldToLock,
     StreamEnded,
     Unexpected(&'static str),
     Unusable(KubeconfigError),
@@ -80,6 +100,15 @@ impl Failure {
             Self::TimedOut(_) => Code::DeadlineExceeded,
             Self::Answered(code) => *code,
             Self::BotGone => Code::NotFound,
+            Self::TooOldToLock => Code::InvalidArgument,
+            Self::JoinRefused { status, .. } => match status.as_u16() {
+                400 => Code::InvalidArgument,
+                403 => Code::PermissionDenied,
+                404 => Code::NotFound,
+                429 => Code::ResourceExhausted,
+                502..=504 => Code::Unavailable,
+                _ => Code::Unknown,
+            },
             Self::MayNotReissue => Code::PermissionDenied,
             Self::Unexpected(_) | Self::Unusable(_) => Code::Internal,
         }
@@ -130,6 +159,12 @@ impl Error {
                 ErrorKind::Rejected
             }
             Failure::BotGone => ErrorKind::Denied,
+            Failure::TooOldToLock => ErrorKind::Rejected,
+            Failure::JoinRefused { .. } => match self.failure.code() {
+                Code::Unavailable => ErrorKind::Unreachable,
+                Code::ResourceExhausted => ErrorKind::JoinsLimited,
+                _ => ErrorKind::JoinRefused,
+            },
             Failure::MayNotReissue => ErrorKind::ReissueDenied,
             Failure::Answered(code) => match code {
                 Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
@@ -170,7 +205,9 @@ impl fmt::Display for Error {
             Failure::MayNotReissue => f.write_str(
                 "the identity may not reissue certificates; set `allow_reissue: true` on tbot's identity output",
             ),
-            Failure::StreamEnded => f.write_str("the server ended the stream"),
+            Failure::JoinRefused { token, status, message } => write!(f, "the join token {token} gave {status}: {message}"),
+Failure::TooOldToLock => f.write_str("this Teleport cannot lock one bot instance; upgrade Auth and the proxies to 17.7.5, 18.1.0 or later"),
+Failure::StreamEnded => f.write_str("the server ended the stream"),
             Failure::Unexpected(what) => f.write_str(what),
             Failure::Unusable(cause) => cause.fmt(f),
             Failure::Answered(code) => match self.kind() {

@@ -1,4 +1,4 @@
-//! Kubeconfigs, reissued from the bot's own identity.
+//! Kubeconfigs: a new key, and a certificate for it that is pinned to one cluster.
 
 use std::time::Duration;
 
@@ -16,37 +16,53 @@ use crate::credential::{Identity, KubeEndpoint, Kubeconfig};
 
 const METHOD: Method = Method::GenerateUserCerts;
 
+#[derive(Clone, Copy)]
+pub struct KubeconfigOrder<'a> {
+    /// The cluster's name in Teleport.
+    pub cluster: &'a str,
+    pub endpoint: &'a KubeEndpoint,
+    pub host_cas_pem: &'a str,
+    /// Teleport may grant less, so read the expiry from the result.
+    pub ttl: Duration,
+}
+
 impl Client {
-    /// Makes a key and has it certified for this one cluster. Teleport cuts `ttl` short at the
-    /// identity's own expiry and at its roles' limit, so read the expiry from the result.
+    /// Reissues the client's own identity, which the certificate cannot outlive.
     pub async fn issue_kubeconfig(
         &self,
-        kube_cluster: &str,
+        cluster: &str,
         endpoint: &KubeEndpoint,
         ttl: Duration,
     ) -> Result<Kubeconfig, Error> {
         let identity = self.identity();
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
-            .map_err(|_| Failure::Unexpected("no key could be generated").of(METHOD))?;
-        let expires = TimeDelta::from_std(ttl)
-            .ok()
-            .and_then(|ttl| Utc::now().checked_add_signed(ttl))
-            .unwrap_or(identity.not_after());
-        let request = request(identity, kube_cluster, key.public_key_pem(), expires);
-        let certificates = match self
-            .call(METHOD, self.auth().generate_user_certs(request))
-            .await
-        {
+        let order = KubeconfigOrder {
+            cluster,
+            endpoint,
+            host_cas_pem: identity.host_cas_pem(),
+            ttl,
+        };
+        match self.mint(order, |request| request).await {
             Err(error) if error.is_answer(Code::PermissionDenied) && !identity.may_reissue() => {
                 Err(Failure::MayNotReissue.of(METHOD))
             }
             result => result,
-        }?;
+        }
+    }
+
+    pub(super) async fn mint(
+        &self,
+        order: KubeconfigOrder<'_>,
+        complete: impl FnOnce(UserCertsRequest) -> UserCertsRequest,
+    ) -> Result<Kubeconfig, Error> {
+        let (identity, key) = (self.identity(), new_key()?);
+        let request = request(identity, key.public_key_pem(), expiry(order.ttl));
+        let request = complete(pinned(request, order.cluster));
+        let certificates = (self.call(METHOD, self.auth().generate_user_certs(request))).await?;
         Kubeconfig::assemble(
-            endpoint,
+            order.endpoint,
             identity.teleport_cluster(),
-            kube_cluster,
-            identity.host_cas_pem(),
+            order.cluster,
+            order.host_cas_pem,
             &String::from_utf8_lossy(&certificates.tls),
             &key.serialize_pem(),
         )
@@ -54,9 +70,18 @@ impl Client {
     }
 }
 
+pub(super) fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+        .map_err(|_| Failure::Unexpected("no key could be generated").of(METHOD))
+}
+
+/// Flags and grants allow no lifetime that could overflow.
+pub(super) fn expiry(ttl: Duration) -> DateTime<Utc> {
+    Utc::now() + TimeDelta::from_std(ttl).unwrap_or_default()
+}
+
 pub(super) fn request(
     identity: &Identity,
-    kube_cluster: &str,
     public_key_pem: String,
     expires: DateTime<Utc>,
 ) -> UserCertsRequest {
@@ -64,10 +89,16 @@ pub(super) fn request(
         username: identity.user().into(),
         expires: Some(timestamp(expires)),
         route_to_cluster: identity.teleport_cluster().into(),
-        kubernetes_cluster: kube_cluster.into(),
-        // With any other usage the certificate could call Auth with all of the bot's rights.
-        usage: Usage::Kubernetes.into(),
         tls_public_key: public_key_pem.into(),
         ..UserCertsRequest::default()
+    }
+}
+
+pub(super) fn pinned(request: UserCertsRequest, cluster: &str) -> UserCertsRequest {
+    UserCertsRequest {
+        kubernetes_cluster: cluster.into(),
+        // With any other usage the certificate could call Auth with all of the bot's rights.
+        usage: Usage::Kubernetes.into(),
+        ..request
     }
 }

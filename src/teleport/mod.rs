@@ -5,6 +5,9 @@ mod client;
 mod endpoint;
 mod error;
 mod issue;
+mod join;
+pub mod jwt;
+mod locks;
 mod net;
 mod probe;
 mod settings;
@@ -16,8 +19,10 @@ pub use agents::{Agent, Change, Watch};
 pub use client::{Client, Observer};
 pub use endpoint::Description;
 pub use error::{Error, ErrorKind};
+pub use issue::KubeconfigOrder;
+pub use join::{Bot, JoinRequest};
 pub use net::NetError;
-pub use probe::probe;
+pub use probe::{ProbeError, probe};
 pub use settings::{Environment, Settings};
 
 mod proto {

@@ -1,9 +1,11 @@
 //! Uses a kubeconfig the way its reader will.
 
+use std::time::Duration;
+
 use http::StatusCode;
 
 use super::{
-    ErrorKind, NetError, Settings,
+    Environment, ErrorKind, NetError,
     net::{
         tcp,
         tls::{Mutual, Tls},
@@ -23,6 +25,11 @@ pub enum ProbeError {
 }
 
 impl ProbeError {
+    /// What a locked certificate gets.
+    pub fn is_forbidden(&self) -> bool {
+        *self == Self::Refused(StatusCode::FORBIDDEN)
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Unreachable(_) => ErrorKind::Unreachable,
@@ -36,7 +43,11 @@ impl ProbeError {
 }
 
 /// Makes one authenticated request through Teleport to the cluster's API server.
-pub async fn probe(kubeconfig: &Kubeconfig, settings: &Settings) -> Result<(), ProbeError> {
+pub async fn probe(
+    kubeconfig: &Kubeconfig,
+    environment: &Environment,
+    timeout: Duration,
+) -> Result<(), ProbeError> {
     let connection = kubeconfig.connection()?;
     let (address, prefix) = split_server(&connection.server)?;
     let key = x509::certificates(&connection.certificate_pem)
@@ -54,11 +65,11 @@ pub async fn probe(kubeconfig: &Kubeconfig, settings: &Settings) -> Result<(), P
         alpn: &["http/1.1"],
     })?;
     let request = async {
-        let stream = tcp::connect(&address, &settings.environment).await?;
+        let stream = tcp::connect(&address, environment).await?;
         let stream = tls.connect(stream, &address).await?;
         web::get(Box::new(stream), &address, &format!("{prefix}/api")).await
     };
-    match within(settings.timeout, format!("reaching {address}"), request)
+    match within(timeout, format!("reaching {address}"), request)
         .await?
         .status()
     {

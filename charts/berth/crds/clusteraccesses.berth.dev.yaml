@@ -164,6 +164,42 @@ spec:
                   description: The last value of the Cluster's annotation `berth.dev/renew` that was carried out.
                   nullable: true
                   type: string
+                observedRevoke:
+                  description: The last value of the Cluster's annotation `berth.dev/revoke` whose locks exist in Teleport.
+                  nullable: true
+                  type: string
+                revocation:
+                  description: How far `berth.dev/revoke` has been carried out, as a condition of the type `Revoked`.
+                  nullable: true
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: What is being waited for, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: "`Ready` or `Healthy` when true; otherwise why not, as one CamelCase word."
+                      type: string
+                    status:
+                      enum:
+                        - "True"
+                        - "False"
+                        - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                    - lastTransitionTime
+                    - reason
+                    - status
+                    - type
+                  type: object
                 stages:
                   description: When each stage was first reached.
                   items:

@@ -18,6 +18,8 @@ use crate::{
     plan::core::Settings,
 };
 
+const APPLY_CRDS: &str = "run `berth crds | kubectl apply --server-side -f -`";
+
 /// What was found; or what is wrong and how to fix it. The outer error is a check that could not run.
 type Checked = Result<Result<String, (String, String)>, Error>;
 
@@ -41,12 +43,27 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
         Err(error) => Finding::failed(check, error, untested),
     });
     let first = deployment(installation.deployment.as_ref());
-    [first].into_iter().chain(findings).collect()
+    ([first]
+        .into_iter()
+        .chain(findings)
+        .chain(grants(client).await))
+    .collect()
+}
+
+/// Helm installs no new CRD in an upgrade, and berth works without this one.
+async fn grants(client: &Client) -> Option<Finding> {
+    matches!(kind::GRANT.resolve(client).await, Ok(None)).then(|| {
+        Finding::warning(
+            "grants",
+            "KubeconfigGrant is not served, so the CRDs are older than berth",
+            APPLY_CRDS,
+        )
+    })
 }
 
 async fn installer(client: &Client, settings: &Settings) -> Checked {
     let mut served = Vec::new();
-    for kind in settings.agent.installer.kinds() {
+    for kind in settings.kinds().filter(|it| it.is_installer_kind()) {
         let Some(resource) = kind.discovery().resolve(client).await? else {
             return failed(format!("{kind:?} is not served"), kind.absence().message);
         };
@@ -90,8 +107,7 @@ async fn crds(client: &Client) -> Checked {
         return failed("Cluster is not served", fix);
     };
     let Some(access) = Kind::ClusterAccess.discovery().resolve(client).await? else {
-        let fix = "run `berth crds | kubectl apply --server-side -f -`";
-        return failed("ClusterAccess is not served", fix);
+        return failed("ClusterAccess is not served", APPLY_CRDS);
     };
     let (clusters, access) = (clusters.version, access.version);
     Ok(Ok(format!(
@@ -127,7 +143,10 @@ async fn shared_tbot(client: &Client, settings: &Settings) -> Checked {
 }
 
 async fn rbac(client: &Client, installation: &Installation) -> Checked {
-    let needed = rights::needed(&installation.options);
+    let needed = rights::needed(
+        &installation.options,
+        kind::GRANT.resolve(client).await?.is_some(),
+    );
     let account = installation.service_account();
     let reviews = needed
         .iter()

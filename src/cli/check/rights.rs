@@ -13,7 +13,8 @@ const RELEASES: [&str; 2] = [
     "apps.application.giantswarm.io",
 ];
 
-pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
+/// `serves_grants` is whether their CRD is installed.
+pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes> {
     let (settings, layout) = (&options.settings, &options.settings.layout);
     let mut rights = Vec::new();
     let mut need = |verbs: &str, resource: &str, namespace: Option<&str>, name: Option<&str>| {
@@ -53,7 +54,8 @@ pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
             need("patch", resource, output, Some(TBOT));
         }
     }
-    for kind in settings.agent.installer.kinds().map(Kind::resource) {
+    let of_installers = settings.kinds().filter(|it| it.is_installer_kind());
+    for kind in of_installers.map(Kind::resource) {
         let verbs = match (&*kind.kind, settings.manage_references) {
             // The other verbs on HelmReleases were added above.
             ("HelmRelease", true) => "create delete",
@@ -78,7 +80,14 @@ pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
     if uses_tbot {
         need("patch", "deployments.apps", output, Some(TBOT));
     }
-    if options.namespace_selector.is_some() || settings.exports.contains(&Export::Flux) {
+    if serves_grants {
+        need("get list watch", "kubeconfiggrants.berth.dev", None, None);
+        need("update", "kubeconfiggrants/status.berth.dev", None, None);
+    }
+    if serves_grants
+        || options.namespace_selector.is_some()
+        || settings.exports.contains(&Export::Flux)
+    {
         need("list watch", "namespaces", None, None);
     }
     if options.lease_duration.is_some() {

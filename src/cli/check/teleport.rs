@@ -8,28 +8,37 @@ use super::finding::Finding;
 use crate::{
     api::{Installer, Source, names},
     cli::{
+        error::Error,
         installation::Installation,
         output::{count, span},
     },
-    credential::{Identity, Registration, Roles, Token},
+    controller::IdentitySource,
+    credential::{BotInstance, Identity, Kubeconfig, Registration, Roles, Token},
     kubernetes::Client,
     plan::core::Edition,
     random,
-    teleport::{self, Agent, ErrorKind},
+    teleport::{self, Agent, ErrorKind, KubeconfigOrder},
 };
 
 const BOOTSTRAP: &str = "give the bot the role that `berth bootstrap` prints";
 const TBOT_LOGS: &str = "read the log of the tbot that writes it, and see that Teleport has what `berth bootstrap` prints";
+const JOIN: &str =
+    "see that Teleport has what `berth bootstrap --join-token` prints, for this ServiceAccount";
+const JWT: &str =
+    "run `berth check` as an administrator of the management cluster, or give --join-jwt-file";
 const REACH: &str = "check --proxy-addr, HTTPS_PROXY and the network between here and Teleport";
 const PROBE_LIFETIME: Duration = Duration::from_mins(1);
 
 /// Stops at a failure that would only be repeated by the checks after it.
 pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding> {
+    let joins = matches!(installation.options.identity, IdentitySource::Join { .. });
     let identity = match installation.identity(client).await {
         Ok(identity) => identity,
+        Err(Error::Teleport(error)) => return vec![failure("join", &error)],
+        Err(error) if joins => return vec![Finding::failed("join", error, JWT)],
         Err(error) => return vec![Finding::failed("identity", error, TBOT_LOGS)],
     };
-    let is_direct = installation.options.settings.source == Source::Direct;
+    let is_direct = installation.options.settings.source == Source::Direct && !joins;
     let mut findings = vec![judge(&identity, is_direct)];
     let connected = async {
         let teleport = installation.teleport(identity)?;
@@ -56,6 +65,9 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
         findings.extend(edition(&teleport).await);
     }
     findings.extend(tokens(&teleport).await);
+    if joins {
+        findings.push(locks(&teleport).await);
+    }
     findings.push(called(
         "watch",
         "agents can be watched",
@@ -64,7 +76,7 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
 
     let layout = &installation.options.settings.layout;
     let agents = teleport.list_agents().await.map(|mut agents| {
-        agents.retain(|agent| names::cluster_name(layout, &agent.cluster).is_some());
+        agents.retain(|agent| names::cluster_of(layout, &agent.cluster).is_some());
         agents
     });
     match agents.as_deref() {
@@ -79,12 +91,56 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
                 format!("the bot sees {}", count(agents.len(), "agent")),
             ));
             if is_direct && teleport.identity().may_reissue() {
-                findings.push(kubeconfig(&teleport, installation, &agents[0]).await);
+                let issue = async |order: KubeconfigOrder<'_>| {
+                    (teleport.issue_kubeconfig(order.cluster, order.endpoint, order.ttl)).await
+                };
+                findings.push(
+                    kubeconfig("kubeconfig", "", &teleport, installation, &agents[0], issue).await,
+                );
             }
         }
         Err(error) => findings.push(failure("agents", error)),
     }
+    let agent = agents.as_deref().unwrap_or_default().first();
+    for (level, token) in &installation.options.settings.levels {
+        let joined = async {
+            Ok::<_, Error>(
+                installation
+                    .join(token, &installation.jwt(client).await?)
+                    .await?,
+            )
+        };
+        findings.push(match (joined.await, agent) {
+            (Ok(bot), Some(agent)) => {
+                let issue = async |order: KubeconfigOrder<'_>| bot.kubeconfig(order).await;
+                kubeconfig(
+                    "level",
+                    &format!("{level}: "),
+                    &teleport,
+                    installation,
+                    agent,
+                    issue,
+                )
+                .await
+            }
+            (Ok(_), None) => Finding::ok("level", format!("{level}: its bot joins")),
+            (Err(error), _) => Finding::failed("level", format!("{level}: {error}"), JOIN),
+        });
+    }
     findings
+}
+
+/// The test lock is on an instance that does not exist, and ends within a minute.
+async fn locks(teleport: &teleport::Client) -> Finding {
+    let nobody = BotInstance(format!("check-{}", hex::encode(random::bytes::<16>())).into());
+    let until = Utc::now() + TimeDelta::minutes(1);
+    called(
+        "lock",
+        "one kubeconfig can be locked",
+        teleport
+            .lock(&nobody, until, "a test by `berth check`")
+            .await,
+    )
 }
 
 fn judge(identity: &Identity, must_reissue: bool) -> Finding {
@@ -130,24 +186,34 @@ async fn tokens(teleport: &teleport::Client) -> Vec<Finding> {
     Vec::from(results.map(|(check, result)| called(check, "allowed", result)))
 }
 
+/// `prefix` begins the detail.
 async fn kubeconfig(
+    check: &'static str,
+    prefix: &str,
     teleport: &teleport::Client,
     installation: &Installation,
     Agent { cluster, .. }: &Agent,
+    issue: impl AsyncFnOnce(KubeconfigOrder) -> Result<Kubeconfig, teleport::Error>,
 ) -> Finding {
-    const CHECK: &str = "kubeconfig";
     let issued = async {
         let endpoint = teleport.kube_endpoint().await?;
-        let issued = teleport.issue_kubeconfig(cluster, &endpoint, PROBE_LIFETIME);
+        let issued = issue(KubeconfigOrder {
+            cluster,
+            endpoint: &endpoint,
+            host_cas_pem: teleport.identity().host_cas_pem(),
+            ttl: PROBE_LIFETIME,
+        });
         Ok((issued.await?, endpoint))
     };
     let (kubeconfig, endpoint) = match issued.await {
         Ok(issued) => issued,
-        Err(error) => return failure(CHECK, &error),
+        Err(error) => return Finding::failed(check, format!("{prefix}{error}"), fix(&error)),
     };
-    let issued = format!("one was issued for {cluster}");
-    let Err(error) = teleport::probe(&kubeconfig, &installation.options.teleport).await else {
-        return Finding::ok(CHECK, format!("{issued}, and opened it"));
+    let issued = format!("{prefix}one was issued for {cluster}");
+    let settings = &installation.options.teleport;
+    let Err(error) = teleport::probe(&kubeconfig, &settings.environment, settings.timeout).await
+    else {
+        return Finding::ok(check, format!("{issued}, and opened it"));
     };
     let fix = match error.kind() {
         ErrorKind::Unreachable => format!(
@@ -157,7 +223,7 @@ async fn kubeconfig(
         ErrorKind::Denied => format!("if that cluster is up, {BOOTSTRAP}"),
         _ => "read the logs of that cluster's agent and of Teleport's proxy".into(),
     };
-    Finding::failed(CHECK, format!("{issued}, but: {error}"), fix)
+    Finding::failed(check, format!("{issued}, but: {error}"), fix)
 }
 
 fn called<T>(check: &'static str, detail: &str, result: Result<T, teleport::Error>) -> Finding {
@@ -168,10 +234,15 @@ fn called<T>(check: &'static str, detail: &str, result: Result<T, teleport::Erro
 }
 
 fn failure(check: &'static str, error: &teleport::Error) -> Finding {
-    let fix = match error.kind() {
+    Finding::failed(check, error, fix(error))
+}
+
+fn fix(error: &teleport::Error) -> &'static str {
+    match error.kind() {
         ErrorKind::Denied | ErrorKind::ReissueDenied => BOOTSTRAP,
         ErrorKind::Unreachable => REACH,
+        ErrorKind::JoinRefused => JOIN,
+        ErrorKind::JoinsLimited => "try again in a minute",
         ErrorKind::AgentUnknown | ErrorKind::Rejected => "read the log of Teleport's Auth service",
-    };
-    Finding::failed(check, error, fix)
+    }
 }

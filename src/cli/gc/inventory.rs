@@ -6,7 +6,7 @@ use chrono::Utc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
-    api::{Field, Key, Kind, Layout, Role},
+    api::{Field, Key, Kind, Layout, Naming, Role},
     cli::{change::CONCURRENCY, error::Error, objects},
     credential::{Registration, Token},
     kubernetes::{Client, Query},
@@ -77,8 +77,8 @@ async fn token_secrets(
     among: &[Listed],
 ) -> Result<Vec<Stored>, Error> {
     let (kind, nameless) = (Kind::Secret, Key::new("", ""));
-    let suffixes =
-        [Role::NodeToken, Role::AgentToken].map(|role| role.place(layout, &nameless, "").name);
+    let suffixes = [Role::NodeToken, Role::AgentToken]
+        .map(|role| role.place(layout, Naming::Global, &nameless, "").name);
     let named = (among.iter().map(|it| it.at.clone()))
         .filter(|at| suffixes.iter().any(|it| at.name.ends_with(&**it)));
     let reads = stream::iter(named).map(async |at| client.get(&kind.resource(), &at).await);

@@ -91,6 +91,9 @@ fn why_ledger_stays(it: &Recognised, now: DateTime<Utc>) -> Option<String> {
         Ok(ledger) if ledger.state == LedgerState::Revoking => {
             Some("its tokens are yet to be revoked".into())
         }
+        Ok(ledger) if ledger.has_outstanding(now) => {
+            Some("without it, kubeconfigs that still work could not be revoked".into())
+        }
         Ok(ledger) => (ledger.exported_until.filter(|until| *until > now)).map(|until| {
             format!("it reserves the name until an exported kubeconfig expires, at {until}")
         }),

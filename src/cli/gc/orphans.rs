@@ -11,7 +11,7 @@ use super::{
     inventory::{Inventory, Registry},
 };
 use crate::{
-    api::{Entry, Key, Layout, Ledger, LedgerError, LedgerState, Role, names},
+    api::{Entry, Key, Layout, Ledger, LedgerError, LedgerState, Naming, Role, names},
     cli::output::count,
     credential::{Registration, Token},
     model::{Listed, Recognised, Stored},
@@ -57,7 +57,10 @@ pub fn find<'a>(
 
     let mut tokens = Vec::new();
     for (cluster, objects) in gone {
-        let name = names::teleport_name(layout, &cluster);
+        let mut namings =
+            (objects.iter()).filter_map(|it| it.object.naming(layout, it.role, &cluster));
+        let name =
+            names::teleport_name(layout, namings.next().unwrap_or(settings.naming), &cluster);
         let doubt = match &uses {
             Some(uses) => uses.of_cluster(&name, &objects),
             None => Some("Teleport could not be asked whether it lives on".into()),
@@ -110,7 +113,9 @@ pub fn find<'a>(
         }
     }
 
-    let is_living = |name: &str| living.iter().any(|cluster| *cluster.name == *name);
+    let is_living = |stem: &str| {
+        (living.iter()).any(|cluster| Naming::ALL.iter().any(|it| it.stem(cluster) == stem))
+    };
     for secret in &inventory.tbot_outputs {
         let cluster = names::cluster_name_of_staging_secret(&secret.at.name);
         // The Secret could also be the old operator's, for a Cluster whose name ends in `.tbot`.
@@ -142,9 +147,9 @@ fn unclaimed(
         .map(|cluster| &*cluster.key.name)
         .collect();
     let unclaimed = registry.tokens.iter().filter(|(_, it)| {
-        let cluster = (it.cluster.as_deref()).and_then(|name| names::cluster_name(layout, name));
+        let cluster = (it.cluster.as_deref()).and_then(|name| names::cluster_of(layout, name));
         it.management_cluster.as_ref() == Some(&layout.management_cluster)
-            && cluster.is_none_or(|name| !unrecorded.contains(name))
+            && cluster.is_none_or(|(_, name)| !unrecorded.contains(name))
     });
     unclaimed.cloned().collect()
 }
@@ -234,6 +239,7 @@ impl<'a> Uses<'a> {
                 // The ledger reserves the name while an exported kubeconfig could open a successor.
                 let has_lapsed = |until| until <= self.now && self.agent(teleport_name).is_none();
                 ledger.exported_until.is_none_or(has_lapsed)
+                    && !ledger.has_outstanding(self.now)
                     && !(ledger.tokens.iter()).any(|entry| self.holders.contains_key(&entry.token))
             }
         }

@@ -5,9 +5,12 @@ use std::{env, path::PathBuf, time::Duration};
 use clap::{ArgAction, error::ErrorKind};
 use tracing::Level;
 
-use super::agent::{self, AGENTS};
+use super::{
+    access,
+    agent::{self, AGENTS},
+};
 use crate::{
-    api::{Export, LabelPattern, Layout, Source},
+    api::{Export, LabelPattern, Layout, Naming, Source},
     cli::value::{at_least, given, image_tag, label_value, name, namespace, server_name},
     controller::{IdentitySource, Options},
     input::{address::HostPort, duration},
@@ -43,6 +46,11 @@ pub struct Args {
     #[arg(long, env = "BERTH_MANAGEMENT_CLUSTER_NAMESPACE")]
     #[arg(value_name = "NAMESPACE", value_parser = namespace)]
     management_cluster_namespace: Option<String>,
+    /// With `namespaced`, two namespaces can each have a Cluster of one name. Enrolled Clusters keep their names
+    #[arg(long, env = "BERTH_CLUSTER_NAMES", value_name = "SCHEME")]
+    #[arg(default_value = "global", ignore_case = true)]
+    cluster_names: Naming,
+
     /// Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value
     #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE", value_parser = label_value)]
     watch_filter: Option<String>,
@@ -79,6 +87,9 @@ pub struct Args {
     #[arg(help_heading = TELEPORT, long, env = "BERTH_IDENTITY_FILE")]
     #[arg(value_name = "PATH", conflicts_with = "identity_secret")]
     identity_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    access: access::Args,
 
     /// How long a join token lasts
     #[arg(help_heading = AGENTS, long, env = "BERTH_TOKEN_TTL")]
@@ -190,6 +201,10 @@ impl Args {
                 watch_filter: self.watch_filter.clone(),
                 tbot_restart_after: self.tbot_restart_after,
                 probe_interval: self.probe_interval,
+                kubeconfig_ttl: self.kubeconfig_ttl,
+                naming: self.cluster_names,
+                levels: self.access.levels(self.credentials)?,
+                limits: self.access.limits(),
             },
             teleport: teleport::Settings {
                 proxy_addr: self.proxy_addr.clone(),
@@ -200,14 +215,14 @@ impl Args {
             },
             identity: match &self.identity_file {
                 Some(path) => IdentitySource::File(path.clone()),
-                None => IdentitySource::Secret(identity_secret.to_owned()),
+                None => (self.access.identity())
+                    .unwrap_or_else(|| IdentitySource::Secret(identity_secret.to_owned())),
             },
             namespace_selector: given(self.namespace_selector.as_deref()),
             lease_duration: self.leader_elect.then_some(self.lease_duration),
             resync: self.resync,
             watch_timeout: self.watch_timeout,
             request_timeout: self.request_timeout,
-            kubeconfig_ttl: self.kubeconfig_ttl,
         })
     }
 
@@ -218,7 +233,9 @@ impl Args {
         let is_direct = self.credentials == Source::Direct;
         [
             (
-                !is_direct && !is_default(self.kubeconfig_ttl, KUBECONFIG_TTL),
+                !is_direct
+                    && self.access.identity().is_none()
+                    && !is_default(self.kubeconfig_ttl, KUBECONFIG_TTL),
                 "--kubeconfig-ttl has no effect with --credentials=tbot: set the lifetime in tbot",
             ),
             (

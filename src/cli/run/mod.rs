@@ -1,5 +1,6 @@
 //! `berth run`: the servers and signals around the controller.
 
+mod access;
 mod agent;
 mod flags;
 

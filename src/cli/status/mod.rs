@@ -1,5 +1,6 @@
 //! `berth status`: the fleet as a table, or one cluster's timeline.
 
+mod grants;
 mod report;
 mod text;
 mod watch;
@@ -9,6 +10,7 @@ use std::collections::HashMap;
 use chrono::Utc;
 
 use self::{
+    grants::GrantReport,
     report::Report,
     text::{Table, timeline},
 };
@@ -24,9 +26,14 @@ use crate::{api::Kind, kubernetes::Query};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Show this Cluster's timeline, and the next step to take
+    /// Show this Cluster's timeline, its grants, and the next step to take
     #[arg(value_parser = value::any_name, conflicts_with_all = ["all_namespaces", "selector"])]
     name: Option<String>,
+    /// Show this KubeconfigGrant
+    #[arg(long, value_parser = value::any_name, value_name = "NAME")]
+    #[arg(conflicts_with_all = ["name", "all_namespaces", "selector", "watch"])]
+    grant: Option<String>,
+
     /// Show only Clusters whose labels match, as in env=prod,team!=a
     #[arg(short = 'l', long)]
     selector: Option<String>,
@@ -41,8 +48,28 @@ pub struct Args {
     connection: Connection,
 }
 
+#[derive(serde::Serialize)]
+struct WithGrants<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    grants: &'a [GrantReport],
+}
+
 pub async fn run(args: Args) -> Result<(), Error> {
     let (client, usual) = args.connection.open_in_namespace().await?;
+    if let Some(name) = &args.grant {
+        let (query, now) = (args.namespaces.query(&usual, Some(name)), Utc::now());
+        let Some(grant) = objects::grants(&client, query).await?.pop() else {
+            let namespace = query.namespace.unwrap_or_default();
+            return Err(Error::Failed(format!(
+                "there is no KubeconfigGrant {name} in namespace {namespace}"
+            )));
+        };
+        return (args.output).print(&GrantReport::new(&grant, now), |it| {
+            grants::render(std::slice::from_ref(it), now)
+        });
+    }
     let of_accesses = args.namespaces.query(&usual, args.name.as_deref());
     let query = Query {
         labels: args.selector.as_deref(),
@@ -65,12 +92,25 @@ pub async fn run(args: Args) -> Result<(), Error> {
         .map(|cluster| Report::new(cluster, accesses.get(&cluster.key).copied(), now))
         .collect();
     match (&args.name, reports.as_slice()) {
-        (Some(_), [report]) => args
-            .output
-            .print(report, |report| match args.output.output {
-                Format::Wide => table.rows(&reports, now),
-                _ => timeline(report, now),
-            }),
+        (Some(_), [report]) => {
+            let grants = objects::grants_of(&client, &clusters[0].key).await?;
+            let grants = Vec::from_iter(grants.iter().map(|it| GrantReport::new(it, now)));
+            args.output.print(
+                &WithGrants {
+                    report,
+                    grants: &grants,
+                },
+                |_| match args.output.output {
+                    Format::Wide => table.rows(&reports, now),
+                    _ if grants.is_empty() => timeline(report, now),
+                    _ => format!(
+                        "{}\n{}",
+                        timeline(report, now),
+                        grants::render(&grants, now)
+                    ),
+                },
+            )
+        }
         (Some(_), _) => Err(Error::Failed(no_cluster(query))),
         (None, reports) => {
             if reports.is_empty() {

@@ -84,7 +84,9 @@ fn health(
 /// A ready Cluster may still be unhealthy, or its export may be stuck.
 fn advice(status: &Status, now: DateTime<Utc>) -> Option<String> {
     let first = [ConditionType::Ready, ConditionType::Healthy].map(|kind| status.condition(kind));
-    let mut conditions = first.into_iter().flatten().chain(&status.conditions);
+    let revocation = status.revocation.as_deref();
+    let mut conditions =
+        (revocation.into_iter().chain(first.into_iter().flatten())).chain(&status.conditions);
     let unmet = conditions.find(|condition| condition.status != Truth::True);
     let stale =
         || "the kubeconfig has expired, and berth has not said so; run `berth check`".into();

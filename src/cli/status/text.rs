@@ -93,7 +93,12 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
     let header = row([&"STAGE", &"REACHED", &"AFTER CREATION"]);
     let stages = table([header].into_iter().chain(stages));
 
-    let conditions = (status.conditions.iter().chain(&status.health)).map(|condition| {
+    let conditions = (status
+        .conditions
+        .iter()
+        .chain(&status.health)
+        .chain(status.revocation.as_deref()))
+    .map(|condition| {
         row([
             &format!("{:?}", condition.kind),
             &coloured(
@@ -111,7 +116,7 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
     format!("{summary}\n{stages}\n{conditions}\nNext: {next_step}\n")
 }
 
-fn left(expiry: Option<DateTime<Utc>>, now: DateTime<Utc>) -> String {
+pub fn left(expiry: Option<DateTime<Utc>>, now: DateTime<Utc>) -> String {
     match expiry {
         Some(expiry) if expiry > now => format!("{} left", span(expiry - now)),
         Some(_) => "expired".to_owned(),

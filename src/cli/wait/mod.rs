@@ -1,5 +1,6 @@
-//! `berth wait`: blocks until a Cluster's kubeconfig is usable.
+//! `berth wait`: blocks until the kubeconfig of a Cluster or a grant is usable.
 
+pub(super) mod grant;
 pub(super) mod progress;
 pub(super) mod reading;
 
@@ -15,12 +16,12 @@ use self::{
     reading::Reading,
 };
 use super::{
-    connection::{Connection, Namespace},
+    connection::Connection,
     error::Error,
     objects,
     output::{note, plain, print, span},
-    reflector::{Clusters, OwnObjects},
-    value,
+    reflector::{Clusters, Grants, OwnObjects, SecretWatch},
+    target::{self, Target},
 };
 use crate::{
     api::{ConditionType, Key, Stage, Status, retry},
@@ -35,9 +36,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The Cluster, which need not exist yet
-    #[arg(value_parser = value::any_name)]
-    name: String,
+    #[command(flatten)]
+    target: target::Args,
+
     /// Give up after this long. 0 looks once
     #[arg(long, default_value = "30m", value_parser = duration::parse, value_name = "DURATION")]
     timeout: Duration,
@@ -45,13 +46,12 @@ pub struct Args {
     #[arg(long)]
     print: bool,
     /// Also wait until a request through Teleport has succeeded
-    #[arg(long)]
+    #[arg(long, conflicts_with = "grant")]
     reachable: bool,
     /// Also wait until the kubeconfig works and is being renewed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "grant")]
     healthy: bool,
-    #[command(flatten)]
-    namespace: Namespace,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -66,24 +66,35 @@ struct Display {
 
 pub async fn run(args: Args) -> Result<(), Error> {
     let (client, usual) = args.connection.open_in_namespace().await?;
-    let key = Key::new(args.namespace.or(&usual), &*args.name);
+    let mut target = args.target.target(&usual);
     let mut goals = vec![ConditionType::Ready];
     goals.extend(args.reachable.then_some(ConditionType::Reachable));
     goals.extend(args.healthy.then_some(ConditionType::Healthy));
     let mut display = Display::new();
+    let waiting = async {
+        loop {
+            let attempt = match args.timeout {
+                Duration::ZERO => look_once(&client, &target, &goals, &mut display).await?,
+                _ => follow_with_retries(&client, &target, &goals, &mut display).await,
+            };
+            match attempt {
+                // A grant has no conditions for the other goals.
+                Err(error) if goals.len() == 1 => match target.instead(&client, error).await {
+                    Ok(grant) => target = grant,
+                    Err(error) => return Some(Err(error)),
+                },
+                outcome => return Some(outcome),
+            }
+        }
+    };
     let outcome = match args.timeout {
-        Duration::ZERO => look_once(&client, &key, &goals, &mut display).await,
-        limit => timeout(
-            limit,
-            follow_with_retries(&client, &key, &goals, &mut display),
-        )
-        .await
-        .ok(),
+        Duration::ZERO => waiting.await,
+        limit => timeout(limit, waiting).await.ok().flatten(),
     };
     display.spinner.finish_and_clear();
     let (secret, kubeconfig) = outcome.ok_or_else(|| {
         Error::TimedOut(format!(
-            "Cluster {key} timed out after {}, waiting for {}",
+            "{target} timed out after {}, waiting for {}",
             display.elapsed(),
             display.waiting_for
         ))
@@ -93,7 +104,8 @@ pub async fn run(args: Args) -> Result<(), Error> {
     }
     let left = span(kubeconfig.not_after() - Utc::now());
     print(format!(
-        "{key} is ready: Secret {} is valid for {left}\n",
+        "{} is ready: Secret {} is valid for {left}\n",
+        target.key(),
         plain(secret)
     ))
 }
@@ -101,27 +113,33 @@ pub async fn run(args: Args) -> Result<(), Error> {
 /// `None` if there is more to wait for.
 async fn look_once(
     client: &Client,
-    key: &Key,
+    target: &Target,
     goals: &[ConditionType],
     display: &mut Display,
 ) -> Option<Result<(Key, Kubeconfig), Error>> {
-    match Reading::take(client, key).await {
-        Ok(reading) => display.progress(key, progress::judge(reading.seen(), goals, Utc::now())),
-        Err(error) => Some(Err(error)),
-    }
+    let progress = match target {
+        Target::Grant(key) => grant::look(client, key).await,
+        Target::Cluster(key) => (Reading::take(client, key).await)
+            .map(|reading| progress::judge(reading.seen(), goals, Utc::now())),
+    };
+    progress.map_or_else(|error| Some(Err(error)), |it| display.progress(target, it))
 }
 
 /// Once the API server has answered, retries every request error but a denial.
 async fn follow_with_retries(
     client: &Client,
-    key: &Key,
+    target: &Target,
     goals: &[ConditionType],
     display: &mut Display,
 ) -> Result<(Key, Kubeconfig), Error> {
     let cluster_resource = objects::cluster_resource(client).await?;
     let mut failures = 0u32;
     loop {
-        match follow(client, &cluster_resource, key, goals, display).await {
+        let followed = match target {
+            Target::Cluster(_) => follow(client, &cluster_resource, target, goals, display).await,
+            Target::Grant(_) => follow_grant(client, target, display).await,
+        };
+        match followed {
             Err(Error::Kubernetes(error)) if !error.is_denied() => {
                 display.waiting(format!("the API server: {error}"));
                 failures = failures.saturating_add(1);
@@ -135,25 +153,23 @@ async fn follow_with_retries(
 async fn follow(
     client: &Client,
     cluster_resource: &ApiResource,
-    key: &Key,
+    target: &Target,
     goals: &[ConditionType],
     display: &mut Display,
 ) -> Result<(Key, Kubeconfig), Error> {
+    let key = target.key();
     let mut clusters = Clusters::watch(client, cluster_resource, Query::only(key)).await?;
     let mut accesses = OwnObjects::accesses(client, Query::only(key)).await?;
     // Only the status says where the Secret is.
-    let mut secrets: Option<(Key, OwnObjects)> = None;
+    let mut secrets = SecretWatch::default();
     loop {
         let cluster = clusters.get(key);
         let status = cluster
             .zip(accesses.get(key))
             .and_then(|(cluster, access)| access.status_for(cluster));
-        if let Some(at) = status.and_then(reading::secret_of)
-            && secrets.as_ref().is_none_or(|(watched, _)| *watched != at)
-        {
-            secrets = Some((at.clone(), OwnObjects::secret(client, &at).await?));
-        }
-        let secret = secrets.as_ref().and_then(|(at, watched)| watched.get(at));
+        let secret = secrets
+            .at(client, status.and_then(reading::secret_of))
+            .await?;
         display.stages(status);
 
         let seen = Seen {
@@ -174,13 +190,37 @@ async fn follow(
                 Utc::now(),
             );
         }
-        if let Some(outcome) = display.progress(key, progress) {
+        if let Some(outcome) = display.progress(target, progress) {
             return outcome;
         }
         tokio::select! {
             changed = clusters.changed() => changed,
             changed = accesses.changed() => changed,
-            Some(changed) = async { Some(secrets.as_mut()?.1.changed().await) } => changed,
+            changed = secrets.changed() => changed,
+        }?;
+    }
+}
+
+async fn follow_grant(
+    client: &Client,
+    target: &Target,
+    display: &mut Display,
+) -> Result<(Key, Kubeconfig), Error> {
+    let mut grants = Grants::watch(client, target.key()).await?;
+    let mut secrets = SecretWatch::default();
+    loop {
+        let grant = grants.get(target.key());
+        let secret = secrets
+            .at(client, grant.map(|it| it.secret.clone()))
+            .await?;
+        if let Some(outcome) =
+            display.progress(target, grant::confirm(client, grant, secret).await?)
+        {
+            return outcome;
+        }
+        tokio::select! {
+            changed = grants.changed() => changed,
+            changed = secrets.changed() => changed,
         }?;
     }
 }
@@ -202,7 +242,7 @@ impl Display {
 
     fn progress(
         &mut self,
-        key: &Key,
+        target: &Target,
         progress: Progress,
     ) -> Option<Result<(Key, Kubeconfig), Error>> {
         match progress {
@@ -210,7 +250,7 @@ impl Display {
                 self.waiting(what);
                 None
             }
-            Progress::Failed(why) => Some(Err(Error::Permanent(format!("Cluster {key}: {why}")))),
+            Progress::Failed(why) => Some(Err(Error::Permanent(format!("{target}: {why}")))),
             Progress::Done { secret, kubeconfig } => Some(Ok((secret, kubeconfig))),
         }
     }

@@ -20,15 +20,11 @@ impl Reading {
         let cluster = objects::clusters(client, &resource, Query::only(key))
             .await?
             .pop();
-        let access = objects::of_kind(client, Kind::ClusterAccess, Query::only(key))
-            .await?
-            .pop();
+        let access = objects::one(client, Kind::ClusterAccess, key).await?;
         let status = (cluster.as_ref().zip(access))
             .and_then(|(cluster, access)| access.status_for(cluster).cloned());
         let secret = match status.as_ref().and_then(secret_of) {
-            Some(at) => objects::of_kind(client, Kind::Secret, Query::only(&at))
-                .await?
-                .pop(),
+            Some(at) => objects::one(client, Kind::Secret, &at).await?,
             None => None,
         };
         Ok(Self {

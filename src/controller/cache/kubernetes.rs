@@ -10,10 +10,11 @@ use kube::core::ApiResource;
 
 use super::store::{Availability, Change, Store};
 use crate::{
-    api::{Key, Kind, Layout, Problem, ReleaseKind, Role, names},
+    api::{Key, Kind, Layout, Naming, Problem, ReleaseKind, Role, names},
     controller::queue::Lane,
     credential::Token,
-    model::{Cluster, Release, ReleaseState, Stored, Time},
+    model::{Cluster, Grant, OpenLevels, Release, ReleaseState, Stored, Time},
+    plan::{core::Settings, naming},
 };
 
 /// Longer than a restart. An older Cluster without our finalizer is most likely paused or refused.
@@ -35,6 +36,10 @@ pub struct Cache {
     /// The namespaces that `--namespace-selector` selects, if it is given.
     pub scope: Store<()>,
     pub exporting: Store<()>,
+    pub grants: Store<Grant>,
+    /// Of every namespace, once grants are served.
+    pub levels: Store<OpenLevels>,
+    pub(super) tenants: HashMap<Arc<str>, Tenant>,
     /// The version of each custom kind that the server has, by kind.
     pub served: HashMap<String, Arc<ApiResource>>,
     by_name: HashMap<Arc<str>, Namesakes>,
@@ -47,6 +52,15 @@ pub struct Namesakes {
     pub clusters: Vec<Key>,
     /// Each with the Cluster that it is for.
     pub ledgers: Vec<(Key, Arc<Stored>)>,
+}
+
+/// What one namespace has.
+#[derive(Default)]
+pub struct Tenant {
+    /// Oldest first.
+    pub(super) grants: Vec<Arc<Grant>>,
+    /// The ledgers that hold a certificate of a grant.
+    pub(super) ledgers: Vec<Arc<Stored>>,
 }
 
 impl Cache {
@@ -84,11 +98,40 @@ impl Cache {
             &self.apps.availability,
             &self.user_values.availability,
             &self.exporting.availability,
+            &self.grants.availability,
         ];
         self.knows_clusters()
             && self.objects(Kind::Secret).is_known()
             && (self.objects.iter()).all(|store| store.availability != Availability::Untried)
             && !optional.contains(&&Availability::Untried)
+    }
+
+    pub fn is_in_scope(&self, namespace: &Arc<str>) -> bool {
+        self.scope.availability == Availability::NoSuchKind
+            || self.scope.get(&namespace_key(namespace)).is_some()
+    }
+
+    /// Our object of this role and naming, if it was made for this very Cluster.
+    pub fn made_for(
+        &self,
+        layout: &Layout,
+        key: &Key,
+        role: Role,
+        naming: Naming,
+    ) -> Option<&Arc<Stored>> {
+        let store = Some(self.objects(role.kind())).filter(|it| !it.is_empty())?;
+        (store.get(&role.place(layout, naming, key, "")))
+            .filter(|it| it.claims(role) && it.made_for(&key.name).as_ref() == Some(key))
+    }
+
+    pub fn naming(&self, settings: &Settings, key: &Key) -> Naming {
+        let ledgers = self.namesakes(&key.name).ledgers.iter();
+        naming::choose(
+            settings,
+            self.clusters.get(key).map(|it| &**it),
+            ledgers.filter(|(of, _)| of == key).map(|(_, it)| &**it),
+            |role, naming| Some(&**self.made_for(&settings.layout, key, role, naming)?),
+        )
     }
 
     /// Why the initial sync cannot complete.
@@ -134,7 +177,8 @@ impl Cache {
         let owners = [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess]
             .into_iter()
             .flat_map(|kind| self.objects(kind).iter())
-            .filter_map(|(_, stored)| stored.labelled_cluster());
+            .filter_map(|(_, stored)| stored.labelled_cluster())
+            .chain(self.grants.iter().map(|(_, it)| it.cluster.clone()));
         let departed: HashSet<_> = owners
             .filter(|key| self.clusters.get(key).is_none())
             .collect();
@@ -152,7 +196,7 @@ impl Cache {
         clusters.into_iter().map(|(_, key)| key.clone()).collect()
     }
 
-    pub fn cluster_changed(&mut self, change: Change<Cluster>) -> Wakes {
+    pub fn cluster_changed(&mut self, settings: &Settings, change: Change<Cluster>) -> Wakes {
         let Change { at, old, new } = change;
         if let (Some(old), Some(new)) = (&old, &new)
             && old.differs_only_in_version(new)
@@ -163,9 +207,20 @@ impl Cache {
             namesakes.clusters.retain(|key| *key != at);
             namesakes
                 .clusters
-                .extend(new.map(|cluster| cluster.key.clone()));
+                .extend(new.as_ref().map(|cluster| cluster.key.clone()));
         });
-        self.with_rivals(at, Lane::Routine)
+        let naming = self.naming(settings, &at);
+        // A revocation must not wait for a lull.
+        let is_revoked = matches!((&old, &new), (Some(old), Some(new)) if old.revoke != new.revoke);
+        self.with_rivals(
+            at,
+            naming,
+            if is_revoked {
+                Lane::Urgent
+            } else {
+                Lane::Routine
+            },
+        )
     }
 
     pub fn object_changed(&mut self, layout: &Layout, change: Change<Stored>) -> Wakes {
@@ -183,6 +238,7 @@ impl Cache {
             self.edit_namesakes(&cluster.name, |namesakes| {
                 namesakes.ledgers.retain(|(_, ledger)| ledger.at != at)
             });
+            self.index_ledger(&cluster.namespace, &at, None);
             for entry in stored.tokens() {
                 self.token_holders.remove(&entry.token);
             }
@@ -191,6 +247,7 @@ impl Cache {
             self.edit_namesakes(&cluster.name, |namesakes| {
                 namesakes.ledgers.push((cluster.clone(), stored.clone()))
             });
+            self.index_ledger(&cluster.namespace, &at, Some(stored));
         }
         // Two ledgers may hold one token, so the index is refilled from all ledgers of this name.
         let ledgers = old.iter().chain(&new).filter(|it| it.0 == Role::Ledger);
@@ -209,11 +266,19 @@ impl Cache {
         }
         // A new placeholder is not urgent, though its watch event may beat our create's response.
         let is_new = old.is_none();
-        let wakes = |(role, cluster, _): (Role, Key, _)| match role {
-            Role::Kubeconfig if is_new => self.with_rivals(cluster, Lane::Routine),
-            Role::TbotOutput | Role::Kubeconfig => self.with_rivals(cluster, Lane::Urgent),
-            _ if role.is_beside_cluster() => vec![(cluster, Lane::Routine)],
-            _ => self.with_rivals(cluster, Lane::Routine),
+        let wakes = |(role, cluster, stored): (Role, Key, Arc<Stored>)| {
+            let lane = match role {
+                Role::Kubeconfig if is_new => Lane::Routine,
+                Role::TbotOutput | Role::Kubeconfig | Role::Grant(_) => Lane::Urgent,
+                _ => Lane::Routine,
+            };
+            match role.is_beside_cluster() {
+                true => vec![(cluster, lane)],
+                false => {
+                    let naming = stored.naming(layout, role, &cluster);
+                    self.with_rivals(cluster, naming.unwrap_or_default(), lane)
+                }
+            }
         };
         old.into_iter().chain(new).flat_map(wakes).collect()
     }
@@ -237,14 +302,16 @@ impl Cache {
                 let changed = old
                     .symmetric_difference(&new)
                     .filter_map(|entry| names::cluster_name_of_tbot_config(&entry.name));
-                changed.flat_map(|name| self.named(name)).cloned().collect()
+                let of_stem =
+                    |stem| (self.named(stem).cloned()).chain(names::cluster_of_stem(stem));
+                changed.flat_map(of_stem).collect()
             }
             _ => self.everyone(),
         };
         routine(concerned)
     }
 
-    pub fn namespace_changed(&self, change: &Change<()>) -> Wakes {
+    pub fn namespace_changed(&self, settings: &Settings, change: &Change<()>) -> Wakes {
         if change.old.is_some() == change.new.is_some() {
             return Wakes::new();
         }
@@ -252,12 +319,19 @@ impl Cache {
             .clusters
             .iter()
             .filter(|(key, _)| key.namespace == change.at.name);
-        inside
-            .flat_map(|(key, _)| self.with_rivals(key.clone(), Lane::Routine))
-            .collect()
+        let woken = |(key, _): (&Key, _)| {
+            self.with_rivals(key.clone(), self.naming(settings, key), Lane::Routine)
+        };
+        (inside
+            .flat_map(woken)
+            .chain(routine(self.granting(&change.at.name))))
+        .collect()
     }
 
-    fn with_rivals(&self, key: Key, lane: Lane) -> Wakes {
+    fn with_rivals(&self, key: Key, naming: Naming, lane: Lane) -> Wakes {
+        if naming == Naming::Namespaced {
+            return vec![(key, lane)];
+        }
         let claimant = names::cluster_api_claimant(&key.name);
         let clashing = names::claimed_by_cluster_api(&key.name);
         let names = [&*key.name, &claimant].into_iter().chain(clashing);
@@ -265,6 +339,33 @@ impl Cache {
         let mut wakes = routine(rivals.filter(|rival| **rival != key).cloned());
         wakes.insert(0, (key, lane));
         wakes
+    }
+
+    /// The Clusters of this namespace that a grant names, or that have a certificate of one.
+    pub(super) fn granting(&self, namespace: &str) -> impl Iterator<Item = Key> {
+        self.tenants.get(namespace).into_iter().flat_map(|tenant| {
+            let named = tenant.grants.iter().map(|it| it.cluster.clone());
+            named.chain(tenant.ledgers.iter().filter_map(|it| it.labelled_cluster()))
+        })
+    }
+
+    /// Replaces the ledger at `at`, which is for a Cluster of this namespace.
+    fn index_ledger(&mut self, namespace: &Arc<str>, at: &Key, new: Option<&Arc<Stored>>) {
+        let new = new.filter(|ledger| ledger.certificates().iter().any(|it| it.grant.is_some()));
+        if new.is_some() || self.tenants.contains_key(namespace) {
+            self.edit_tenant(namespace, |Tenant { ledgers, .. }| {
+                ledgers.retain(|it| it.at != *at);
+                ledgers.extend(new.cloned());
+            });
+        }
+    }
+
+    pub(super) fn edit_tenant(&mut self, namespace: &Arc<str>, edit: impl FnOnce(&mut Tenant)) {
+        let tenant = self.tenants.entry(namespace.clone()).or_default();
+        edit(tenant);
+        if tenant.grants.is_empty() && tenant.ledgers.is_empty() {
+            self.tenants.remove(namespace);
+        }
     }
 
     fn edit_namesakes(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Namesakes)) {

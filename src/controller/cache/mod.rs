@@ -1,8 +1,10 @@
 //! What the watches have reported, from Kubernetes and from Teleport.
 
 mod agents;
+mod grants;
 mod kubernetes;
+mod spares;
 mod store;
 mod teleport;
 
-pub use self::{agents::*, kubernetes::*, store::*, teleport::*};
+pub use self::{agents::*, kubernetes::*, spares::*, store::*, teleport::*};

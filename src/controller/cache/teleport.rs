@@ -7,7 +7,7 @@ use crate::{
     api::{Problem, Reason},
     credential::Identity,
     model::Time,
-    plan::core::{Address, Edition, IdentityHistory, Link, Server, Teleport},
+    plan::core::{Address, Edition, IdentityHistory, LevelRoles, Link, Server, Teleport},
     teleport::{Client, Description},
 };
 
@@ -23,6 +23,7 @@ pub struct TeleportState {
     pub server: Option<Arc<Server>>,
     pub client: Option<Client>,
     pub link: Link,
+    pub levels: Arc<LevelRoles>,
     /// `None` until the agents have been listed once.
     pub agents: Option<Agents>,
 }
@@ -36,6 +37,7 @@ impl Default for TeleportState {
             server: None,
             client: None,
             link: Link::Connecting,
+            levels: Arc::default(),
             agents: None,
         }
     }
@@ -65,6 +67,7 @@ impl TeleportState {
             identities: self.identities.clone(),
             server: self.server.clone(),
             link: self.link.clone(),
+            levels: self.levels.clone(),
             agents: (self.agents.as_ref()).map(|agents| agents.of(teleport_name).to_vec()),
         }
     }

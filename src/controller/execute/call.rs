@@ -7,19 +7,28 @@ use futures::future::join_all;
 
 use super::failure;
 use crate::{
-    api::{Key, Reason, Uid},
-    controller::{operator::Operator, queue::Lane, watch},
+    api::{Key, Reason, Role, Uid},
+    controller::{
+        operator::Operator,
+        queue::Lane,
+        watch::{self, bots},
+    },
     credential::{Registration, Token},
-    plan::core::{Call, Failure, Feedback, Outcome, TokenCall},
+    plan::core::{
+        Call, CertificateRequest, Failure, Feedback, Issued, Outcome, Revocations, TokenCall,
+    },
     random,
-    teleport::{self, Client},
+    teleport::{self, Client, KubeconfigOrder},
 };
 
 pub fn start(operator: &Arc<Operator>, key: Key, uid: Option<Uid>, call: Call) {
     let operator = operator.clone();
     operator.work.clone().spawn(async move {
-        let outcome = Box::pin(run(&operator, &call)).await;
-        let lane = (outcome.issued.as_ref()).map_or(Lane::Routine, |_| Lane::Urgent);
+        let outcome = Box::pin(run(&operator, &key, &call)).await;
+        let lane = match outcome.issued.is_some() || !outcome.locked.is_empty() {
+            true => Lane::Urgent,
+            false => Lane::Routine,
+        };
         let mut state = operator.state();
         let record = state.record(&key);
         if matches!(call, Call::Issue(_)) && outcome.issued.is_none() {
@@ -37,21 +46,25 @@ pub fn start(operator: &Arc<Operator>, key: Key, uid: Option<Uid>, call: Call) {
     });
 }
 
-pub async fn run(operator: &Operator, call: &Call) -> Outcome {
+pub async fn run(operator: &Operator, key: &Key, call: &Call) -> Outcome {
     let mut outcome = Outcome::default();
-    outcome.failure = attempt(operator, call, &mut outcome).await.err();
+    outcome.failure = attempt(operator, key, call, &mut outcome).await.err();
     outcome
 }
 
 /// Some token calls may succeed while others fail, so their answers go into `outcome`.
-async fn attempt(operator: &Operator, call: &Call, outcome: &mut Outcome) -> Result<(), Failure> {
+async fn attempt(
+    operator: &Operator,
+    key: &Key,
+    call: &Call,
+    outcome: &mut Outcome,
+) -> Result<(), Failure> {
     let (permits, options) = (&operator.permits, &operator.options);
     match call {
         Call::Tokens(calls) => {
             let _permit = permits.tokens.acquire().await;
-            if !call.only_looks_up() && !operator.may_work() {
-                let problem = Reason::InProgress.because("this process is not the leader");
-                return Err(Failure::Conflict(problem));
+            if !call.only_looks_up() {
+                fence(operator)?;
             }
             let (client, mut result) = (client(operator)?, Ok(()));
             for answer in join_all(calls.iter().map(|call| token_call(&client, call))).await {
@@ -62,22 +75,92 @@ async fn attempt(operator: &Operator, call: &Call, outcome: &mut Outcome) -> Res
             }
             result
         }
-        Call::Issue(it) => {
-            let _permit = permits.certificates.acquire().await;
-            let client = client(operator)?;
-            let issuing =
-                client.issue_kubeconfig(&it.cluster, &it.endpoint, options.kubeconfig_ttl);
-            let kubeconfig = issuing.await.map_err(failed)?;
-            outcome.issued = Some(it.answered(kubeconfig, Utc::now().trunc_subsecs(3)));
+        Call::Issue(request) => {
+            outcome.issued = Some(issue(operator, key, request).await?);
             Ok(())
         }
+        Call::Revoke(due) => revoke(operator, key, due, outcome).await,
         Call::Probe(_, kubeconfig) => {
             let _permit = permits.probes.acquire().await;
-            let probed = teleport::probe(kubeconfig, &options.teleport).await;
+            let probed = teleport::probe(
+                kubeconfig,
+                &options.teleport.environment,
+                options.teleport.timeout,
+            )
+            .await;
             probed.map_err(|error| Failure::Other(Reason::ProbeFailed.because(error)))
         }
         Call::Tbot(change) => operator.tbot.submit(change.clone()).await,
     }
+}
+
+async fn issue(operator: &Operator, key: &Key, it: &CertificateRequest) -> Result<Issued, Failure> {
+    let answered =
+        |kubeconfig, instance| it.answered(kubeconfig, instance, Utc::now().trunc_subsecs(3));
+    if !operator.settings().can_lock(&it.level) {
+        let _permit = operator.permits.certificates.acquire().await;
+        let client = client(operator)?;
+        let issued = client
+            .issue_kubeconfig(&it.cluster, &it.endpoint, it.ttl)
+            .await;
+        return Ok(answered(issued.map_err(failed)?, None));
+    }
+    let limit = operator.settings().limits.joins_per_minute;
+    if matches!(it.role, Role::Grant(_)) && !operator.joins.admit_grant(&key.namespace, limit) {
+        return Err(Failure::Other(Reason::LimitReached.because(format_args!(
+            "The grants of this namespace have had {limit} kubeconfigs within a minute, which is all that --max-grant-joins allows. This one follows."
+        ))));
+    }
+    let bot = (bots::fresh(operator, &it.level, &key.namespace, it.urgency).await)
+        .map_err(Failure::Other)?;
+    let (instance, client) = (bot.instance().clone(), client(operator)?);
+    let order = KubeconfigOrder {
+        cluster: &it.cluster,
+        endpoint: &it.endpoint,
+        host_cas_pem: client.identity().host_cas_pem(),
+        ttl: it.ttl,
+    };
+    Ok(answered(
+        bot.kubeconfig(order).await.map_err(failed)?,
+        Some(instance),
+    ))
+}
+
+/// One call after another, since a fleet's revocation has many of these under way.
+async fn revoke(
+    operator: &Operator,
+    key: &Key,
+    due: &Revocations,
+    outcome: &mut Outcome,
+) -> Result<(), Failure> {
+    let _permit = operator.permits.revocations.acquire().await;
+    fence(operator)?;
+    let (client, message) = (
+        client(operator)?,
+        format!("berth revoked this kubeconfig of Cluster {key}"),
+    );
+    let locking = async {
+        for (instance, until) in &due.instances {
+            client.lock(instance, *until, &message).await?;
+            tracing::info!(cluster = %key, instance = &*instance.0, "locked a kubeconfig");
+            outcome.locked.push(instance.clone());
+        }
+        Ok(())
+    };
+    let deleting = async {
+        for token in &due.tokens {
+            client.delete_token(token).await?;
+            outcome.registrations.push((token.clone(), None));
+        }
+        Ok(())
+    };
+    let (locked, deleted) = tokio::join!(locking, deleting);
+    locked.and(deleted).map_err(failed)
+}
+
+fn fence(operator: &Operator) -> Result<(), Failure> {
+    let problem = || Reason::InProgress.because("this process is not the leader");
+    (operator.may_work().then_some(())).ok_or_else(|| Failure::Conflict(problem()))
 }
 
 async fn token_call(

@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Key, Kind, Status, Uid},
+    api::{GrantStatus, Key, Kind, Status, Uid, kind},
     controller::{operator::Operator, queue::Notice},
-    model::Stored,
+    model::{Grant, Stored},
     plan::status::{self, Severity, Transition},
     random,
     telemetry::DroppedEvent,
@@ -39,15 +39,42 @@ pub fn announce(operator: &Operator, access: &Stored, status: &Status) {
     let accesses = Arc::new(Kind::ClusterAccess.resource());
     let subjects = [(accesses, access.revision.uid.clone())].into_iter();
     for (resource, uid) in subjects.chain(cluster.filter(|_| *concerns_cluster)) {
-        let notice = Notice {
-            at: access.at.clone(),
-            resource,
-            uid,
-            transition: transition.clone(),
-        };
-        if operator.events.sender.try_send(notice).is_err() {
-            operator.metrics.event_dropped(DroppedEvent::Backlog);
-        }
+        let (at, transition) = (access.at.clone(), transition.clone());
+        send(
+            operator,
+            Notice {
+                at,
+                resource,
+                uid,
+                transition,
+            },
+        );
+    }
+}
+
+/// Call after `status` has replaced the status of `grant`.
+pub fn announce_grant(operator: &Operator, grant: &Grant, status: &GrantStatus) {
+    let Some(transition) = status::grants_transition(&grant.status, status) else {
+        return;
+    };
+    let Transition {
+        reason, message, ..
+    } = &transition;
+    tracing::info!(grant = %grant.key, reason, "{message}");
+    send(
+        operator,
+        Notice {
+            at: grant.key.clone(),
+            resource: kind::GRANT.preferred().into(),
+            uid: grant.revision.uid.clone(),
+            transition,
+        },
+    );
+}
+
+fn send(operator: &Operator, notice: Notice) {
+    if operator.events.sender.try_send(notice).is_err() {
+        operator.metrics.event_dropped(DroppedEvent::Backlog);
     }
 }
 

@@ -10,19 +10,20 @@ use tokio::task::spawn_blocking;
 
 use super::{events, failure};
 use crate::{
-    api::{Key, Kind, Reason, Role, names},
+    api::{Field, GrantStatus, Key, Kind, Reason, Role, Stage, kind, names},
     controller::{
         cache::{Update, Via, namespace_key},
         operator::Operator,
+        state::OperatorState,
         watch::{
             self,
-            kinds::{Clusters, Own, UsersReleases, Watched},
+            kinds::{Clusters, GrantObjects, Own, UsersReleases, Watched},
         },
     },
     kubernetes::{Client, Error, ErrorKind},
     model::{
-        Cluster, ClusterObject, Fields, OwnObject, ReferenceEdit, Release, ReleaseObject, Stored,
-        UserValues,
+        Cluster, ClusterObject, Fields, Grant, OwnObject, ReferenceEdit, Release, ReleaseObject,
+        Stored, UserValues,
         encode::{self, OwnerName},
     },
     plan::core::{Failure, Feedback, Outcome, Request},
@@ -46,6 +47,9 @@ pub async fn request(operator: &Operator, client: &Client, key: &Key, request: &
     let outcome = Outcome::from(executor.carry_out(key, request).await);
     let (step, succeeded) = (&request.clone().into(), outcome.failure.is_none());
     let mut state = operator.state();
+    if succeeded {
+        time_grant(operator, &state, request);
+    }
     let record = state.record(key);
     if succeeded && request.fills() {
         if let Some(since) = record.obtainable_since.take() {
@@ -59,6 +63,30 @@ pub async fn request(operator: &Operator, client: &Client, key: &Key, request: &
     let jitter = random::fraction();
     (record.memory).apply(Feedback::Finished(step, outcome, jitter), Utc::now());
     succeeded
+}
+
+/// Times the first placeholder and the first kubeconfig of a grant, from its creation.
+fn time_grant(operator: &Operator, state: &OperatorState, request: &Request) {
+    let (stage, at, fields) = match request {
+        Request::Create(Role::Grant(_), at, fields) => (Stage::GRANT_PLACEHOLDER, at, fields),
+        Request::Update(Role::Grant(_), current, fields)
+            if request.fills() && !current.was_filled() =>
+        {
+            (Stage::GRANT_KUBECONFIG, &current.at, fields)
+        }
+        _ => return,
+    };
+    let grant =
+        (fields.text(Field::Grant)).and_then(|name| state.cache.grants.get(&at.sibling(name)));
+    // A repair is not timed.
+    let is_first = |grant: &&Arc<Grant>| match request {
+        Request::Create(..) => grant.status.conditions.is_empty(),
+        _ => grant.status.kubeconfig_expires_at.is_none(),
+    };
+    if let Some(grant) = grant.filter(is_first) {
+        let took = (Utc::now() - grant.started_at).to_std();
+        operator.metrics.stage(stage, took.unwrap_or_default());
+    }
 }
 
 /// Whether the cached object is out of date, and so is worth reading again.
@@ -80,17 +108,29 @@ impl Executor<'_> {
             Request::SetFinalizers(cluster, finalizers) => {
                 self.set_finalizers(cluster, finalizers).await
             }
-            Request::SetCaaphLabel(cluster) => {
+            Request::ConfirmGrant(at, uid) => {
+                self.reread_grant(at).await?;
+                self.operator
+                    .learn(key, Feedback::GrantConfirmed(uid.clone()));
+                Ok(())
+            }
+            Request::SetGrantStatus(grant, status) => self.set_grant_status(grant, status).await,
+            Request::SetLabel(cluster, label) => {
                 let written = self
-                    .patch_cluster(cluster, &encode::caaph_label(cluster))
+                    .patch_cluster(cluster, &encode::name_label(cluster, label))
                     .await?;
                 self.store(&Clusters, written);
                 Ok(())
             }
             Request::Create(role, at, fields) => {
                 let resource = self.resource(role.kind())?;
-                let object =
-                    encode::creation(&resource, role.kind(), at, fields, &self.owner(key)?);
+                let object = encode::creation(
+                    &resource,
+                    role.kind(),
+                    at,
+                    fields,
+                    &self.owner(key, fields)?,
+                );
                 let written = self.client.create(&resource, at, &object).await;
                 self.store_written(key, *role, at, written).await
             }
@@ -107,7 +147,7 @@ impl Executor<'_> {
                             &mut patch,
                             &held.unwrap_or_default(),
                             fields,
-                            &self.owner(key)?,
+                            &self.owner(key, fields)?,
                         );
                     }
                     self.client.merge_patch(&resource, at, &patch).await
@@ -179,7 +219,8 @@ impl Executor<'_> {
         let (resource, at) = (self.resource(current.kind)?, &current.at);
         // If `held` is newer than `current`, the delete below fails its precondition.
         let held: Value = self.client.get(&resource, at).await?.unwrap_or_default();
-        let object = encode::recreation(&resource, &held, current, fields, &self.owner(key)?);
+        let object =
+            encode::recreation(&resource, &held, current, fields, &self.owner(key, fields)?);
         self.delete(key, role, current).await?;
         let written = self.client.create(&resource, at, &object).await;
         self.store_written(key, role, at, written).await
@@ -196,6 +237,35 @@ impl Executor<'_> {
             self.evict(&Clusters, &cluster.key, cluster.revision.version);
         } else {
             self.store(&Clusters, written);
+        }
+        Ok(())
+    }
+
+    async fn set_grant_status(&self, grant: &Grant, status: &GrantStatus) -> Result<(), Failure> {
+        let (resource, object) = (kind::GRANT.preferred(), encode::grant_status(grant, status));
+        match self
+            .client
+            .replace_status(&resource, &grant.key, &object)
+            .await
+        {
+            Ok(written) => self.store(&GrantObjects, written),
+            Err(error) if is_outdated(&error) => {
+                self.reread_grant(&grant.key).await?;
+                return Err(conflict(error));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        events::announce_grant(self.operator, grant, status);
+        Ok(())
+    }
+
+    async fn reread_grant(&self, at: &Key) -> Result<(), Failure> {
+        let known = self.operator.state().cache.grants.version(at);
+        match self.client.get(&kind::GRANT.preferred(), at).await {
+            Ok(Some(object)) => self.store(&GrantObjects, object),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            // Deleting the CRD deletes every grant.
+            Ok(None) | Err(_) => self.evict(&GrantObjects, at, known),
         }
         Ok(())
     }
@@ -317,8 +387,8 @@ impl Executor<'_> {
         } else {
             self.evict(&Own(role.kind()), &at, version);
             let mut state = self.operator.state();
-            let memory = &state.record(key).memory;
-            if at == role.place(layout, key, memory.uid().map_or("", |uid| uid)) {
+            let own = state.record(key).memory.uid().map(|uid| names::ledger(uid));
+            if role != Role::Ledger || own.as_deref() == Some(&at.name) {
                 state.learn(key, Feedback::ReadUncached(role, Some(Arc::new(stored))));
             }
         }
@@ -361,7 +431,13 @@ impl Executor<'_> {
         served.ok_or_else(missing)
     }
 
-    fn owner(&self, key: &Key) -> Result<OwnerName, Failure> {
+    fn owner(&self, key: &Key, fields: &Fields) -> Result<OwnerName, Failure> {
+        if let Some(grant) = fields.text(Field::Grant) {
+            return Ok(OwnerName {
+                resource: kind::GRANT.preferred().into(),
+                name: grant.into(),
+            });
+        }
         Ok(OwnerName {
             resource: self.served("Cluster")?,
             name: key.name.clone(),

@@ -18,7 +18,6 @@ pub struct EventQueue {
 }
 
 pub struct Notice {
-    /// The name of both the Cluster and its ClusterAccess.
     pub at: Key,
     pub resource: Arc<ApiResource>,
     pub uid: Uid,

@@ -52,10 +52,12 @@ fn apply(operator: &Operator, agent: &Agent, change: impl FnOnce(&mut Agents) ->
 }
 
 fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) {
-    let name = names::cluster_name(&operator.settings().layout, teleport_name).unwrap_or_default();
+    let (namespace, name) =
+        names::cluster_of(&operator.settings().layout, teleport_name).unwrap_or_default();
     let wakes: Vec<_> = state
         .cache
         .named(name)
+        .filter(|key| namespace.is_none_or(|it| *it == *key.namespace))
         .map(|key| (key.clone(), Lane::Urgent))
         .collect();
     for (key, _) in &wakes {
@@ -67,5 +69,5 @@ fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) 
 }
 
 fn is_in_fleet(operator: &Operator, agent: &Agent) -> bool {
-    names::cluster_name(&operator.settings().layout, &agent.cluster).is_some()
+    names::cluster_of(&operator.settings().layout, &agent.cluster).is_some()
 }

@@ -34,9 +34,13 @@ const FILE_INTERVAL: Duration = Duration::from_millis(500);
 /// More than the parser accepts, so that an oversized file gets the parser's error message.
 const MAX_FILE_SIZE: u64 = 4 << 20;
 
-pub(super) fn follow(operator: &Operator, tasks: &mut Tasks) -> watch::Receiver<Latest> {
+pub(super) fn follow(operator: &Arc<Operator>, tasks: &mut Tasks) -> watch::Receiver<Latest> {
     let (sender, receiver) = watch::channel(None);
     match operator.options.identity.clone() {
+        IdentitySource::Join { token, .. } => {
+            let joining = super::bots::keep_identity(operator.clone(), token, sender);
+            tasks.spawn(async { match joining.await {} })
+        }
         IdentitySource::File(path) => {
             tasks.spawn(async move { match follow_file(&path, &sender).await {} })
         }

@@ -10,8 +10,8 @@ use crate::{
     controller::cache::{Cache, Change, Store, Wakes, routine},
     kubernetes::watch::{Freshness, Source},
     model::{
-        Cluster, ClusterObject, Head, Metadata, OwnObject, Release, ReleaseObject, ReleaseState,
-        Stored,
+        Cluster, ClusterObject, Grant, GrantObject, Head, Metadata, OpenLevels, OwnObject, Release,
+        ReleaseObject, ReleaseState, Stored,
     },
     plan::core::Settings,
 };
@@ -43,6 +43,8 @@ pub struct Own(pub Kind);
 pub struct UsersReleases(pub ReleaseKind);
 pub struct UserValueMaps;
 pub struct CaaphReleases;
+pub struct GrantObjects;
+pub struct Levels;
 
 pub enum Namespaces {
     Scope(String),
@@ -91,8 +93,8 @@ impl Watched for Clusters {
         }
     }
 
-    fn changed(&self, cache: &mut Cache, _: &Settings, change: Change<Cluster>) -> Wakes {
-        cache.cluster_changed(change)
+    fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<Cluster>) -> Wakes {
+        cache.cluster_changed(settings, change)
     }
 }
 
@@ -270,7 +272,69 @@ impl Watched for Namespaces {
         Some(())
     }
 
-    fn changed(&self, cache: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
-        cache.namespace_changed(&change)
+    fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<()>) -> Wakes {
+        cache.namespace_changed(settings, &change)
+    }
+}
+
+impl Watched for GrantObjects {
+    type Object = GrantObject;
+    type Summary = Grant;
+
+    fn source(&self) -> Source {
+        everywhere("kubeconfiggrants", kind::GRANT)
+    }
+
+    fn metadata(object: &GrantObject) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<Grant> {
+        &mut cache.grants
+    }
+
+    fn summarise(&self, _: &Settings, object: GrantObject) -> Option<Grant> {
+        Some(object.summary(Utc::now()))
+    }
+
+    fn inherit(new: &mut Grant, old: &Grant) {
+        if new.id == old.id {
+            new.started_at = old.started_at;
+        }
+    }
+
+    fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<Grant>) -> Wakes {
+        cache.grant_changed(settings.limits, change)
+    }
+}
+
+impl Watched for Levels {
+    type Object = Head;
+    type Summary = OpenLevels;
+
+    /// Never from the API server's cache, since a label that seems to be missing locks kubeconfigs.
+    fn source(&self) -> Source {
+        let kind = Discovery::Builtin(ApiResource::erase::<Namespace>(&()));
+        Source {
+            metadata_only: true,
+            first_list: Freshness::Current,
+            ..everywhere("levels", kind)
+        }
+    }
+
+    fn metadata(object: &Head) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<OpenLevels> {
+        &mut cache.levels
+    }
+
+    fn summarise(&self, _: &Settings, object: Head) -> Option<OpenLevels> {
+        Some(OpenLevels::of(&object.metadata))
+    }
+
+    fn changed(&self, cache: &mut Cache, _: &Settings, change: Change<OpenLevels>) -> Wakes {
+        cache.levels_changed(&change)
     }
 }

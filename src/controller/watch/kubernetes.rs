@@ -6,7 +6,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::kinds::{
-    CaaphReleases, Clusters, Namespaces, Own, UserValueMaps, UsersReleases, Watched,
+    CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, UserValueMaps, UsersReleases,
+    Watched,
 };
 use crate::{
     api::{Kind, Reason, ReleaseKind, Role},
@@ -55,6 +56,31 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     watches.follow(UsersReleases(ReleaseKind::App));
     watches.follow(UserValueMaps);
     watches.follow_if(settings.uses(Role::FluxExport), Namespaces::Exporting);
+    watches.follow(GrantObjects);
+    // An installation without that CRD need not have the right to list namespaces.
+    let operator = operator.clone();
+    tasks.spawn(async move {
+        (operator.until(|it| it.cache.grants.availability == Availability::Listed)).await;
+        follow(operator, Levels, CancellationToken::new()).await
+    });
+}
+
+async fn follow<F: Watched>(
+    operator: Arc<Operator>,
+    watched: F,
+    tried: CancellationToken,
+) -> Error {
+    let (client, source, silence) = (
+        operator.client.clone(),
+        watched.source(),
+        operator.options.watch_timeout,
+    );
+    let sink = Arc::new(StoreWriter {
+        operator,
+        watched,
+        tried,
+    });
+    Error::Watch(watch::follow(client, source, silence, sink).await)
 }
 
 impl StaggeredWatches<'_> {
@@ -66,22 +92,14 @@ impl StaggeredWatches<'_> {
     }
 
     fn follow<F: Watched>(&mut self, watched: F) {
-        let (operator, source) = (self.operator.clone(), watched.source());
-        let tried = CancellationToken::new();
+        let (operator, tried) = (self.operator.clone(), CancellationToken::new());
         let previous = self.previous.replace(tried.clone());
         self.tasks.spawn(async move {
-            let (client, options) = (operator.client.clone(), &operator.options);
             // The timeout keeps one hanging list from blocking the others.
             if let Some(previous) = previous {
-                let _ = timeout(options.request_timeout, previous.cancelled()).await;
+                let _ = timeout(operator.options.request_timeout, previous.cancelled()).await;
             }
-            let silence = options.watch_timeout;
-            let sink = Arc::new(StoreWriter {
-                operator,
-                watched,
-                tried,
-            });
-            Error::Watch(watch::follow(client, source, silence, sink).await)
+            follow(operator, watched, tried).await
         });
     }
 }

@@ -1,6 +1,7 @@
 //! Keeps the cache current, and queues the Clusters that each change concerns.
 
 mod agents;
+pub mod bots;
 pub mod identity;
 pub mod kinds;
 mod kubernetes;
@@ -17,4 +18,9 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     kubernetes::start(operator, tasks);
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
+    let server = operator.clone();
+    forever(tasks, async move { server.joins.serve().await });
+    for level in operator.settings().levels.keys() {
+        forever(tasks, bots::keep_spares(operator.clone(), level.clone()));
+    }
 }

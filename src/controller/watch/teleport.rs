@@ -31,6 +31,7 @@ pub fn problem(error: &Error) -> Problem {
         ErrorKind::Unreachable => Reason::TeleportUnreachable,
         ErrorKind::Denied => Reason::TeleportDenied,
         ErrorKind::ReissueDenied => Reason::ReissueNotAllowed,
+        ErrorKind::JoinRefused | ErrorKind::JoinsLimited => Reason::JoinFailed,
         ErrorKind::AgentUnknown | ErrorKind::Rejected => Reason::TeleportError,
     };
     reason.because(error)
@@ -56,7 +57,7 @@ pub async fn maintain(
                         .await;
                     }
                     let expiry = identity.not_after();
-                    Reason::IdentityExpired.because(format_args!("The operator's identity expired at {expiry}. Look at the tbot that renews it."))
+                    Reason::IdentityExpired.because(format_args!("The operator's identity expired at {expiry}. Look at the tbot that renews it, or with --join-token at berth's log."))
                 }
                 Some(Err(problem)) => problem,
                 None => return,
@@ -208,21 +209,20 @@ async fn listen(
 }
 
 /// Applies a change, and requeues every Cluster if plans depend on what changed.
-fn update(operator: &Operator, change: impl FnOnce(&mut TeleportState)) {
+pub(super) fn update(operator: &Operator, change: impl FnOnce(&mut TeleportState)) {
     let mut state = operator.state();
     let (identity, link) = (state.teleport.identity.clone(), state.teleport.link.clone());
-    let server = state.teleport.server.clone();
+    let (server, levels) = (state.teleport.server.clone(), state.teleport.levels.clone());
     change(&mut state.teleport);
     let teleport = &state.teleport;
     operator
         .metrics
         .watch_up(METRIC_KIND, Some(matches!(teleport.link, Link::Up(_))));
+    let is_same_link =
+        teleport.link == link && teleport.identity == identity && teleport.server == server;
     match &teleport.link {
-        unchanged
-            if *unchanged == link && teleport.identity == identity && teleport.server == server =>
-        {
-            return;
-        }
+        _ if is_same_link && teleport.levels == levels => return,
+        _ if is_same_link => {}
         Link::Up(endpoint) => tracing::info!(server = endpoint.server, "connected to Teleport"),
         Link::Down(problem) => tracing::warn!(reason = %problem.reason, "{}", problem.message),
         Link::Connecting => {}

@@ -5,9 +5,9 @@ pub mod handover;
 
 use std::sync::Arc;
 
-use super::core::{Credential, Origin, Planner, Progress, Refusal};
+use super::core::{Credential, Origin, Planner, Progress, Refusal, Settings};
 use crate::{
-    api::{Field, Problem, Reason, Role},
+    api::{Field, Naming, Problem, Reason, Role},
     model::{Cluster, Fields, Stored, values},
 };
 
@@ -33,6 +33,11 @@ pub fn applies(planner: &Planner) -> bool {
             || (planner.found(Role::Kubeconfig))
                 .is_some_and(|it| it.is_written_by_tbot() && !is_for_namesake(it))
     })
+}
+
+/// The old operator knows only global names, and its agents run under them.
+pub fn naming(settings: &Settings, cluster: &Cluster) -> Option<Naming> {
+    (settings.adopt && cluster.has_finalizer(FINALIZER)).then_some(Naming::Global)
 }
 
 pub fn is_under_way(planner: &Planner) -> bool {

@@ -32,6 +32,17 @@ pub fn forbids_first_kubeconfig(planner: &Planner) -> bool {
     may_be_anothers || find(planner, Serves::AnotherManagementCluster).is_some()
 }
 
+/// Done if every agent under the name carries this Cluster's UID. A tenant could otherwise get into
+/// someone else's cluster by naming a Cluster after it.
+pub fn proof(planner: &Planner) -> Progress {
+    let mut records = planner.seen.teleport.agents.iter().flatten();
+    let unproven =
+        records.find(|it| it.labels.uid.is_none() || serves(planner, it) != Serves::ThisCluster);
+    match unproven.filter(|_| has_agent(planner)) {
+Some(record) => Reason::AgentUnverified.because(format_args!("An agent of {} (host {}) lacks this Cluster's label berth.dev/cluster-uid. Give it berth's values, or stop it and wait for its record to expire.", planner.teleport_name, record.host.escape_debug())).into(),
+None => own_agent(planner) }
+}
+
 /// The condition `AgentJoined`.
 pub fn joined(planner: &Planner, before: &Status) -> Progress {
     match planner.seen.teleport.agents {

@@ -6,8 +6,8 @@ use chrono::TimeDelta;
 
 use super::schedule;
 use crate::{
-    api::Field,
-    credential::Kubeconfig,
+    api::{Field, Level},
+    credential::{BotInstance, Kubeconfig},
     model::{Stored, Time, digest},
 };
 
@@ -21,6 +21,15 @@ pub struct Credential {
     pub origin: Origin,
     /// A digest of the `berth.dev/renew` value that it was issued for.
     pub renewal: Option<String>,
+}
+
+/// A kubeconfig on its way from Teleport to its Secret.
+#[derive(Clone, Debug)]
+pub struct Issued {
+    pub credential: Credential,
+    pub level: Level,
+    /// Set if it came from a join of its own.
+    pub instance: Option<BotInstance>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

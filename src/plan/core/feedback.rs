@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    credential::Credential,
+    credential::{Credential, Issued},
     observed::Observed,
     progress::Progress,
     stages::StageTimes,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Key, Problem, Role, Uid},
-    credential::{Registration, Token},
+    credential::{BotInstance, Registration, Token},
     model::{Stored, UserValues},
 };
 
@@ -30,6 +30,8 @@ pub enum Feedback<'a> {
     PassBegan,
     /// The API server agrees with the cache about the Cluster.
     Confirmed,
+    /// The API server agrees with the cache about the grant with this UID.
+    GrantConfirmed(Uid),
     /// The placeholder of a new Cluster has been written.
     PlaceholderWritten,
     /// A read found an object that the cache cannot hold because it lacks our labels, or none.
@@ -70,7 +72,8 @@ pub struct Retained {
 pub struct Outcome {
     /// What Teleport has under each token. `None` means that it has no such token.
     pub registrations: Vec<(Token, Option<Registration>)>,
-    pub issued: Option<Credential>,
+    pub issued: Option<Issued>,
+    pub locked: Vec<BotInstance>,
     pub failure: Option<Failure>,
 }
 

@@ -1,7 +1,7 @@
 //! When a kubeconfig from the source `direct` is renewed.
 //!
-//! No certificate outlives the identity that asks for it, so a renewal gains nothing until an
-//! identity with a later expiry has come.
+//! No certificate outlives the identity from tbot that asks for it, so a renewal gains nothing
+//! until an identity with a later expiry has come.
 
 use std::sync::Arc;
 
@@ -58,11 +58,16 @@ impl IdentityHistory {
     /// that, renewals are spread over a quarter of the time left at its arrival. Later identities
     /// do not move the time.
     pub fn renewal(&self, issued_at: Time, not_after: Time, spread: f64) -> Time {
-        let half_life = between(issued_at, not_after, 0.5 - 0.1 * spread);
+        let half_life = half_life(issued_at, not_after, spread);
         let due = match self.0.iter().find(|it| it.not_after > not_after) {
             Some(first) if first.at > half_life => between(first.at, not_after, 0.25 * spread),
             _ => half_life,
         };
-        due.max(issued_at + MIN_INTERVAL)
+        due.max(half_life)
     }
+}
+
+/// When to renew a kubeconfig that no identity bounds: at 40 to 50% of its lifetime.
+pub fn half_life(issued_at: Time, not_after: Time, spread: f64) -> Time {
+    between(issued_at, not_after, 0.5 - 0.1 * spread).max(issued_at + MIN_INTERVAL)
 }

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    credential::{Credential, checksum, flaw},
+    credential::{Credential, Issued, checksum, flaw},
     feedback::{Failure, Feedback, Outcome, Retained},
     observed::Observed,
     rounds::Rounds,
@@ -17,8 +17,8 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    api::{Condition, Problem, Reason, Role, Uid, Waiting, retry},
-    credential::{Kubeconfig, Registration, Token},
+    api::{CertificateState, Problem, Reason, Role, Status, Uid, Waiting, retry},
+    credential::{BotInstance, Kubeconfig, Registration, Token},
     model::{Content, Stored, Time, UserValues},
 };
 
@@ -40,13 +40,16 @@ pub struct Memory {
     unlisted_tokens: Vec<Token>,
     uncached: SmallMap<Role, UncachedRead>,
     last_intact: SmallMap<Role, Arc<Stored>>,
-    issued: SmallMap<Role, Credential>,
+    issued: SmallMap<Role, Issued>,
+    /// Locks that Teleport has, until a ledger records them.
+    locked: Vec<BotInstance>,
+    confirmed_grants: SmallMap<Uid, Time>,
     published: SmallMap<Role, Credential>,
     probes: SmallMap<Role, LastProbe>,
     user_values: Option<(u64, Result<Arc<UserValues>, Problem>)>,
     throttle: Throttle,
     rounds: SmallMap<Task, Rounds>,
-    pruned_health: Option<Box<Condition>>,
+    pruned: Option<Box<Status>>,
     stages: StageTimes,
     tbot_wait: Option<TbotWait>,
     is_namespace_terminating: bool,
@@ -124,6 +127,15 @@ impl Memory {
         self.registration(token) == Some(&None)
     }
 
+    pub fn is_locked(&self, instance: &BotInstance) -> bool {
+        self.locked.contains(instance)
+    }
+
+    /// When the API server was asked about a grant that the cache lacked.
+    pub fn grant_confirmed_at(&self, uid: &Uid) -> Option<Time> {
+        self.confirmed_grants.get(uid).copied()
+    }
+
     pub fn is_unlisted(&self, token: &Token) -> bool {
         self.unlisted_tokens.contains(token)
     }
@@ -143,7 +155,7 @@ impl Memory {
     }
 
     /// A kubeconfig that was issued, and is not yet written to this Secret.
-    pub fn issued(&self, role: Role) -> Option<&Credential> {
+    pub fn issued(&self, role: Role) -> Option<&Issued> {
         self.issued.get(&role)
     }
 
@@ -170,9 +182,9 @@ impl Memory {
         self.rounds.get(&task)
     }
 
-    /// The `status.health` that we last wrote, while an older CRD prunes that field.
-    pub fn pruned_health(&self) -> Option<&Condition> {
-        self.pruned_health.as_deref()
+    /// The newer fields of the status that we last wrote, while an older CRD prunes them.
+    pub fn pruned(&self) -> Option<&Status> {
+        self.pruned.as_deref()
     }
 
     pub fn stages(&self) -> &StageTimes {
@@ -210,6 +222,7 @@ impl Memory {
             Feedback::Discarded(task) => self.pending_calls.remove(&task),
             Feedback::PassBegan => self.is_confirmed = false,
             Feedback::Confirmed => self.is_confirmed = true,
+            Feedback::GrantConfirmed(uid) => self.confirmed_grants.insert(uid, now),
             Feedback::PlaceholderWritten => self.stages.reach_placeholder(now),
             Feedback::ReadUncached(role, object) => {
                 let before = self.uncached(role).map_or(0, |last| last.count);
@@ -252,7 +265,10 @@ impl Memory {
         self.backoffs
             .retain(|task, _| retained.wanted.contains(task));
         self.throttle.observe(&retained.writes, now);
-        (self.pruned_health).take_if(|_| seen.recorded_status().health.is_some());
+        let stored = seen.recorded_status();
+        (self.pruned).take_if(|it| {
+            stored.health.is_some() && stored.revocation.is_some() >= it.revocation.is_some()
+        });
         let wait = self.tbot_wait.unwrap_or(TbotWait {
             since: now,
             restarts: 0,
@@ -276,10 +292,11 @@ impl Memory {
             !seen.objects.contains_key(role)
         });
         self.forget_tokens(seen);
+        self.forget_grants(seen);
         for (role, credential, reachable) in &retained.published {
             let kubeconfig = &credential.kubeconfig;
             self.issued
-                .retain(|held, it| (held, &it.kubeconfig) != (role, kubeconfig));
+                .retain(|held, it| (held, &it.credential.kubeconfig) != (role, kubeconfig));
             self.published.insert(*role, credential.clone());
             // After a restart, trust the stored `Reachable`, but for this kubeconfig only.
             if !self.probes.has(role) && reachable.is_done() {
@@ -297,9 +314,10 @@ impl Memory {
         for (token, registration) in outcome.registrations {
             self.register(token, registration);
         }
+        self.locked.extend(outcome.locked);
         match (step, outcome.issued) {
             (Step::Call(Call::Issue(request)), Some(issued)) => {
-                match flaw(&issued.kubeconfig, &request.cluster, now) {
+                match flaw(&issued.credential.kubeconfig, &request.cluster, now) {
                     Some(flaw) => failure = Some(Failure::Other(Reason::TeleportError.because(format_args!(
                         "Teleport issued a kubeconfig that is of no use: {flaw}. Check the clocks."
                     )))),
@@ -316,7 +334,12 @@ impl Memory {
                 }
             }
             (Step::Request(Request::SetStatus(_, status)), _) => {
-                self.pruned_health = status.health.clone().map(Box::new);
+                self.pruned = Some(Box::new(Status {
+                    health: status.health.clone(),
+                    revocation: status.revocation.clone(),
+                    observed_revoke: status.observed_revoke.clone(),
+                    ..Status::default()
+                }));
             }
             _ => {}
         }
@@ -367,7 +390,10 @@ impl Memory {
     /// Teleport's state has changed, so calls that failed there are retried at once.
     fn retry_teleport(&mut self, now: Time) {
         self.backoffs.retain(|task, backoff| {
-            if matches!(task, Task::Tokens | Task::Issue(_) | Task::Probe(_)) {
+            if matches!(
+                task,
+                Task::Tokens | Task::Revoke | Task::Issue(_) | Task::Probe(_)
+            ) {
                 (backoff.failures, backoff.retry_at) = (0, Some(now));
             }
             true
@@ -394,13 +420,35 @@ impl Memory {
         }
     }
 
+    /// Drops what was kept for grants that have gone, and for locks that a ledger now shows.
+    fn forget_grants(&mut self, seen: &Observed) {
+        let exists =
+            |role: &Role| !matches!(role, Role::Grant(_)) || seen.grants.of_role(*role).is_some();
+        self.uncached.retain(|role, _| exists(role));
+        self.last_intact.retain(|role, _| exists(role));
+        self.issued.retain(|role, _| exists(role));
+        self.published.retain(|role, _| exists(role));
+        let unlocked = || {
+            let ledgers = (seen.objects.get(&Role::Ledger).into_iter()).chain(&seen.other_ledgers);
+            (ledgers.flat_map(|it| it.certificates()))
+                .filter(|it| it.state != CertificateState::Locked)
+        };
+        self.locked
+            .retain(|instance| unlocked().any(|it| it.instance.as_ref() == Some(instance)));
+        self.confirmed_grants.retain(|uid, _| {
+            unlocked()
+                .any(|it| it.grant.as_ref().and_then(|holder| holder.uid.as_ref()) == Some(uid))
+        });
+    }
+
     /// Drops Teleport's answers once the ledgers show them.
     fn forget_tokens(&mut self, seen: &Observed) {
         let Some(own) = self.last_intact.get(&Role::Ledger) else {
             return;
         };
         let entry = |token: &Token| {
-            let mut entries = (seen.other_ledgers.iter().chain([own])).flat_map(|it| it.tokens());
+            let ledgers = (seen.other_ledgers.iter().chain([own])).filter_map(|it| it.ledger());
+            let mut entries = ledgers.flat_map(|it| it.tokens.iter().chain(&it.revoked_tokens));
             entries.find(|entry| entry.token == *token)
         };
         self.registrations.retain(|token, registration| {

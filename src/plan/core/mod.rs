@@ -1,7 +1,9 @@
 //! What every feature plans with. It imports no feature.
 
 mod credential;
+mod describe;
 mod feedback;
+mod grants;
 mod identities;
 mod memory;
 mod objects;
@@ -21,6 +23,6 @@ mod teleport;
 mod throttle;
 
 pub use self::{
-    credential::*, feedback::*, identities::*, memory::*, observed::*, ownership::*, planner::*,
-    progress::*, settings::*, stages::*, step::*, teleport::*,
+    credential::*, feedback::*, grants::*, identities::*, memory::*, observed::*, ownership::*,
+    planner::*, progress::*, settings::*, stages::*, step::*, teleport::*,
 };

@@ -45,7 +45,10 @@ impl Planner<'_> {
             uid: uid.clone(),
             api_version: self.seen.cluster_api_version.clone(),
         });
-        fields
+        match self.seen.grants.of_role(role) {
+            Some(grant) => grant.marks(fields),
+            None => fields,
+        }
     }
 
     /// The same, with the label that makes Flux notice a change at once.

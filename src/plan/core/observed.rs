@@ -5,9 +5,9 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use super::teleport::Teleport;
+use super::{grants::Grants, teleport::Teleport};
 use crate::{
-    api::{Key, Kind, Problem, Role, Status},
+    api::{Key, Kind, Naming, Problem, Role, Status},
     credential::Token,
     model::{Cluster, Release, ReleaseState, Stored},
 };
@@ -16,6 +16,7 @@ use crate::{
 pub struct Observed {
     pub key: Key,
     pub subject: Subject,
+    pub naming: Naming,
     /// The `apiVersion` that owner references are to name.
     pub cluster_api_version: Arc<str>,
     /// The namesakes within our scope, which compete for the same Secret.
@@ -26,6 +27,9 @@ pub struct Observed {
     pub secret_clash: Option<SecretClash>,
     /// What the cache holds under this Cluster's names.
     pub objects: BTreeMap<Role, Arc<Stored>>,
+    /// Its objects under the naming that it does not use.
+    pub strays: Vec<(Role, Arc<Stored>)>,
+    pub grants: Grants,
     /// Every other ledger of this name: of earlier UIDs and of other namespaces.
     pub other_ledgers: Vec<Arc<Stored>>,
     /// Kinds that could never be listed, so that absence from `objects` means nothing.

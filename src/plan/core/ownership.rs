@@ -7,7 +7,7 @@ use super::{
     planner::{Planner, Refusal},
 };
 use crate::{
-    api::{Key, Ledger, Problem, Role},
+    api::{Field, Key, Ledger, Problem, Role},
     model::Stored,
 };
 
@@ -53,6 +53,14 @@ impl<'a> Planner<'a> {
                 Ownership::Unknown(problem)
             });
         };
+        if let Some(grant) = self.seen.grants.of_role(role) {
+            // The name counts too, since a restore gives the grant another UID.
+            let is_named = stored.fields.text(Field::Grant) == Some(&grant.key.name);
+            return match is_named || grant.owns(stored) || self.memory.knows(role, stored) {
+                true => Ownership::Ours(stored),
+                false => Ownership::Foreign(Refusal::NOT_THE_GRANTS),
+            };
+        }
         let accepted = match stored.made_for(&self.seen.key.name) {
             _ if self.memory.knows(role, stored) => Ok(()),
             // An object beside a Cluster is that Cluster's, even if its labels were tampered with.
@@ -85,7 +93,8 @@ impl<'a> Planner<'a> {
     /// Records which objects are ours, so that the next plan recognises them without their labels.
     pub fn retain_ownership(&mut self) {
         let is_served = self.seen.subject.served().is_some();
-        for role in Role::ALL {
+        let of_grants = self.seen.grants.iter().map(|it| it.role());
+        for role in Role::ALL.into_iter().chain(of_grants) {
             let is_intact =
                 |it: &Stored| it.is_labelled() && (role != Role::Ledger || it.ledger().is_some());
             match self.ownership(role) {

@@ -1,5 +1,7 @@
 //! Collects the steps and the wake-up time of one plan, and holds back what must wait.
 
+use std::borrow::Cow;
+
 use super::{
     feedback::Retained,
     memory::Memory,
@@ -10,7 +12,7 @@ use super::{
     throttle::Target,
 };
 use crate::{
-    api::{Key, Problem, Reason, Role, names},
+    api::{Certificate, Key, Problem, Reason, Role, names},
     model::{Cluster, Reference, Stored, Time},
 };
 
@@ -30,6 +32,10 @@ impl Refusal {
         reason: Reason::ObjectConflict,
         advice: "was not made by berth. Delete it, or rename the Cluster",
     };
+    pub const NOT_THE_GRANTS: Self = Self {
+        reason: Reason::ObjectConflict,
+        advice: "was not made for this grant. Delete it, or create the grant with another spec.secret.name",
+    };
 }
 
 pub struct Planner<'a> {
@@ -42,6 +48,8 @@ pub struct Planner<'a> {
     pub wake_at: Option<Time>,
     /// The first problem that blocks a renewal, or that keeps undoing a write.
     pub health_problem: Option<Problem>,
+    /// Certificates that wait to be written to the ledger, before they may be published.
+    pub unrecorded: Vec<Certificate>,
     pub retained: Retained,
     pub(super) take_over: TakeOver,
 }
@@ -59,10 +67,11 @@ impl<'a> Planner<'a> {
             seen,
             memory,
             now,
-            teleport_name: names::teleport_name(&settings.layout, &seen.key),
+            teleport_name: names::teleport_name(&settings.layout, seen.naming, &seen.key),
             steps: Vec::new(),
             wake_at: None,
             health_problem: None,
+            unrecorded: Vec::new(),
             retained: Retained::default(),
             take_over,
         }
@@ -74,7 +83,15 @@ impl<'a> Planner<'a> {
 
     pub fn place(&self, role: Role) -> Key {
         let uid = self.cluster().map_or("", |cluster| &cluster.revision.uid);
-        role.place(&self.settings.layout, &self.seen.key, uid)
+        match self.seen.grants.of_role(role) {
+            Some(grant) => grant.secret.clone(),
+            None => role.place(&self.settings.layout, self.seen.naming, &self.seen.key, uid),
+        }
+    }
+
+    /// What stands for the Cluster in the names of objects outside its namespace.
+    pub fn stem(&self) -> Cow<'a, str> {
+        self.seen.naming.stem(&self.seen.key)
     }
 
     /// How a release names our object of this role.

@@ -1,9 +1,9 @@
 //! The flags that decisions depend on.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    api::{Export, Installer, Kind, LabelPattern, Layout, Role, Source},
+    api::{Export, Installer, Kind, LabelPattern, Layout, Level, Naming, Role, Source},
     credential::AgentRoles,
     model::{Cluster, Stored},
 };
@@ -24,6 +24,28 @@ pub struct Settings {
     pub watch_filter: Option<String>,
     pub tbot_restart_after: Duration,
     pub probe_interval: Duration,
+    pub kubeconfig_ttl: Duration,
+    /// For Clusters that are not enrolled yet.
+    pub naming: Naming,
+    /// The join token of each level whose kubeconfigs come from a join of their own.
+    pub levels: BTreeMap<Level, String>,
+    pub limits: GrantLimits,
+}
+
+/// For each namespace.
+#[derive(Clone, Copy, Debug)]
+pub struct GrantLimits {
+    pub grants: usize,
+    /// Those that have not expired, locked or not.
+    pub certificates: usize,
+    pub joins_per_minute: usize,
+}
+
+impl GrantLimits {
+    /// Grants past the limit are told so, up to this many. Each costs a Secret and time in every pass.
+    pub fn answered(self) -> usize {
+        self.grants + 100
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +73,21 @@ impl Settings {
         let always = Kind::ALL
             .into_iter()
             .filter(|kind| !kind.is_installer_kind());
-        always.chain(self.agent.installer.kinds())
+        let for_viewers = (self.binds_viewers() && self.agent.installer != Installer::Caaph)
+            .then_some(Kind::ClusterResourceSet);
+        always
+            .chain(self.agent.installer.kinds())
+            .chain(for_viewers)
+    }
+
+    /// Whether the binding of the level `viewer` is sent along with each agent that berth installs.
+    pub fn binds_viewers(&self) -> bool {
+        self.agent.installer != Installer::None && self.can_lock(&Level::viewer())
+    }
+
+    /// Whether a kubeconfig of this level can be locked alone.
+    pub fn can_lock(&self, level: &Level) -> bool {
+        self.levels.contains_key(level)
     }
 
     /// Whether a Cluster gets an object of this role under these settings.
@@ -63,6 +99,7 @@ impl Settings {
             | Role::NodeToken
             | Role::AgentConfig => true,
             Role::AgentToken => self.agent_token_in == TokenHome::Secret,
+            Role::ViewerManifests | Role::ViewerResourceSet => self.binds_viewers(),
             _ => {
                 self.source.roles().contains(&role)
                     || self.agent.installer.roles().contains(&role)

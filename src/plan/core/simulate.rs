@@ -10,7 +10,7 @@ use super::{
     step::{Call, Request, Step, TbotChange, TokenCall},
 };
 use crate::{
-    api::Role,
+    api::{Role, names},
     model::{Content, ReferenceEdit, Revision, Stored, Time},
 };
 
@@ -29,7 +29,13 @@ pub fn assume(seen: &mut Observed, memory: &mut Memory, step: &Step, now: Time) 
 fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, now: Time) {
     match request.clone() {
         Request::Confirm => memory.apply(Feedback::Confirmed, now),
+        Request::ConfirmGrant(_, uid) => memory.apply(Feedback::GrantConfirmed(uid), now),
         Request::Read(..) | Request::ReadUserValues => {}
+        Request::SetGrantStatus(grant, status) => {
+            for held in (seen.grants.all.iter_mut()).filter(|it| it.grant.id == grant.id) {
+                Arc::make_mut(&mut held.grant).status = (*status).clone();
+            }
+        }
         Request::Create(role, at, fields) => {
             let (uid, version) = (format!("{at}@{now}").into(), 0);
             let (generation, status) = (1, None);
@@ -64,6 +70,7 @@ fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, n
         }
         Request::Delete(role, current) => {
             (seen.objects).retain(|held, it| (*held, &it.at) != (role, &current.at));
+            (seen.strays).retain(|(held, it)| (*held, &it.at) != (role, &current.at));
             (seen.other_ledgers).retain(|it| role != Role::Ledger || it.at != current.at);
             memory.apply(Feedback::Deleted(role, &current.at), now);
         }
@@ -72,9 +79,13 @@ fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, n
                 Arc::make_mut(cluster).finalizers = finalizers;
             }
         }
-        Request::SetCaaphLabel(_) => {
+        Request::SetLabel(_, label) => {
             if let Subject::InScope(cluster) = &mut seen.subject {
-                Arc::make_mut(cluster).caaph_label = Some((*seen.key.name).into());
+                let cluster = Arc::make_mut(cluster);
+                match label {
+                    names::CAAPH_LABEL => cluster.caaph_label = Some((*seen.key.name).into()),
+                    _ => cluster.has_viewer_label = true,
+                }
             }
         }
         Request::EditReferences(edit) => apply(&mut seen.agent_releases, &edit),
@@ -88,9 +99,13 @@ fn assume_call(seen: &mut Observed, call: &Call, now: Time) -> Option<Outcome> {
         Call::Issue(request) => {
             let current = Credential::of(seen.objects.get(&request.role)?);
             let adopted = current.filter(|held| held.origin == Origin::Adopted)?;
-            outcome.issued = Some(request.answered(adopted.kubeconfig, now));
+            outcome.issued = Some(request.answered(adopted.kubeconfig, None, now));
         }
         Call::Probe(..) => return None,
+        Call::Revoke(due) => {
+            outcome.locked = due.instances.iter().map(|(it, _)| it.clone()).collect();
+            outcome.registrations = due.tokens.iter().map(|it| (it.clone(), None)).collect();
+        }
         Call::Tokens(calls) => {
             let answer = |call: &TokenCall| match call.clone() {
                 TokenCall::Create(token, registration) => Some((token, Some(registration))),

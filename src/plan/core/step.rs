@@ -1,15 +1,15 @@
-//! What a plan can ask for. No step shows a token or a key when printed.
+//! What a plan can ask for.
 
-use std::{fmt, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use super::credential::{Credential, Origin};
+use super::credential::{Credential, Issued, Origin};
 use crate::{
     api::{
-        Field, Key, Ledger, LedgerState, Role, Status,
-        names::{CAAPH_LABEL, FINALIZER},
+        Field, GrantId, GrantStatus, Key, Ledger, LedgerState, Level, Role, Status, Uid,
+        names::FINALIZER,
     },
-    credential::{KubeEndpoint, Kubeconfig, Registration, Token},
-    model::{Cluster, Fields, Reference, ReferenceEdit, Release, Stored, Time},
+    credential::{BotInstance, KubeEndpoint, Kubeconfig, Registration, Token},
+    model::{Cluster, Fields, Grant, Reference, ReferenceEdit, Release, Stored, Time},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +25,8 @@ pub enum Step {
 pub enum Request {
     /// Reads the Cluster from the API server, since a stale cache must not cause a clean-up.
     Confirm,
+    /// Reads a grant that the cache lacks, before the certificates of this UID are locked.
+    ConfirmGrant(Key, Uid),
     /// Reads an object that the watch would miss, because it lacks our label.
     Read(Role, Key),
     ReadUserValues,
@@ -34,9 +36,11 @@ pub enum Request {
     Recreate(Role, Arc<Stored>, Fields),
     Delete(Role, Arc<Stored>),
     SetFinalizers(Arc<Cluster>, Vec<String>),
-    SetCaaphLabel(Arc<Cluster>),
+    /// Sets a label to the Cluster's own name.
+    SetLabel(Arc<Cluster>, &'static str),
     EditReferences(ReferenceEdit),
     SetStatus(Arc<Stored>, Box<Status>),
+    SetGrantStatus(Arc<Grant>, Box<GrantStatus>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +48,8 @@ pub enum Call {
     Tokens(Vec<TokenCall>),
     Issue(CertificateRequest),
     Probe(Role, Kubeconfig),
+    /// Separate from `Tokens`, so that no other failure holds a revocation back.
+    Revoke(Revocations),
     /// A change to the tbot that the whole fleet shares, batched with other Clusters' changes.
     Tbot(TbotChange),
 }
@@ -56,16 +62,42 @@ pub struct CertificateRequest {
     pub endpoint: Arc<KubeEndpoint>,
     pub issued_for: Arc<str>,
     pub renewal: Option<String>,
+    pub level: Level,
+    pub ttl: Duration,
+    pub urgency: Urgency,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// The Secret has no kubeconfig, so someone may be waiting.
+    Awaited,
+    Renewal,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revocations {
+    /// Each with its certificate's expiry.
+    pub instances: Vec<(BotInstance, Time)>,
+    pub tokens: Vec<Token>,
 }
 
 impl CertificateRequest {
-    pub fn answered(&self, kubeconfig: Kubeconfig, at: Time) -> Credential {
+    pub fn answered(
+        &self,
+        kubeconfig: Kubeconfig,
+        instance: Option<BotInstance>,
+        at: Time,
+    ) -> Issued {
         let (issued_for, renewal) = (self.issued_for.clone(), self.renewal.clone());
         let origin = Origin::Issued { at, issued_for };
-        Credential {
-            kubeconfig,
-            origin,
-            renewal,
+        Issued {
+            credential: Credential {
+                kubeconfig,
+                origin,
+                renewal,
+            },
+            level: self.level.clone(),
+            instance,
         }
     }
 }
@@ -88,15 +120,18 @@ pub enum TbotChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Confirm,
+    ConfirmGrant,
     /// Separate from `Object`, so that a permanently refused write does not block reads.
     Read(Role),
     Object(Role),
     UserValues,
     Finalizers,
-    CaaphLabel,
+    Labels,
     References,
     Status,
+    GrantStatus(GrantId),
     Tokens,
+    Revoke,
     Issue(Role),
     Probe(Role),
     Tbot,
@@ -106,7 +141,9 @@ impl Task {
     /// Whether a credential goes stale while this task fails.
     pub fn bears_on_health(self) -> bool {
         match self {
-            Self::Object(Role::Access | Role::AgentDefaults) => false,
+            Self::Object(Role::Access | Role::AgentDefaults | Role::ViewerManifests) => false,
+            // A grant has a status of its own.
+            Self::Object(Role::Grant(_)) | Self::Issue(Role::Grant(_)) => false,
             Self::Object(role) => !role.kind().is_installer_kind(),
             Self::Tokens | Self::Issue(_) | Self::Finalizers => true,
             _ => false,
@@ -129,7 +166,12 @@ impl Step {
     pub fn is_read(&self) -> bool {
         matches!(
             self,
-            Self::Request(Request::Confirm | Request::Read(..) | Request::ReadUserValues)
+            Self::Request(
+                Request::Confirm
+                    | Request::ConfirmGrant(..)
+                    | Request::Read(..)
+                    | Request::ReadUserValues
+            )
         )
     }
 
@@ -184,6 +226,8 @@ impl Request {
     pub fn task(&self) -> Task {
         match self {
             Self::Confirm => Task::Confirm,
+            Self::ConfirmGrant(..) => Task::ConfirmGrant,
+            Self::SetGrantStatus(grant, _) => Task::GrantStatus(grant.id),
             Self::Read(role, _) => Task::Read(*role),
             Self::Create(role, _, _)
             | Self::Update(role, _, _)
@@ -191,29 +235,11 @@ impl Request {
             | Self::Delete(role, _) => Task::Object(*role),
             Self::ReadUserValues => Task::UserValues,
             Self::SetFinalizers(..) => Task::Finalizers,
-            Self::SetCaaphLabel(_) => Task::CaaphLabel,
+            Self::SetLabel(..) => Task::Labels,
             Self::EditReferences(_) => Task::References,
             Self::SetStatus(..) => Task::Status,
         }
     }
-}
-
-/// The keys that a write sets, and those that it removes.
-fn changed_keys(current: &Fields, fields: &Fields) -> String {
-    let keys = |removed| {
-        let changes = fields.changes(current);
-        let fields = changes.filter(|(_, value)| value.is_none() == removed);
-        Vec::from_iter(fields.map(|(field, _)| field.key())).join(", ")
-    };
-    let owner = (fields.owner != current.owner).then(|| "set ownerReferences".to_owned());
-    let parts = [("set", keys(false)), ("remove", keys(true))].into_iter();
-    let parts = parts.filter(|(_, keys)| !keys.is_empty());
-    Vec::from_iter(
-        parts
-            .map(|(verb, keys)| format!("{verb} {keys}"))
-            .chain(owner),
-    )
-    .join("; ")
 }
 
 impl Call {
@@ -227,6 +253,7 @@ impl Call {
             Self::Tokens(_) => Task::Tokens,
             Self::Issue(request) => Task::Issue(request.role),
             Self::Probe(role, _) => Task::Probe(*role),
+            Self::Revoke(_) => Task::Revoke,
             Self::Tbot(_) => Task::Tbot,
         }
     }
@@ -269,68 +296,5 @@ impl From<Request> for Step {
 impl From<Call> for Step {
     fn from(call: Call) -> Self {
         Self::Call(call)
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Confirm => f.write_str("read the Cluster"),
-            Self::Read(role, at) => write!(f, "read {:?} {at}", role.kind()),
-            Self::SetStatus(current, _) => {
-                write!(f, "set the status of {current}")
-            }
-            Self::ReadUserValues => f.write_str("read the user values"),
-            Self::Create(role, at, _) => write!(f, "create {:?} {at}", role.kind()),
-            Self::Update(_, current, fields) => {
-                let keys = changed_keys(&current.fields, fields);
-                write!(f, "update {current} ({keys})")
-            }
-            Self::Recreate(_, current, fields) => {
-                let keys = changed_keys(&current.fields, fields);
-                write!(f, "delete and create the immutable {current} ({keys})")
-            }
-            Self::Delete(_, current) => write!(f, "delete {current}"),
-            Self::SetFinalizers(_, finalizers) => {
-                write!(f, "set the Cluster's finalizers to {finalizers:?}")
-            }
-            Self::SetCaaphLabel(_) => write!(f, "set the Cluster's label {CAAPH_LABEL}"),
-            Self::EditReferences(edit) => {
-                write!(f, "edit {}:", edit.release)?;
-                (edit.add.iter()).try_for_each(|it| write!(f, " +{}", it.name))?;
-                (edit.remove.iter()).try_for_each(|it| write!(f, " -{}", it.name))
-            }
-        }
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tokens(calls) => {
-                let verbs = calls.iter().map(|call| match call {
-                    TokenCall::Create(..) => "create a token",
-                    TokenCall::LookUp(_) => "look up a token",
-                    TokenCall::Revoke(_) => "revoke a token",
-                });
-                write!(f, "{} in Teleport", verbs.collect::<Vec<_>>().join(", "))
-            }
-            Self::Issue(it) => write!(f, "have a certificate issued for {}", it.cluster),
-            Self::Probe(..) => f.write_str("probe the cluster through Teleport"),
-            Self::Tbot(TbotChange::Refer(config)) => write!(f, "add {} to tbot", config.name),
-            Self::Tbot(TbotChange::Unrefer(config)) => {
-                write!(f, "take {} out of tbot", config.name)
-            }
-            Self::Tbot(TbotChange::Restart) => f.write_str("restart tbot"),
-        }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Request(request) => request.fmt(f),
-            Self::Call(call) => call.fmt(f),
-        }
     }
 }

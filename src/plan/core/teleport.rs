@@ -1,10 +1,10 @@
 //! What a plan knows of Teleport: our identity, the connection, and the cluster's agents.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::identities::IdentityHistory;
 use crate::{
-    api::{AgentLabels, Problem, Reason},
+    api::{AgentLabels, Level, Problem, Reason},
     credential::{Identity, KubeEndpoint},
     model::Time,
 };
@@ -14,12 +14,16 @@ pub struct Teleport {
     pub identity: Result<Arc<Identity>, Problem>,
     pub identities: IdentityHistory,
     pub link: Link,
+    /// The roles of each level's bot, or why it cannot join. A level is missing until its first try.
+    pub levels: Arc<LevelRoles>,
     /// This and `agents` keep their last known values while the link is down. They are `None` until
     /// Teleport has answered once.
     pub server: Option<Arc<Server>>,
     /// The unexpired records under the cluster's name, whichever Cluster they serve.
     pub agents: Option<Vec<AgentRecord>>,
 }
+
+pub type LevelRoles = BTreeMap<Level, Result<Arc<[String]>, Problem>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {

@@ -124,7 +124,18 @@ fn content(step: &Step) -> u64 {
                 condition.reason.hash(&mut hasher);
             }
             let expiries = (status.kubeconfig_expires_at, status.tokens_expire_at);
-            (expiries, &status.observed_renew).hash(&mut hasher);
+            (expiries, &status.observed_renew, &status.observed_revoke).hash(&mut hasher);
+        }
+        Step::Request(Request::SetGrantStatus(_, status)) => {
+            for condition in &status.conditions {
+                condition.reason.hash(&mut hasher);
+            }
+            (
+                status.kubeconfig_expires_at,
+                &status.observed_revoke,
+                status.observed_generation,
+            )
+                .hash(&mut hasher);
         }
         Step::Request(_) | Step::Call(_) => {}
     }

@@ -3,7 +3,7 @@
 
 mod ledger;
 mod recovery;
-pub mod revocation;
+pub mod retirement;
 mod rotation;
 #[cfg(test)]
 mod tests;
@@ -15,7 +15,10 @@ use crate::{
     model::{Cluster, Time},
 };
 
-pub use self::rotation::Desired;
+pub use self::{
+    ledger::{drop_dead, predecessors},
+    rotation::Desired,
+};
 
 pub struct Tokens {
     pub ledger: Option<Ledger>,
@@ -39,7 +42,7 @@ pub fn plan(
         mut calls,
     } = rotation::plan(planner, cluster, desired);
     planner.after_confirmation(|planner| {
-        calls.extend(ledger::predecessors(planner).flat_map(|it| revocation::advance(planner, it)))
+        calls.extend(ledger::predecessors(planner).flat_map(|it| retirement::advance(planner, it)))
     });
     // Wait for the finalizer, or a deletion at this moment would leave the tokens unrevoked.
     let called = match finalizer {

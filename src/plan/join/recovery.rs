@@ -5,7 +5,10 @@
 use chrono::{SubsecRound, TimeDelta};
 
 use crate::{
-    api::{Entry, EntryState, Field, Ledger, LedgerState, Purpose, Role},
+    api::{
+        Entry, EntryState, Field, Ledger, LedgerState, Naming, Purpose, Revocation,
+        RevocationState, Role, names,
+    },
     credential::{Registration, Token},
     model::{Cluster, values},
     plan::{
@@ -57,7 +60,23 @@ pub fn ledger(planner: &Planner, cluster: &Cluster, entries: Vec<Entry>) -> Ledg
         .find(|uid| **uid != *cluster.revision.uid && !entries.is_empty());
     let mut ledger = Ledger::new(entries);
     ledger.former_uid = former_uid.map(Into::into);
+    // A request to revoke that came along with the Cluster is not about this ledger's tokens.
+    let state = RevocationState::Pending;
+    ledger.revocation = (cluster.revoke_digest()).map(|request| Revocation { request, state });
+    let kept = ledger
+        .tokens
+        .first()
+        .and_then(|it| naming_of(planner, &it.cluster));
+    ledger.names = kept.unwrap_or(planner.seen.naming);
     ledger
+}
+
+/// The naming under which this is the Cluster's name in Teleport.
+fn naming_of(planner: &Planner, teleport_name: &str) -> Option<Naming> {
+    let (layout, seen) = (&planner.settings.layout, planner.seen);
+    [seen.naming, seen.naming.other()]
+        .into_iter()
+        .find(|&it| names::teleport_name(layout, it, &seen.key) == teleport_name)
 }
 
 fn found(planner: &Planner) -> Vec<(Purpose, Token)> {
@@ -102,7 +121,7 @@ fn entry(
     let cluster = registration
         .cluster
         .clone()
-        .filter(|cluster| *cluster == planner.teleport_name)?;
+        .filter(|cluster| naming_of(planner, cluster).is_some())?;
     let expires_at = registration.expires_at.unwrap_or(now + FOR_EVER);
     // An adopted token has no such label.
     let management_cluster = registration.management_cluster.as_ref();

@@ -13,6 +13,9 @@ use crate::{
 /// Repeated renewals must not fill Teleport, so past this many the oldest are revoked early.
 const MAX_TOKENS_PER_PURPOSE: usize = 8;
 
+/// While Teleport deletes none of these, no more are made, so that the ledger stays small.
+const MAX_REVOKED_TOKENS: usize = 64;
+
 pub struct Desired<'a> {
     /// `None` while the user values are unknown or unreadable.
     pub agent_roles: Option<Roles>,
@@ -52,6 +55,10 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, desired: &Desired) -> Rota
         },
     };
 
+    // Recovered tokens have shown other names. The next plan, with this ledger, goes by those.
+    if base.names != planner.seen.naming {
+        return without_ledger(ledger::write(planner, &base), Vec::new());
+    }
     let mut next = advance(planner, base, desired);
     let inherited = ledger::predecessors(planner).filter_map(|it| it.ledger()?.exported_until);
     next.exported_until = (next.exported_until.max(desired.exported_until)).max(inherited.max());
@@ -82,7 +89,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, desired: &Desired) -> Rota
 /// The ledger after what Teleport has told us, and with the tokens that are now needed.
 fn advance(planner: &mut Planner, mut ledger: Ledger, desired: &Desired) -> Ledger {
     let before = ledger.clone();
-    ledger.state = LedgerState::Active;
+    (ledger.state, ledger.deleted_at) = (LedgerState::Active, None);
     ledger::drop_dead(planner, &mut ledger.tokens);
     for entry in ledger
         .tokens
@@ -100,7 +107,8 @@ fn advance(planner: &mut Planner, mut ledger: Ledger, desired: &Desired) -> Ledg
     {
         let Some(roles) = roles else { continue };
         let purpose = Purpose::from(roles);
-        let has_room = ledger.of(purpose).count() <= MAX_TOKENS_PER_PURPOSE;
+        let has_room = ledger.of(purpose).count() <= MAX_TOKENS_PER_PURPOSE
+            && ledger.revoked_tokens.len() < MAX_REVOKED_TOKENS;
         let due = match ledger.of(purpose).next_back() {
             Some(newest) => successor_due(planner, newest, roles, desired.renewal),
             None => Some(planner.now),

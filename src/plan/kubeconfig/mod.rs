@@ -1,20 +1,23 @@
-//! A kubeconfig kept fresh in a Secret: obtained from a source, checked, published, probed, renewed
-//! and expired. Nothing here is tied to one Secret but [`CLUSTER_SECRET`] and the exports.
+//! A kubeconfig kept fresh in a Secret: obtained from a source, checked, recorded, published,
+//! probed, renewed and expired. Only [`CLUSTER_SECRET`] and the exports are tied to one Secret.
 
 pub mod export;
 mod probe;
+mod record;
 mod secret;
 pub mod source;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use self::source::{SourceInput, SourceOutput};
 use super::{
     adoption,
-    core::{Credential, Origin, Planner, Progress},
+    core::{Credential, Planner, Progress},
 };
 use crate::{
-    api::{Problem, Role, Source, State, Status},
+    api::{Level, Problem, Reason, Role, Source, State, Status},
     credential::Kubeconfig,
     model::Cluster,
 };
@@ -29,7 +32,26 @@ pub struct Obtained {
     pub credential: Option<Credential>,
     /// The condition `BotReady`.
     pub bot: Progress,
-    delivery: Progress,
+    /// Why a kubeconfig that is wanted now is not coming.
+    pub delivery: Progress,
+}
+
+/// What is asked for, if it is not the Cluster's own kubeconfig.
+pub struct Order {
+    pub level: Level,
+    pub ttl: Option<Duration>,
+    /// Done if a new certificate may be issued. The one in the Secret stays either way.
+    pub permission: Progress,
+}
+
+impl Default for Order {
+    fn default() -> Self {
+        Self {
+            level: Level::default(),
+            ttl: None,
+            permission: Progress::Done,
+        }
+    }
 }
 
 pub struct Published {
@@ -46,6 +68,7 @@ pub fn obtain(
     secret: KubeconfigSecret,
     cluster: &Cluster,
     renewal: Option<&str>,
+    order: Order,
 ) -> Obtained {
     let current = secret.current(planner);
     if cluster.paused && current.is_none() && !planner.was_filled(secret.0) {
@@ -55,46 +78,67 @@ pub fn obtain(
             delivery: Progress::Done,
         };
     }
+    let permission = order.permission.and(record::room(planner, secret.0));
     let input = SourceInput {
         cluster,
         role: secret.0,
         current: current.as_ref(),
         renewal,
+        level: &order.level,
+        ttl: order.ttl,
+        permission: &permission,
     };
     let SourceOutput {
         bot,
         newer,
-        delivery,
+        mut delivery,
     } = source::ask(planner, input);
-    let is_adopted = (current.as_ref()).is_some_and(|held| held.origin == Origin::Adopted);
-    let keeps_output = is_adopted && newer.is_none() && planner.settings.source != Source::Tbot;
-    // An adopted kubeconfig is replaced only once its former writer has been stopped.
+    let newer = newer.filter(|_| !input.must_wait_for_own_agent(planner));
+    let newer = match newer.map(|it| record::ensure(planner, secret.0, it, &permission)) {
+        Some(Err(unrecorded)) => {
+            delivery = unrecorded;
+            None
+        }
+        newer => newer.and_then(Result::ok),
+    };
+    if delivery
+        .problem()
+        .is_some_and(|it| it.reason == Reason::LimitReached)
+    {
+        record::wake_for_room(planner);
+    }
+    Obtained {
+        credential: newer.or(current),
+        bot,
+        delivery,
+    }
+}
+
+/// The same for the Cluster's own Secret, which may have come from another source, or from the old
+/// operator.
+pub fn obtain_own(planner: &mut Planner, cluster: &Cluster, renewal: Option<&str>) -> Obtained {
+    let mut obtained = obtain(planner, CLUSTER_SECRET, cluster, renewal, Order::default());
+    let adopted = (CLUSTER_SECRET.adopted(planner)).filter(|_| obtained.credential.is_some());
+    let keeps_output = adopted.is_some()
+        && adopted == obtained.credential
+        && planner.settings.source != Source::Tbot;
     let is_in_charge = !cluster.paused
         && (keeps_output
             .then(|| adoption::keep_output(planner))
             .flatten())
         .unwrap_or_else(|| source::take_charge(planner))
         .is_done();
-    let may_replace = (is_in_charge || !is_adopted) && !input.must_wait_for_own_agent(planner);
-    let credential = newer.filter(|_| may_replace).or(current);
-    Obtained {
-        credential,
-        bot,
-        delivery,
+    // An adopted kubeconfig is replaced only once its former writer has been stopped.
+    if !is_in_charge && adopted.is_some() {
+        obtained.credential = adopted;
     }
+    obtained
 }
 
 /// The kubeconfig for the exports of a Cluster whose own Secret is withdrawn.
 pub fn obtain_for_exports(planner: &mut Planner, cluster: &Cluster) -> Option<Kubeconfig> {
-    let current = CLUSTER_SECRET.current(planner);
-    let input = SourceInput {
-        cluster,
-        role: CLUSTER_SECRET.0,
-        current: current.as_ref(),
-        renewal: None,
-    };
-    let newer = source::ask(planner, input).newer;
-    newer.or(current).map(|held| held.kubeconfig)
+    let obtained = obtain(planner, CLUSTER_SECRET, cluster, None, Order::default());
+    obtained.credential.map(|held| held.kubeconfig)
 }
 
 /// `blocker` is the first thing that keeps the Secret from being filled.

@@ -10,6 +10,7 @@ use crate::{
     plan::{
         adoption,
         core::{Credential, Origin, Planner, Progress, checksum, flaw, schedule},
+        revocation::{self, Standing},
     },
 };
 
@@ -40,7 +41,34 @@ impl KubeconfigSecret {
     pub fn current(self, planner: &Planner) -> Option<Credential> {
         let remembered = planner.memory.published(self.0).cloned();
         (self.stored(planner).into_iter().chain(remembered))
-            .find(|held| is_usable(planner, &held.kubeconfig))
+            .find(|held| self.may_hold(planner, &held.kubeconfig))
+    }
+
+    /// The current kubeconfig, if the old operator's tbot wrote it.
+    pub fn adopted(self, planner: &Planner) -> Option<Credential> {
+        let is_adopted = (planner.owned(self.0)).is_some_and(|it| it.fields.has(Field::Adopted))
+            || (planner.memory.published(self.0)).is_some_and(|it| it.origin == Origin::Adopted);
+        (is_adopted.then(|| self.current(planner))?).filter(|it| it.origin == Origin::Adopted)
+    }
+
+    /// A tenant can write a grant's Secret, so only what the ledger records counts there.
+    fn may_hold(self, planner: &Planner, kubeconfig: &Kubeconfig) -> bool {
+        is_usable(planner, kubeconfig)
+            && match revocation::standing(planner, self.0, kubeconfig) {
+                Standing::Valid => true,
+                Standing::Unrecorded => self.0 == Role::Kubeconfig,
+                Standing::Revoked => false,
+            }
+    }
+
+    /// Whether the kubeconfig that it holds, or held last, was revoked.
+    fn was_revoked(self, planner: &Planner, secret: &Stored) -> bool {
+        match secret.kubeconfig() {
+            Some(held) => revocation::standing(planner, self.0, held) == Standing::Revoked,
+            None => {
+                secret.fields.text(Field::Reason) == Some(&Reason::KubeconfigRevoked.to_string())
+            }
+        }
     }
 
     /// Writes the Secret. `blocker` is the first thing that keeps it from being filled.
@@ -58,7 +86,8 @@ impl KubeconfigSecret {
             planner.wait_until(credential.kubeconfig.not_after());
             let written = planner.ensure(self.0, filled(base, credential, secret));
             // A renewal that cannot be written leaves the Secret as usable as it was.
-            return match Credential::of(secret).filter(|held| is_usable(planner, &held.kubeconfig))
+            return match Credential::of(secret)
+                .filter(|held| self.may_hold(planner, &held.kubeconfig))
             {
                 Some(held) => {
                     planner.wait_until(held.kubeconfig.not_after());
@@ -70,26 +99,28 @@ impl KubeconfigSecret {
         let fatal = blocker.map(|it| it.reason).filter(|it| it.is_fatal());
         let (state, problem) = match fatal {
             Some(reason) => (State::Failed, Reason::KubeconfigPending.because(format_args!("No kubeconfig can be had until {reason} is resolved."))),
-            None if secret.was_filled() => (
+            None if self.was_revoked(planner, secret) => (State::Expired, Reason::KubeconfigRevoked.because("The kubeconfig was revoked, and waits for its turn to be issued again.")), None if secret.was_filled() => (
                 State::Expired,
                 Reason::KubeconfigExpired.because("The kubeconfig expired before it could be renewed. The other conditions say why."),
             ),
             None => (State::Pending, pending()),
         };
+        let shown = fatal.or(Some(problem.reason).filter(|it| *it == Reason::KubeconfigRevoked));
         let mut fields = base
             .with(Field::State, state.label())
-            .with_optional(Field::Reason, fatal.map(|it| it.to_string()).as_deref());
+            .with_optional(Field::Reason, shown.map(|it| it.to_string()).as_deref());
         if secret.fields.has(Field::Adopted) {
             fields = adoption::keep_writer(fields, secret).without_data();
         }
         (state, planner.ensure(self.0, fields).or_blocked(|| problem))
     }
 
-    /// Takes the kubeconfig out at its expiry, and changes nothing else.
+    /// Takes the kubeconfig out once it has expired or is revoked, and changes nothing else.
     pub fn expire(self, planner: &mut Planner) {
         if let Some(secret) = planner.owned(self.0)
             && let Some(kubeconfig) = secret.kubeconfig()
-            && planner.wait_until(kubeconfig.not_after()).is_done()
+            && (planner.wait_until(kubeconfig.not_after()).is_done()
+                || self.was_revoked(planner, secret))
         {
             planner.ensure(self.0, secret.fields.emptied(State::Expired));
         }
@@ -112,7 +143,13 @@ impl KubeconfigSecret {
     }
 }
 
-pub fn is_usable(planner: &Planner, kubeconfig: &Kubeconfig) -> bool {
+/// Whether a kubeconfig that was just issued is still worth publishing.
+pub fn is_sound(planner: &Planner, role: Role, kubeconfig: &Kubeconfig) -> bool {
+    is_usable(planner, kubeconfig)
+        && revocation::standing(planner, role, kubeconfig) != Standing::Revoked
+}
+
+fn is_usable(planner: &Planner, kubeconfig: &Kubeconfig) -> bool {
     flaw(kubeconfig, &planner.teleport_name, planner.now).is_none()
 }
 

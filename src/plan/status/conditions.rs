@@ -9,7 +9,10 @@ use super::{
 use crate::{
     api::{Condition, ConditionType, HEALTHY, READY, Reason, Stage, StageTime, Status, Truth},
     model::{Cluster, Time},
-    plan::core::{Planner, Progress},
+    plan::{
+        core::{Planner, Progress},
+        revocation,
+    },
 };
 
 /// An Event's note may hold 1 kB.
@@ -58,9 +61,15 @@ pub fn next(
         })
     };
     let secrets = report.secrets.clone();
+    let revoked = revocation::progress(planner, cluster);
+    let observed_revoke = match revoked {
+        Some(Progress::Done) => &cluster.revoke,
+        _ => &before.observed_revoke,
+    };
     Status {
         observed_generation: Some(generation),
         observed_renew: (report.renewed.as_ref().or(before.observed_renew.as_ref())).cloned(),
+        observed_revoke: observed_revoke.clone(),
         cluster_uid: Some(cluster.revision.uid.to_string()),
         teleport_name: Some(planner.teleport_name.clone()),
         kubeconfig_secret_ref: secrets.kubeconfig.map(Into::into),
@@ -71,6 +80,7 @@ pub fn next(
         stages: Stage::ALL.into_iter().filter_map(reached_at).collect(),
         conditions,
         health: Some(condition(ConditionType::Healthy, health)),
+        revocation: revoked.map(|it| Box::new(condition(ConditionType::Revoked, it))),
     }
 }
 
@@ -88,6 +98,7 @@ fn readiness(conditions: &[Condition]) -> Progress {
         ConditionType::Ready
         | ConditionType::Reachable
         | ConditionType::Exported
+        | ConditionType::Revoked
         | ConditionType::Healthy => false,
     };
     let problems = conditions
@@ -97,7 +108,7 @@ fn readiness(conditions: &[Condition]) -> Progress {
     problems.min_by_key(rank).into()
 }
 
-fn condition(
+pub fn condition(
     kind: ConditionType,
     progress: Progress,
     before: Option<&Condition>,

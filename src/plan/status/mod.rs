@@ -8,23 +8,32 @@ mod transition;
 
 use std::{borrow::Cow, time::Duration};
 
-use super::core::{Planner, Progress, Request, Task, schedule};
+use super::core::{Planner, Progress, Request, Step, Task, schedule};
 use crate::{
     api::{ConditionType, Role, State, Status},
     model::{Cluster, Content},
 };
 
-pub use self::{report::*, summary::*, transition::*};
+pub use self::{conditions::condition, report::*, summary::*, transition::*};
 
 /// How long the status waits for a background call, to avoid writing intermediate states.
 const SETTLE_TIME: Duration = Duration::from_millis(500);
 
-/// The status as last written. An older CRD prunes `status.health`, so that field comes from
+/// The status as last written. An older CRD prunes the newer fields, so those come from
 /// memory; otherwise the status would always differ, and be rewritten for ever.
 pub fn recorded<'a>(planner: &Planner<'a>) -> Cow<'a, Status> {
     let mut status = Cow::Borrowed(planner.seen.recorded_status());
-    if status.health.is_none() && !status.conditions.is_empty() {
-        status.to_mut().health = planner.memory.pruned_health().cloned();
+    if let Some(written) = planner
+        .memory
+        .pruned()
+        .filter(|_| !status.conditions.is_empty())
+    {
+        let status = status.to_mut();
+        status.health = status.health.take().or_else(|| written.health.clone());
+        if status.revocation.is_none() && written.revocation.is_some() {
+            status.revocation.clone_from(&written.revocation);
+            status.observed_revoke.clone_from(&written.observed_revoke);
+        }
     }
     status
 }
@@ -61,8 +70,11 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, report: &Report, before: &
         kubeconfig_expires_at: status.kubeconfig_expires_at,
         tokens_expire_at: status.tokens_expire_at,
     };
-    if let Some(current) =
-        access.filter(|_| !cluster.paused && !placeholder_is_next && status != *before)
+    // Whoever revokes waits for the answer, also while the Cluster is paused.
+    let may_write = !cluster.paused
+        || (&status.revocation, &status.observed_revoke)
+            != (&before.revocation, &before.observed_revoke);
+    if let Some(current) = access.filter(|_| may_write && !placeholder_is_next && status != *before)
     {
         if settle(planner).is_done() {
             planner.attempt(Request::SetStatus(current.clone(), Box::new(status)));
@@ -77,10 +89,11 @@ pub fn remove(planner: &mut Planner) -> Progress {
     planner.remove(Role::Access)
 }
 
-/// Done when no step is left, and no call has started within `SETTLE_TIME`.
-fn settle(planner: &mut Planner) -> Progress {
+/// Done when no other step is left, and no call has started within `SETTLE_TIME`.
+pub fn settle(planner: &mut Planner) -> Progress {
+    let is_status = |step: &Step| matches!(step.task(), Task::Status | Task::GrantStatus(_));
     match planner.memory.latest_first_try() {
-        _ if !planner.steps.is_empty() => Progress::Pending,
+        _ if !planner.steps.iter().all(is_status) => Progress::Pending,
         Some(started) => planner.wait_until(schedule::after(started, SETTLE_TIME)),
         None => Progress::Done,
     }

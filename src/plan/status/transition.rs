@@ -1,6 +1,6 @@
 //! Which change of status is worth an Event.
 
-use crate::api::{Condition, ConditionType, Reason, Status, Waiting};
+use crate::api::{Condition, ConditionType, GrantStatus, READY, Reason, Status, Waiting};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transition {
@@ -68,5 +68,38 @@ pub fn transition(before: &Status, after: &Status) -> Option<Transition> {
             // Report success too, or the Cluster's last Event would still say that it waits.
             None => !before.conditions.is_empty(),
         },
+    })
+}
+
+/// A grant gets an Event for each new reason of a condition, unless that only passes by.
+pub fn grants_transition(before: &GrantStatus, after: &GrantStatus) -> Option<Transition> {
+    let is_news = |condition: &&Condition| {
+        let last = before.condition(condition.kind);
+        let is_new = last.is_none_or(|last| last.reason != condition.reason);
+        match (condition.kind, condition.problem()) {
+            (_, Some(Reason::InProgress | Reason::KubeconfigPending))
+            | (ConditionType::Healthy, None) => false,
+            (ConditionType::Revoked, None) => before.observed_revoke != after.observed_revoke,
+            _ => is_new,
+        }
+    };
+    let changed = after.conditions.iter().find(is_news)?;
+    let (reason, message) = match (changed.kind, changed.problem()) {
+        (ConditionType::Revoked, None) => ("Revoked", "The earlier kubeconfigs are locked."),
+        (_, None) => (READY, "The kubeconfig is usable."),
+        (_, Some(_)) => (&*changed.reason, &*changed.message),
+    };
+    let is_fault = changed
+        .problem()
+        .is_some_and(|it| it.waiting() != Waiting::Watched);
+    Some(Transition {
+        severity: if is_fault {
+            Severity::Warning
+        } else {
+            Severity::Normal
+        },
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        concerns_cluster: false,
     })
 }

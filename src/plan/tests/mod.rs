@@ -19,10 +19,12 @@ use super::{
 pub use super::{core::*, fill};
 pub use crate::{
     api::{
-        AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger, Problem, Reason,
-        ReleaseKind, Role, Source, Status, names,
+        AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger, Level, Naming,
+        Problem, Reason, ReleaseKind, Role, Source, Status, names,
     },
-    credential::{AgentRoles, KubeEndpoint, Registration, Token, fixtures},
+    credential::{
+        AgentRoles, BotInstance, KubeEndpoint, Kubeconfig, Registration, Token, fixtures,
+    },
     model::{
         Cluster, ClusterObject, Fields, ReleaseObject, ReleaseState, Revision, Time, UserValues,
     },
@@ -38,6 +40,9 @@ pub struct Scene {
     /// The tokens that Teleport holds.
     pub registered: Vec<(Token, Registration)>,
     pub minted: u128,
+    /// Each bot instance, with the kubeconfig that came from it.
+    pub joined: Vec<(BotInstance, Kubeconfig)>,
+    pub locks: Vec<BotInstance>,
     /// The steps of the pass that is under way.
     pub taken: Vec<Step>,
     /// What Teleport grants, if the identity lasts as long.
@@ -83,6 +88,9 @@ impl Scene {
             caaph_release: None,
             subject: Subject::InScope(Arc::new(cluster.summary(&[], now))),
             key,
+            naming: Naming::Global,
+            strays: Vec::new(),
+            grants: Grants::default(),
             rivals: Vec::new(),
             cluster_api_version: "cluster.x-k8s.io/v1beta2".into(),
             namesakes: Vec::new(),
@@ -96,6 +104,7 @@ impl Scene {
             teleport: Teleport {
                 identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
                 identities: IdentityHistory::default(),
+                levels: Arc::default(),
                 link: Link::Up(Arc::new(fixtures::endpoint())),
                 server: Some(Arc::new(Server {
                     version: "18.7.6".into(),
@@ -128,6 +137,14 @@ impl Scene {
             watch_filter: None,
             tbot_restart_after: Duration::from_secs(30),
             probe_interval: Duration::from_secs(365 * 24 * 3600),
+            kubeconfig_ttl: Duration::from_hours(24),
+            naming: Naming::Global,
+            levels: BTreeMap::new(),
+            limits: GrantLimits {
+                grants: 100,
+                certificates: 500,
+                joins_per_minute: 30,
+            },
         };
         Self {
             settings,
@@ -136,6 +153,8 @@ impl Scene {
             now,
             registered: Vec::new(),
             minted: 0,
+            joined: Vec::new(),
+            locks: Vec::new(),
             taken: Vec::new(),
             kubeconfig_ttl: HOUR,
             failing: None,
@@ -237,9 +256,28 @@ impl Scene {
             }
             Step::Call(Call::Issue(request)) => {
                 let identity = self.seen.teleport.identity.as_ref().unwrap();
-                let not_after = identity.not_after().min(self.now + self.kubeconfig_ttl);
+                let ttl = self
+                    .kubeconfig_ttl
+                    .min(TimeDelta::from_std(request.ttl).unwrap());
+                let instance = (self.settings.can_lock(&request.level))
+                    .then(|| BotInstance(format!("instance-{}", self.joined.len()).into()));
+                let not_after = match instance {
+                    Some(_) => self.now + ttl,
+                    None => identity.not_after().min(self.now + ttl),
+                };
                 let kubeconfig = fixtures::kubeconfig_valid(&request.cluster, self.now..not_after);
-                outcome.issued = Some(request.answered(kubeconfig, self.now));
+                self.joined
+                    .extend(instance.clone().map(|it| (it, kubeconfig.clone())));
+                outcome.issued = Some(request.answered(kubeconfig, instance, self.now));
+            }
+            Step::Call(Call::Revoke(_)) if self.failing == Some(Task::Revoke) => {
+                outcome.failure = Some(Failure::Other(refusal()))
+            }
+            Step::Call(Call::Revoke(due)) => {
+                outcome.locked = due.instances.iter().map(|(it, _)| it.clone()).collect();
+                self.locks.extend(outcome.locked.clone());
+                let calls = due.tokens.iter().cloned().map(TokenCall::Revoke);
+                outcome.registrations = calls.map(|call| self.answer(&call)).collect();
             }
         }
         self.learn(Feedback::Finished(step, outcome, 0.0));

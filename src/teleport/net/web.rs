@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{Request, Response, header};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
@@ -18,21 +18,34 @@ pub async fn get(
     address: &HostPort,
     path: &str,
 ) -> Result<Response<Bytes>, NetError> {
-    exchange(stream, address, path)
-        .await
-        .map_err(|error| NetError::caused_by(format_args!("GET https://{address}{path}"), &*error))
+    let step = || format!("GET https://{address}{path}");
+    (exchange(stream, address, Request::get(path), Bytes::new()).await)
+        .map_err(|error| NetError::caused_by(step(), &*error))
+}
+
+pub async fn post(
+    stream: Stream,
+    address: &HostPort,
+    path: &str,
+    body: &serde_json::Value,
+) -> Result<Response<Bytes>, NetError> {
+    let step = || format!("POST https://{address}{path}");
+    let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
+    (exchange(stream, address, request, body.to_string().into()).await)
+        .map_err(|error| NetError::caused_by(step(), &*error))
 }
 
 async fn exchange(
     stream: Stream,
     address: &HostPort,
-    path: &str,
+    request: http::request::Builder,
+    body: Bytes,
 ) -> Result<Response<Bytes>, BoxError> {
-    let request = Request::get(path)
+    let request = request
         .header(header::HOST, address.to_string())
         .header(header::USER_AGENT, USER_AGENT)
         .header(header::ACCEPT, "application/json")
-        .body(Empty::<Bytes>::new())?;
+        .body(Full::new(body))?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));

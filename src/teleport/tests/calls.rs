@@ -188,7 +188,9 @@ async fn the_probe_is_authenticated_with_and_without_tls_routing() {
             .await
             .unwrap();
         // Teleport lets it in, but there is no API server behind the agent.
-        let error = probe(&kubeconfig, &bed.settings).await.unwrap_err();
+        let error = probe(&kubeconfig, &bed.settings.environment, bed.settings.timeout)
+            .await
+            .unwrap_err();
         assert_eq!(error, ProbeError::Refused(http::StatusCode::BAD_GATEWAY));
     }
     let calls = bed.teleport.calls_of(Method::Kubernetes);

@@ -122,9 +122,13 @@ async fn a_silent_network_times_out_everything() {
         .teleport
         .kubeconfig(CLUSTER, TimeDelta::hours(1))
         .unwrap();
-    let error = probe(&Kubeconfig::parse(text.into()).unwrap(), &bed.settings)
-        .await
-        .unwrap_err();
+    let error = probe(
+        &Kubeconfig::parse(text.into()).unwrap(),
+        &bed.settings.environment,
+        bed.settings.timeout,
+    )
+    .await
+    .unwrap_err();
     assert!(error.to_string().contains("timed out"), "{error}");
 }
 

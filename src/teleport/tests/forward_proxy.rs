@@ -145,7 +145,12 @@ async fn the_probe_goes_through_it_too() {
         .teleport
         .kubeconfig(CLUSTER, TimeDelta::hours(1))
         .unwrap();
-    let result = probe(&Kubeconfig::parse(text.into()).unwrap(), &bed.settings).await;
+    let result = probe(
+        &Kubeconfig::parse(text.into()).unwrap(),
+        &bed.settings.environment,
+        bed.settings.timeout,
+    )
+    .await;
     assert_eq!(
         result,
         Err(ProbeError::Refused(http::StatusCode::NOT_FOUND)),

@@ -58,8 +58,8 @@ fn every_vector_means_to_us_what_it_means_to_teleport() {
     let stored = check_tokens(&mut vectors, &token);
     check_agents(&mut vectors, token, stored);
 
-    let request = issue::request(&fixtures::identity(EXPIRY), CLUSTER, "PEM".into(), EXPIRY);
-    vectors.next_is("UserCertsRequest", request);
+    let request = issue::request(&fixtures::identity(EXPIRY), "PEM".into(), EXPIRY);
+    vectors.next_is("UserCertsRequest", issue::pinned(request, CLUSTER));
     vectors.next_is(
         "Certs",
         proto::Certs {

@@ -27,6 +27,7 @@ fn rights(role: &Value) -> Vec<Right> {
         Right::ListTokens => verbs.contains(&json!("list")),
         Right::CreateTokens => verbs.contains(&json!("create")),
         Right::DeleteTokens => verbs.contains(&json!("delete")),
+        Right::CreateLocks | Right::UpdateLocks => false,
         Right::SeeClusters => allow["kubernetes_labels"] == json!({"*": ["*"]}),
         Right::EnterClusters => allow["kubernetes_groups"].is_array(),
     };

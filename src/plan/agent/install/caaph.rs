@@ -3,15 +3,18 @@
 
 use serde_json::{Value, json};
 
-use super::release::{CHART, Chart, Inputs, ensure_spec, relay, stored_spec};
+use super::{
+    release::{CHART, Chart, Inputs, ensure_spec, relay, stored_spec},
+    resource_set,
+};
 use crate::{
-    api::{Field, Installer, Reason, Role, names},
+    api::{Installer, Reason, Role, names},
     credential::Token,
     input::{helm, yaml},
     model::{Cluster, ReleaseState, UserValues, values},
     plan::{
         agent::release_status,
-        core::{Ownership, Planner, Progress, Request},
+        core::{Ownership, Planner, Progress},
     },
 };
 
@@ -55,21 +58,12 @@ pub fn correct_label(planner: &mut Planner, cluster: &Cluster) -> Progress {
     }
 }
 
-/// CAAPH uninstalls from a Cluster that stops matching. The value is the Cluster's name, which
-/// unlike its UID outlasts a move and a restore.
+/// CAAPH uninstalls from a Cluster that stops matching, so the label is never removed.
 fn label(planner: &mut Planner, cluster: &Cluster) -> Progress {
-    match planner.seen.subject.cluster() {
-        _ if cluster.caaph_label.as_deref() == Some(&cluster.key.name) => Progress::Done,
-        // The finalizer goes first, since two writes to one revision of the Cluster would conflict.
-        Some(cluster) if cluster.is_enrolled() => {
-            planner.attempt(Request::SetCaaphLabel(cluster.clone()))
-        }
-        _ => Progress::Pending,
+    match cluster.caaph_label.as_deref() == Some(&cluster.key.name) {
+        true => Progress::Done,
+        false => resource_set::label(planner, names::CAAPH_LABEL),
     }
-}
-
-fn selector(planner: &Planner) -> Value {
-    json!({"matchLabels": {names::CAAPH_LABEL: planner.seen.key.name}})
 }
 
 fn send_token(planner: &mut Planner, token: &Token) -> Progress {
@@ -83,21 +77,8 @@ fn send_token(planner: &mut Planner, token: &Token) -> Progress {
             "stringData": {TOKEN_KEY: token.expose()},
         }),
     ];
-    let manifests = manifests.map(|it| yaml::render(&it)).join("---\n");
-    let secret = (planner.base_fields(Role::JoinManifests)).with(Field::Manifests, manifests);
-    let written = planner.ensure(Role::JoinManifests, secret);
-    // Wait for the Secret, since Cluster API skips a missing one and reports success.
-    if planner.owned(Role::JoinManifests).is_none() {
-        return written;
-    }
-    let spec = json!({
-        "clusterSelector": selector(planner),
-        // The default, `ApplyOnce`, would never deliver a rotated token.
-        "strategy": "Reconcile",
-        "resources": [{"kind": "Secret", "name": planner.place(Role::JoinManifests).name}],
-    });
-    let fields = planner.base_fields(Role::ResourceSet);
-    written.and(ensure_spec(planner, Role::ResourceSet, fields, spec))
+    let roles = [Role::JoinManifests, Role::ResourceSet];
+    resource_set::send(planner, roles, names::CAAPH_LABEL, &manifests)
 }
 
 fn chart_proxy(
@@ -123,7 +104,7 @@ fn chart_proxy(
         .filter(|it| !it.contains("{{") && helm::means_the_same(it, &template));
     let settings = &planner.settings.agent;
     json!({
-        "clusterSelector": selector(planner),
+        "clusterSelector": resource_set::selector(planner, names::CAAPH_LABEL),
         "repoURL": settings.chart_repo,
         "chartName": CHART,
         "version": chart.version,

@@ -6,6 +6,8 @@
 mod caaph;
 mod flux;
 mod release;
+mod resource_set;
+mod viewer;
 
 use super::presence;
 use crate::{
@@ -35,7 +37,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, inputs: Inputs) -> Progres
         };
     match blocker(planner, cluster, role) {
         Some(problem) => problem.into(),
-        None => install(planner, cluster, inputs),
+        None => install(planner, cluster, inputs).and(viewer::plan(planner, cluster)),
     }
 }
 
@@ -53,7 +55,10 @@ pub fn uninstall(planner: &mut Planner) -> Progress {
 
 /// Covers every installer, since `--install-agent` may have changed.
 fn remove(planner: &mut Planner, is_meant: fn(Role) -> bool) -> Progress {
-    let roles = Installer::ALL.into_iter().flat_map(Installer::roles);
+    let roles = Installer::ALL
+        .into_iter()
+        .flat_map(Installer::roles)
+        .chain(&Role::VIEWER);
     Progress::all((roles.filter(|role| is_meant(**role))).map(|&role| planner.remove(role)))
 }
 

@@ -1,11 +1,13 @@
 //! What a credential source is asked, and what it answers.
 
+use std::time::Duration;
+
 use crate::{
-    api::Role,
+    api::{Level, Role},
     model::Cluster,
     plan::{
         agent::presence,
-        core::{Credential, Planner, Progress},
+        core::{Credential, Issued, Planner, Progress},
     },
 };
 
@@ -16,13 +18,18 @@ pub struct SourceInput<'a> {
     pub current: Option<&'a Credential>,
     /// A digest of the Cluster's `berth.dev/renew`.
     pub renewal: Option<&'a str>,
+    pub level: &'a Level,
+    /// `None` for `--kubeconfig-ttl`.
+    pub ttl: Option<Duration>,
+    /// Done if another certificate may be had.
+    pub permission: &'a Progress,
 }
 
 pub struct SourceOutput {
     /// The condition `BotReady`.
     pub bot: Progress,
     /// A usable kubeconfig that should replace the current one.
-    pub newer: Option<Credential>,
+    pub newer: Option<Issued>,
     /// Why a kubeconfig that is wanted now is not coming.
     pub delivery: Progress,
 }

@@ -14,8 +14,9 @@ pub use self::tbot::{recreated_output, refusal};
 
 pub fn ask(planner: &mut Planner, input: SourceInput) -> SourceOutput {
     match planner.settings.source {
-        Source::Direct => direct::plan(planner, input),
-        Source::Tbot => tbot::plan(planner, input),
+        // The shared tbot has only the rights of the level `default`.
+        Source::Tbot if input.level.is_default() => tbot::plan(planner, input),
+        Source::Direct | Source::Tbot => direct::plan(planner, input),
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{
         adoption,
         agent::presence,
         core::{
-            Call, Credential, Link, Origin, Ownership, Planner, Progress, Task, TbotChange, flaw,
-            reverts, schedule,
+            Call, Credential, Issued, Link, Origin, Ownership, Planner, Progress, Task, TbotChange,
+            flaw, reverts, schedule,
         },
     },
 };
@@ -20,7 +20,9 @@ const MAX_RESTARTS: u32 = 3;
 
 pub fn plan(planner: &mut Planner, input: SourceInput) -> SourceOutput {
     let (cluster, current, renewal) = (input.cluster, input.current, input.renewal);
-    let prepared = if cluster.paused {
+    // A grant only copies what tbot writes for its Cluster, so it configures and restarts nothing.
+    let is_passive = cluster.paused || input.role != Role::Kubeconfig;
+    let prepared = if is_passive {
         Progress::Done
     } else {
         prepare(planner, cluster)
@@ -53,7 +55,7 @@ pub fn plan(planner: &mut Planner, input: SourceInput) -> SourceOutput {
         });
 
     let restart = match &output {
-        _ if cluster.paused || !prepared.is_done() => Progress::Done,
+        _ if is_passive || !prepared.is_done() => Progress::Done,
         Err(_) => restart_if_late(planner, planner.settings.tbot_restart_after),
         Ok(_) if newer.is_none() && current.is_some_and(|held| input.asks_to_renew(held)) => {
             restart_if_late(planner, Duration::ZERO)
@@ -67,6 +69,11 @@ pub fn plan(planner: &mut Planner, input: SourceInput) -> SourceOutput {
         }
         Err(problem) => prepared.and(restart).or_blocked(|| problem),
     };
+    let newer = newer.map(|credential| Issued {
+        credential,
+        level: input.level.clone(),
+        instance: None,
+    });
     SourceOutput {
         bot,
         newer,
@@ -99,13 +106,14 @@ pub fn recreated_output(role: Role, stored: &Stored) -> bool {
 }
 
 /// Why a Cluster of this name cannot be served.
-pub fn refusal(planner: &Planner, cluster: &Cluster) -> Option<Problem> {
-    (planner.settings.source == Source::Tbot && names::collides_with_staging(&cluster.key.name))
-        .then(|| {
+pub fn refusal(planner: &Planner) -> Option<Problem> {
+    (planner.settings.source == Source::Tbot && names::collides_with_staging(&planner.stem())).then(
+        || {
             Reason::NameUnsupported.because(
             "With --credentials tbot a name may not end in .tbot. Create the Cluster with another.",
         )
-        })
+        },
+    )
 }
 
 /// Stops tbot's output for this Cluster, and then deletes what belonged to it. Fails if tbot's
@@ -155,7 +163,7 @@ fn prepare(planner: &mut Planner, cluster: &Cluster) -> Progress {
     };
     let outputs = values::tbot_config(
         &planner.teleport_name,
-        &names::staging_output(&cluster.key.name),
+        &names::staging_output(&planner.stem()),
     );
     let objects = staging.and(planner.ensure_values(Role::TbotConfig, outputs));
     if objects.is_done() {

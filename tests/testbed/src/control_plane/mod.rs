@@ -97,10 +97,15 @@ impl ControlPlane {
 
     /// A token of an existing ServiceAccount, for [`Endpoint::with_token`].
     pub async fn service_account_token(&self, namespace: &str, name: &str) -> Result<String> {
+        self.request_token(namespace, name, json!({})).await
+    }
+
+    /// `spec` is that of the TokenRequest.
+    pub async fn request_token(&self, namespace: &str, name: &str, spec: Value) -> Result<String> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let request = Request::post(path)
             .header(header::CONTENT_TYPE, "application/json")
-            .body(json!({"spec": {}}).to_string().into_bytes())?;
+            .body(json!({"spec": spec}).to_string().into_bytes())?;
         let reply: Value = self.client()?.request(request).await?;
         let token = reply["status"]["token"].as_str();
         Ok(token.context("the reply has no token")?.to_owned())

@@ -12,16 +12,14 @@ use tonic::{Request, Response, Status};
 use tower::ServiceExt;
 
 use super::{
-    CLUSTER_NAME, Claims, Deleter, Method, Right, SERVER_VERSION, Shared, Token, pki,
+    CLUSTER_NAME, Claims, Deleter, Method, Right, SERVER_VERSION, Shared, Token,
     router::Io,
     store::{Events, KUBE_SERVER},
     token,
     wire::{
-        self,
         proto::{
             self,
             auth_service_server::{AuthService, AuthServiceServer},
-            user_certs_request::Usage,
         },
         types,
     },
@@ -89,8 +87,12 @@ impl Connection {
                 "access denied: invalid client certificate",
             ));
         }
+        let unlocked = || {
+            (self.caller.iter()).try_for_each(|it| self.shared.refuse_if_locked(it))?;
+            serve(request.get_ref())
+        };
         self.shared
-            .call(method, name, || serve(request.get_ref()))
+            .call(method, name, unlocked)
             .await
             .map(Response::new)
     }
@@ -158,7 +160,16 @@ impl Connection {
             .store
             .replicas(request.start_key.as_str().max(&prefix));
         let mut replicas = replicas.take_while(|(key, _)| key.starts_with(&prefix));
-        let page = replicas.by_ref().take(size);
+        let (settings, roles) = (&self.shared.setup().settings, &self.caller()?.roles);
+        let is_visible = |(_, server): &(_, &types::KubernetesServerV3)| {
+            let cluster = server
+                .spec
+                .as_ref()
+                .and_then(|it| it.cluster.as_ref()?.metadata.as_ref());
+            let labels = cluster.iter().flat_map(|it| it.labels.clone()).collect();
+            settings.allows(&settings.covering(roles, &labels), Right::SeeClusters)
+        };
+        let page = replicas.by_ref().filter(is_visible).take(size);
         Ok(proto::ListResourcesResponse {
             resources: page
                 .map(|(_, server)| proto::PaginatedResource {
@@ -190,65 +201,6 @@ impl Connection {
             return Err(Status::invalid_argument("none of the kinds can be watched"));
         }
         Ok(self.shared.change(|state| state.store.watch(kinds)))
-    }
-
-    fn reissue(&self, request: &proto::UserCertsRequest) -> Result<proto::Certs, Status> {
-        let caller = self.caller()?;
-        let cluster = &request.kubernetes_cluster;
-        let kubernetes_only = request.usage() == Usage::Kubernetes;
-        if kubernetes_only && cluster.is_empty() {
-            return Err(Status::invalid_argument("missing KubernetesCluster field"));
-        }
-        if request.username != caller.user {
-            return Err(Status::permission_denied(
-                "access denied: cannot impersonate",
-            ));
-        }
-        if !caller.may_reissue {
-            return Err(Status::permission_denied(
-                "identity is not allowed to reissue certificates",
-            ));
-        }
-        if request.use_role_requests || !request.role_requests.is_empty() {
-            return Err(Status::permission_denied(
-                "impersonated roles cannot request other roles",
-            ));
-        }
-        let setup = self.shared.setup();
-        let expires = wire::time(request.expires)
-            .map(|asked| {
-                asked
-                    .min(caller.expires)
-                    .min(pki::expiry(setup.settings.max_ttl))
-            })
-            .filter(|&expires| expires > Utc::now())
-            .ok_or_else(|| Status::permission_denied("client credentials have expired"))?;
-        if !["", CLUSTER_NAME].contains(&request.route_to_cluster.as_str()) {
-            return Err(Status::not_found("no such remote cluster"));
-        }
-        let key = pki::public_key(&request.tls_public_key).map_err(|error| {
-            Status::invalid_argument(format!("parsing the TLS public key: {error}"))
-        })?;
-        if !cluster.is_empty() && !self.shared.state().store.has_agent(cluster) {
-            return Err(Status::invalid_argument(format!(
-                "Kubernetes cluster {cluster:?} is not registered"
-            )));
-        }
-        let pin = (!cluster.is_empty()).then(|| cluster.clone());
-        let claims = Claims {
-            pin,
-            kubernetes_only,
-            expires,
-            ..caller.clone()
-        };
-        let user_ca = setup.authorities.user();
-        let leaf = user_ca
-            .issue(&claims, &key)
-            .map_err(|error| Status::unknown(error.to_string()))?;
-        Ok(proto::Certs {
-            tls: leaf.into(),
-            tls_ca_certs: vec![user_ca.pem().into()],
-        })
     }
 }
 
@@ -388,7 +340,46 @@ impl AuthService for Connection {
     ) -> Reply<proto::Certs> {
         let cluster = &request.get_ref().kubernetes_cluster;
         self.call(Method::GenerateUserCerts, cluster, &request, |request| {
-            self.reissue(request)
+            self.shared.mint(self.caller()?, request)
+        })
+        .await
+    }
+
+    async fn get_role(&self, request: Request<proto::GetRoleRequest>) -> Reply<types::RoleV6> {
+        self.call(Method::GetRole, "", &request, |request| {
+            let bots = &self.shared.setup().settings.bots;
+            let held = self.caller()?.roles.iter().find(|it| **it == request.name);
+            let roles = (held
+                .and_then(|it| bots.get(it.strip_prefix("bot-")?))
+                .cloned())
+            .ok_or_else(|| Status::permission_denied("access denied to read this role"))?;
+            let allow = types::RoleConditions {
+                impersonate: Some(types::ImpersonateConditions { roles }),
+            };
+            Ok(types::RoleV6 {
+                spec: Some(types::RoleSpecV6 { allow: Some(allow) }),
+            })
+        })
+        .await
+    }
+
+    async fn get_cluster_ca_cert(
+        &self,
+        request: Request<()>,
+    ) -> Reply<proto::GetClusterCaCertResponse> {
+        self.call(Method::GetClusterCaCert, "", &request, |()| {
+            Ok(proto::GetClusterCaCertResponse {
+                tls_ca: self.shared.setup().authorities.host_pems().into(),
+            })
+        })
+        .await
+    }
+
+    async fn upsert_lock(&self, request: Request<types::LockV2>) -> Reply<()> {
+        self.call(Method::UpsertLock, "", &request, |lock| {
+            self.require(Right::CreateLocks, "lock")?;
+            self.require(Right::UpdateLocks, "lock")?;
+            self.shared.upsert_lock(lock)
         })
         .await
     }

@@ -17,6 +17,11 @@ pub enum Method {
     ListResources,
     WatchEvents,
     GenerateUserCerts,
+    GetRole,
+    GetClusterCaCert,
+    UpsertLock,
+    /// Over HTTPS. The call is named after its token.
+    Join,
     /// Any request to the Kubernetes proxy.
     Kubernetes,
 }

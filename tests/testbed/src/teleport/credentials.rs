@@ -18,6 +18,9 @@ use super::{
 /// The user of every identity.
 pub const BOT_USER: &str = "bot-berth";
 
+/// All that one tbot writes shares its instance.
+const TBOT_INSTANCE: &str = "00000000-0000-4000-8000-00000000b07f";
+
 #[derive(Clone, Debug)]
 pub struct IdentitySpec {
     pub key: KeyKind,
@@ -168,6 +171,9 @@ impl Teleport {
             pin: pin.map(String::from),
             kubernetes_only: pin.is_some(),
             may_reissue: spec.allow_reissue,
+            is_impersonated: true,
+            instance: TBOT_INSTANCE.into(),
+            join_token: BOT_ROLE.into(),
             expires: pki::expiry(spec.lifetime),
         };
         Ok(Identity {

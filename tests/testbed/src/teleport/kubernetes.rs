@@ -50,13 +50,27 @@ async fn forward(
         &caller,
         parts.uri.path_and_query().map_or("/", |it| it.as_str()),
     )?;
-    let api_server = shared
+    let (api_server, groups) = shared
         .call(Method::Kubernetes, &cluster, || {
             admit(shared, &caller, &cluster)
         })
         .await?;
 
     let mut outgoing = Request::builder().method(&parts.method).uri(path);
+    // A client may only pick among what its roles give it, and berth's kubeconfigs pick nothing.
+    if parts
+        .headers
+        .keys()
+        .any(|it| it.as_str().starts_with("impersonate-"))
+    {
+        return Err(Status::permission_denied(
+            "impersonation request has been denied",
+        ));
+    }
+    outgoing = outgoing.header("Impersonate-User", &caller.user);
+    for group in groups {
+        outgoing = outgoing.header("Impersonate-Group", group);
+    }
     for name in [header::ACCEPT, header::CONTENT_TYPE, header::USER_AGENT] {
         if let Some(value) = parts.headers.get(&name) {
             outgoing = outgoing.header(name, value);
@@ -93,13 +107,18 @@ fn destination<'a>(caller: &Claims, path: &'a str) -> Result<(String, &'a str), 
     Ok((cluster, path))
 }
 
-fn admit(shared: &Shared, caller: &Claims, cluster: &str) -> Result<kube::Client, Status> {
-    let settings = &shared.setup().settings;
+/// The API server, and the groups that the caller has there. Roles are judged as they are now.
+fn admit(
+    shared: &Shared,
+    caller: &Claims,
+    cluster: &str,
+) -> Result<(kube::Client, Vec<String>), Status> {
+    shared.refuse_if_locked(caller)?;
+    let (settings, state) = (&shared.setup().settings, shared.state());
+    let labels = state.store.records(cluster).next().map(|it| &it.labels);
+    let roles = settings.covering(&caller.roles, labels.unwrap_or(&Default::default()));
     let rights = [Right::SeeClusters, Right::EnterClusters];
-    let allowed = rights
-        .into_iter()
-        .all(|right| settings.allows(&caller.roles, right));
-    let state = shared.state();
+    let allowed = rights.into_iter().all(|it| settings.allows(&roles, it));
     if !allowed || !state.store.has_agent(cluster) {
         return Err(Status::not_found(format!(
             "Kubernetes cluster {cluster:?} not found"
@@ -109,10 +128,13 @@ fn admit(shared: &Shared, caller: &Claims, cluster: &str) -> Result<kube::Client
     if !state.store.records(cluster).any(is_live) {
         return Err(unreachable("no agent of the cluster can be dialled"));
     }
-    state
-        .api_server
-        .clone()
-        .ok_or_else(|| unreachable("the agent has no API server"))
+    let groups = |role: &String| match settings.access.get(role) {
+        Some(access) => access.groups.clone(),
+        None => vec!["system:masters".into()],
+    };
+    let api_server =
+        (state.api_server.clone()).ok_or_else(|| unreachable("the agent has no API server"))?;
+    Ok((api_server, roles.iter().flat_map(groups).collect()))
 }
 
 fn unreachable(error: impl ToString) -> Status {

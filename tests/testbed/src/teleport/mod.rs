@@ -9,11 +9,16 @@
 //! It does not enforce Teleport's limit on HTTP/2 keepalive pings, and speaks no SSH.
 
 mod auth;
+mod bots;
 mod calls;
 pub mod client;
 mod controls;
 mod credentials;
+mod join;
+mod jwt;
 mod kubernetes;
+mod locks;
+mod mint;
 mod pki;
 mod router;
 mod settings;
@@ -36,8 +41,10 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    bots::{Access, BotToken},
     calls::{Call, Fault, Hello, Method, Port},
     credentials::{BOT_USER, Flaw, Identity, IdentitySpec},
+    locks::Lock,
     pki::{Claims, KeyKind},
     settings::{BOT_ROLE, Right, Settings},
     store::Record,
@@ -174,6 +181,8 @@ struct State {
     pongs: usize,
     faults: HashMap<Method, (Fault, usize)>,
     is_bot_deleted: bool,
+    locks: HashMap<String, Lock>,
+    join_limiter: join::Limiter,
     /// Cancelled while Teleport is down.
     connections: CancellationToken,
     api_server: Option<kube::Client>,

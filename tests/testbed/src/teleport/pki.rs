@@ -24,6 +24,8 @@ const KUBE_CLUSTER: Oid = &[1, 3, 9999, 1, 3];
 const IMPERSONATOR: Oid = &[1, 3, 9999, 2, 7];
 const DISALLOW_REISSUE: Oid = &[1, 3, 9999, 2, 9];
 
+const BOT_INSTANCE: Oid = &[1, 3, 9999, 2, 20];
+const JOIN_TOKEN: Oid = &[1, 3, 9999, 2, 23];
 const ECDSA_WITH_SHA256: Oid = &[1, 2, 840, 10045, 4, 3, 2];
 const RSA_ENCRYPTION: Oid = &[1, 2, 840, 113549, 1, 1, 1];
 const KEY_USAGE: Oid = &[2, 5, 29, 15];
@@ -48,6 +50,10 @@ pub struct Claims {
     /// Auth refuses a certificate that is for Kubernetes only.
     pub kubernetes_only: bool,
     pub may_reissue: bool,
+    /// False only for the identity that a join gives.
+    pub is_impersonated: bool,
+    pub instance: String,
+    pub join_token: String,
     pub expires: DateTime<Utc>,
 }
 
@@ -73,6 +79,9 @@ impl Claims {
             pin: all(KUBE_CLUSTER).pop(),
             kubernetes_only: all(USAGE).iter().any(|usage| usage == USAGE_KUBE),
             may_reissue: all(DISALLOW_REISSUE).is_empty(),
+            is_impersonated: !all(IMPERSONATOR).is_empty(),
+            instance: all(BOT_INSTANCE).pop().unwrap_or_default(),
+            join_token: all(JOIN_TOKEN).pop().unwrap_or_default(),
             expires: DateTime::from_timestamp(expires, 0).context("expiry out of range")?,
         })
     }
@@ -92,7 +101,12 @@ impl Claims {
             ),
             (COMMON_NAME, vec![&self.user]),
             (KUBE_CLUSTER, Vec::from_iter(self.pin.as_deref())),
-            (IMPERSONATOR, vec![&self.user]),
+            (
+                IMPERSONATOR,
+                Vec::from_iter(self.is_impersonated.then_some(&*self.user)),
+            ),
+            (BOT_INSTANCE, vec![&self.instance]),
+            (JOIN_TOKEN, vec![&self.join_token]),
             (
                 DISALLOW_REISSUE,
                 Vec::from_iter((!self.may_reissue).then_some("true")),

@@ -101,10 +101,7 @@ async fn serve(shared: Arc<Shared>, io: Io, port: Port) -> Result<()> {
             .await;
         }
         Service::Web | Service::Balancer => {
-            serve_http(tls, move |request| {
-                std::future::ready(web::answer(&shared, request))
-            })
-            .await;
+            serve_http(tls, move |request| web::answer(shared.clone(), request)).await;
         }
         Service::Tunnel => {}
     }

@@ -1,8 +1,13 @@
 //! How the stand-in is set up. All of it can change while it runs.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use chrono::TimeDelta;
+
+use super::{Access, BotToken};
 
 /// The role that identities have by default. It starts with every right.
 pub const BOT_ROLE: &str = "berth";
@@ -14,6 +19,8 @@ pub enum Right {
     ListTokens,
     CreateTokens,
     DeleteTokens,
+    CreateLocks,
+    UpdateLocks,
     /// `kubernetes_labels`. Without it, lists of agents are silently empty.
     SeeClusters,
     /// `kubernetes_groups`.
@@ -21,6 +28,7 @@ pub enum Right {
 }
 
 impl Right {
+    /// All that the role of berth's tbot has.
     pub const ALL: [Self; 6] = [
         Self::ReadTokens,
         Self::ListTokens,
@@ -47,6 +55,15 @@ pub struct Settings {
     pub balancer_rejects_alpn: bool,
     pub websocket_ping_interval: Duration,
     pub roles: HashMap<String, Vec<Right>>,
+    /// By role. One without an entry has every cluster, and the rights of an administrator in it.
+    pub access: HashMap<String, Access>,
+    /// The roles of each bot.
+    pub bots: HashMap<String, Vec<String>>,
+    pub bot_tokens: HashMap<String, BotToken>,
+    /// When off, a lock cannot target a bot instance or a join token, as before 17.7.5 and 18.1.0.
+    pub locks_instances: bool,
+    /// How many joins pass at once, before the limit of 120 a minute bites.
+    pub join_burst: u32,
     /// The roles' `max_session_ttl`: no reissued certificate lives longer.
     pub max_ttl: TimeDelta,
     pub page_size: usize,
@@ -69,6 +86,11 @@ impl Settings {
             balancer_rejects_alpn: false,
             websocket_ping_interval: Duration::from_secs(30),
             roles: HashMap::from([(BOT_ROLE.into(), Right::ALL.into())]),
+            access: HashMap::new(),
+            bots: HashMap::new(),
+            bot_tokens: HashMap::new(),
+            locks_instances: true,
+            join_burst: 480,
             max_ttl: TimeDelta::hours(30),
             page_size: 1000,
             paged_tokens: true,
@@ -81,6 +103,16 @@ impl Settings {
         self.public_addr
             .rsplit_once(':')
             .map_or(&self.public_addr, |(host, _)| host)
+    }
+
+    /// Those of `roles` that apply to a cluster with these labels.
+    pub(super) fn covering(
+        &self,
+        roles: &[String],
+        labels: &BTreeMap<String, String>,
+    ) -> Vec<String> {
+        let covers = |role: &&String| self.access.get(*role).is_none_or(|it| it.covers(labels));
+        roles.iter().filter(covers).cloned().collect()
     }
 
     pub(super) fn allows(&self, roles: &[String], right: Right) -> bool {

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
-    CLUSTER_NAME, Port, SERVER_VERSION, Shared,
+    CLUSTER_NAME, Port, SERVER_VERSION, Shared, join,
     router::{self, Body, Stream, respond},
 };
 
@@ -24,7 +24,7 @@ const PONG: u8 = 0xa;
 /// Frames this short need no extended length, and show that their boundaries mean nothing.
 const FRAME_SIZE: usize = 125;
 
-pub(super) fn answer(shared: &Arc<Shared>, request: Request<Incoming>) -> Response<Body> {
+pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Response<Body> {
     let settings = &shared.setup().settings;
     match (request.method().as_str(), request.uri().path()) {
         ("GET", "/webapi/find" | "/webapi/ping") if settings.find => {
@@ -47,8 +47,11 @@ pub(super) fn answer(shared: &Arc<Shared>, request: Request<Incoming>) -> Respon
             }
             respond(StatusCode::OK, Some(found))
         }
+        ("POST", "/webapi/host/credentials" | "/v1/webapi/host/credentials") => {
+            join::answer(&shared, request).await
+        }
         ("GET", "/webapi/connectionupgrade") => {
-            upgrade(shared, request).unwrap_or_else(|| respond(StatusCode::BAD_REQUEST, None))
+            upgrade(&shared, request).unwrap_or_else(|| respond(StatusCode::BAD_REQUEST, None))
         }
         _ => respond(StatusCode::NOT_FOUND, None),
     }

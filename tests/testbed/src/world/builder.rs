@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
-use super::{World, cluster_access};
+use super::{World, cluster_access, kubeconfig_grant};
 use crate::process::{Scratch, run};
 use crate::proxy::{ApiProxy, TcpProxy};
 use crate::teleport::{IdentitySpec, Teleport};
@@ -65,7 +65,7 @@ impl Builder {
         }
     }
 
-    /// A private control plane with only these CRDs, besides ClusterAccess.
+    /// A private control plane with only these CRDs, besides berth's own.
     pub fn crds(self, crds: &[Crd]) -> Self {
         Self {
             crds: crds.into(),
@@ -148,7 +148,10 @@ impl Builder {
         let plane = ControlPlane::start().await?;
         let printed = run(Command::new(&self.binary).arg("crds")).await?;
         let manifest = printed.checked().context("`berth crds` failed")?;
-        plane.install_manifest(&cluster_access(), manifest).await?;
+        let ours = [cluster_access(), kubeconfig_grant()];
+        let installs = (ours.iter().zip(manifest.split("\n---\n")))
+            .map(|(kind, yaml)| plane.install_manifest(kind, yaml.into()));
+        futures::future::try_join_all(installs).await?;
         futures::future::try_join_all(self.crds.iter().map(|crd| plane.install(*crd))).await?;
         if self.collect_garbage {
             plane.start_controller_manager().await?;

@@ -5,6 +5,7 @@
 //!       └► world.link (refuses, cuts) ──────────► world.teleport
 //! ```
 
+mod access;
 mod berth;
 mod boot;
 mod builder;
@@ -23,6 +24,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::json;
 
+pub use self::access::{Grant, JOIN_TOKEN, kubeconfig_grant, viewer_binding};
 pub use self::berth::{Berth, Launch, build_berth};
 pub use self::builder::Builder;
 pub use self::cluster::{Cluster, secret_name, teleport_name};

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{ledger, recovery};
 use crate::{
-    api::{Export, Field, Ledger, LedgerError, LedgerState, Role, names},
+    api::{Certificate, Export, Field, Ledger, LedgerError, LedgerState, Role, names},
     model::{Cluster, Content, Stored, Time},
     plan::{
         adoption,
@@ -96,7 +96,11 @@ pub fn restore_deadline(planner: &Planner) -> Option<Time> {
 /// Written before any call, so that revocation survives a restart.
 fn mark_revoking(planner: &mut Planner) -> Progress {
     match ledger::last_known(planner).filter(|it| it.state == LedgerState::Active) {
-        Some(active) => ledger::write(planner, &active.clone().in_state(LedgerState::Revoking)),
+        Some(active) => {
+            let mut next = active.clone().in_state(LedgerState::Revoking);
+            next.deleted_at = planner.cluster().and_then(|it| it.deleted_at);
+            ledger::write(planner, &next)
+        }
         None => Progress::Done,
     }
 }
@@ -138,7 +142,8 @@ pub(super) fn advance(planner: &mut Planner, stored: &Arc<Stored>) -> Vec<TokenC
         return Vec::from_iter(tokens.into_iter().map(|it| TokenCall::Revoke(it.token)));
     }
     let (role, current) = (Role::Ledger, stored.clone());
-    let is_needed = stays_with_objects(planner, stored);
+    let is_needed = stays_with_objects(planner, stored)
+        || ledger.is_some_and(|it| holds_certificates(planner, stored, it));
     match ledger.filter(|it| is_needed || !release_name(planner, stored, it).is_done()) {
         Some(ledger) if ledger.state == LedgerState::Reserving => {}
         Some(ledger) => {
@@ -151,6 +156,20 @@ pub(super) fn advance(planner: &mut Planner, stored: &Arc<Stored>) -> Vec<TokenC
         None => drop(planner.attempt(Request::Delete(role, current))),
     }
     Vec::new()
+}
+
+/// Whether only this ledger knows of something that works, and that may yet be revoked.
+fn holds_certificates(planner: &Planner, stored: &Stored, ledger: &Ledger) -> bool {
+    let successor = (planner.owned(Role::Ledger))
+        .filter(|own| own.at != stored.at && ledger.deleted_at.is_none());
+    let is_inherited = |it: &Certificate| {
+        successor.is_some_and(|own| own.certificates().iter().any(|held| held.is_same(it)))
+    };
+    let mut needed = ledger
+        .certificates
+        .iter()
+        .filter(|it| it.needs_ledger(planner.now));
+    !ledger.revoked_tokens.is_empty() || !needed.all(is_inherited)
 }
 
 /// A deleted Cluster's ledger stays as long as its other objects, as the record of the deletion.
