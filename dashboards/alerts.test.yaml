@@ -80,6 +80,35 @@ tests:
           - exp_labels: {severity: warning, state: failed, reason: NameConflict}
             exp_annotations: {summary: "Kubeconfigs are failed: NameConflict."}
 
+  - name: an expired grant alerts, and one that is pending or has failed does not
+    interval: 1m
+    input_series:
+      - {series: 'berth_grants{pod="a", state="pending", reason="WaitingForAgent"}', values: 3x40}
+      - {series: 'berth_grants{pod="a", state="failed", reason="NameConflict"}', values: 1x40}
+      - {series: 'berth_grants{pod="a", state="expired", reason="AgentLost"}', values: _x20 2x20}
+    alert_rule_test:
+      - {alertname: BerthGrantsExpired, eval_time: 34m, exp_alerts: []}
+      - alertname: BerthGrantsExpired
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: expired, reason: AgentLost}
+            exp_annotations: {summary: "The kubeconfigs of grants have expired: AgentLost."}
+
+  - name: locks alert when they stay pending, even across a change of leader, and not when they pass
+    interval: 1m
+    input_series:
+      - {series: 'berth_pending_locks{pod="a"}', values: 0 40x3 0x4 2x2 stale}
+      - {series: 'berth_pending_locks{pod="b"}', values: _x13 2x5 0x5}
+    alert_rule_test:
+      - {alertname: BerthLocksPending, eval_time: 4m, exp_alerts: []}
+      - {alertname: BerthLocksPending, eval_time: 14m, exp_alerts: []}
+      - alertname: BerthLocksPending
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Revoked kubeconfigs still work: Teleport has no lock yet for 2 of them."}
+      - {alertname: BerthLocksPending, eval_time: 20m, exp_alerts: []}
+
   - name: slow placeholders alert when they are many, a large share and recent
     interval: 1m
     input_series:
@@ -89,6 +118,8 @@ tests:
       - {series: 'berth_stage_duration_seconds_bucket{job="small-share", stage="placeholder", le="0.5"}', values: 0+99x90}
       - {series: 'berth_stage_duration_seconds_count{job="only-one", stage="placeholder"}', values: 0x55 1x35}
       - {series: 'berth_stage_duration_seconds_bucket{job="only-one", stage="placeholder", le="0.5"}', values: 0x90}
+      - {series: 'berth_stage_duration_seconds_count{job="grants", stage="grant_placeholder"}', values: 0+2x90}
+      - {series: 'berth_stage_duration_seconds_bucket{job="grants", stage="grant_placeholder", le="0.5"}', values: 0x90}
     alert_rule_test:
       - alertname: BerthPlaceholderSlow
         eval_time: 60m

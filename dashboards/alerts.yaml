@@ -47,6 +47,23 @@ groups:
         annotations:
           summary: "Kubeconfigs are {{ $labels.state }}: {{ $labels.reason }}."
 
+      # A grant that has failed is left to its team: most often it asks for a level that is not open to them.
+      - alert: BerthGrantsExpired
+        expr: max without (instance, pod) (berth_grants{state="expired"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The kubeconfigs of grants have expired: {{ $labels.reason }}."
+
+      - alert: BerthLocksPending
+        expr: max without (instance, pod) (berth_pending_locks) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Revoked kubeconfigs still work: Teleport has no lock yet for {{ $value }} of them."
+
       # The objective is 99% within 0.5 s. At 14.4 times that error rate, an hour spends 2% of a month's budget.
       # Clusters are made rarely, so it also takes three slow ones, and one of them recent.
       - alert: BerthPlaceholderSlow

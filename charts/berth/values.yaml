@@ -22,15 +22,30 @@ teleport:
 outputNamespace: cluster-access
 # Create that namespace unless it exists. Uninstalling never deletes it.
 createOutputNamespace: true
+# `global` if empty. `namespaced` lets Clusters in two namespaces share a name, by putting the namespace into
+# their names in Teleport and their Secrets'. A Cluster keeps the names it was enrolled with. (--cluster-names)
+clusterNames: ""
 
 # RBAC subjects, such as e2e jobs, that may wait for and read every kubeconfig. For example:
 #   - {kind: ServiceAccount, name: e2e, namespace: ci}
 readers: []
 
+# KubeconfigGrants, by which a team gets a kubeconfig in its own namespace. The limits hold for each namespace.
+grants:
+  # Give the rights of the ClusterRole <namespace>:<name>-tenant to whoever has `edit` or `admin`.
+  # Otherwise bind it yourself, with a RoleBinding in each team's namespace.
+  aggregateToEdit: true
+  # From 1 to 1000. (--max-grants)
+  maxPerNamespace: 100
+  # Certificates that are still valid, from 1 to 2000. (--max-grant-certificates)
+  maxCertificates: 500
+  # From 1 to 100. (--max-grant-joins)
+  maxJoinsPerMinute: 30
+
 credentials:
   # `direct` has Teleport issue each certificate; `tbot` copies them from a shared tbot. (--credentials)
   source: direct
-  # The lifetime asked for. A kubeconfig never outlives the identity that it came from. (--kubeconfig-ttl)
+  # The lifetime asked for. A kubeconfig never outlives an identity from tbot. (--kubeconfig-ttl)
   kubeconfigTTL: 24h
   # How long the shared tbot may take before it is restarted. (--tbot-restart-after)
   tbotRestartAfter: 30s
@@ -38,6 +53,14 @@ credentials:
   probeInterval: 10m
 
 identity:
+  # The name of a Teleport join token with which berth joins by itself, as its own ServiceAccount. That takes
+  # the place of `secretName`, `file` and `tbot`, and lets single kubeconfigs be revoked. (--join-token)
+  joinToken: ""
+  # Join with this ServiceAccount token, and not with the one that the chart projects. (--join-jwt-file)
+  joinJWTFile: ""
+  # The join token of each level that a grant may ask for, such as {viewer: berth-viewer}. Needs `joinToken`.
+  # The level `default` has <joinToken>-default unless it is given here. (--access-level)
+  accessLevels: {}
   # The Secret in the release's namespace whose key `identity` is berth's Teleport identity. (--identity-secret)
   secretName: identity-output
   # Read this file instead; mount it with extraVolumes, and switch tbot off. (--identity-file)
@@ -156,7 +179,7 @@ namespaceOverride: ""
 commonLabels: {}
 commonAnnotations: {}
 
-# berth's own. Its tbot has another, which the join token names.
+# berth's own, which identity.joinToken must admit. Its tbot has another, which identity.tbot.joinToken must admit.
 serviceAccount:
   create: true
   # The Deployment's name if empty.

@@ -17,9 +17,11 @@
   "ports.metrics" "a port"
   "ports.probes" "a port"
 }}
-{{- if .Values.identity.tbot.enabled }}
+{{- if or (include "berth.runsTbot" .) (include "berth.projectsJWT" .) }}
+{{- $_ := set $required "teleport.teleportClusterName" "the name that `tctl status` prints" }}
+{{- end }}
+{{- if include "berth.runsTbot" . }}
 {{- $required = merge $required (dict
-  "teleport.teleportClusterName" "the name that `tctl status` prints"
   "identity.secretName" "the Secret that tbot should write"
   "identity.tbot.joinToken" "the name of the join token that `berth bootstrap` prints"
 ) }}
@@ -51,13 +53,14 @@ set {{ $path }} to {{ $what }}
 {{- $others := dict
   "teleport.proxyAddr" "address"
   "teleport.authAddr" "address"
+  "identity.joinToken" "joinToken"
   "outputNamespace" "namespace"
   "export.argocdNamespace" "namespace"
   "namespaceOverride" "namespace"
   "serviceAccount.name" "objectName"
   "priorityClassName" "objectName"
 }}
-{{- if not .Values.identity.file }}
+{{- if not (or .Values.identity.file .Values.identity.joinToken) }}
 {{- $_ := set (.Values.identity.tbot.enabled | default false | ternary $others $flags) "identity.secretName" "name" }}
 {{- end }}
 {{- if ((.Values.monitoring).podMonitor).enabled }}
@@ -98,7 +101,7 @@ set {{ $path }} to {{ $what }}
   "timing.leaseDuration" "1s"
 }}
 {{- $tbot := .Values.identity.tbot }}
-{{- if $tbot.enabled }}
+{{- if include "berth.runsTbot" . }}
 {{- $minima = merge $minima (dict "identity.tbot.credentialTTL" "1ms" "identity.tbot.renewalInterval" "1ms") }}
 {{- end }}
 {{- $good := dict }}
@@ -128,7 +131,7 @@ identity.tbot.credentialTTL is {{ quote $tbot.credentialTTL }}, but it must be l
 
 {{- define "berth.faults.images" }}
 {{- $images := dict "image" .Values.image }}
-{{- if .Values.identity.tbot.enabled }}
+{{- if include "berth.runsTbot" . }}
 {{- $_ := set $images "identity.tbot.image" .Values.identity.tbot.image }}
 {{- if not (or .Values.identity.tbot.image.tag .Values.identity.tbot.image.digest) }}
 set identity.tbot.image.tag to a version of Teleport
@@ -196,6 +199,34 @@ readers get no rights while rbac.create is false: bind them yourself, and leave 
 {{- end }}
 {{- end }}
 
+{{- define "berth.faults.join" }}
+{{- $identity := .Values.identity }}
+{{- $levels := include "berth.accessLevels" . | fromJson }}
+{{- range $level, $token := $levels }}
+{{- include "berth.check" (list "a key of identity.accessLevels" $level "level") }}
+{{- include "berth.check" (list (print "identity.accessLevels." $level) $token "joinToken") }}
+{{- if and $token (eq $token ($identity.joinToken | default "")) }}
+identity.accessLevels.{{ $level }} is identity.joinToken, whose bot manages tokens and locks: give the level a token of its own
+{{- end }}
+{{- end }}
+{{- if not $identity.joinToken }}
+{{- range $path, $value := dict "identity.accessLevels" $levels "identity.joinJWTFile" $identity.joinJWTFile }}
+{{- if $value }}
+{{ $path }} is for a berth that joins Teleport by itself: set identity.joinToken, or leave it out
+{{- end }}
+{{- end }}
+{{- else if $identity.file }}
+identity.file and identity.joinToken each give berth an identity: leave one out
+{{- end }}
+{{- if include "berth.projectsJWT" . }}
+{{- range .Values.extraVolumeMounts }}
+{{- if eq (toString .mountPath | clean) (include "berth.jwtFolder" $) }}
+extraVolumeMounts has {{ .mountPath }}, where the chart mounts berth's token: set identity.joinJWTFile to use your own
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "berth.faults.agent" }}
 {{- if not (include "berth.installer" .) }}
 {{- $defaults := dict
@@ -245,13 +276,14 @@ agent.roles must include kube, the role that serves the cluster
 {{- if eq (toString .enabled) "false" }}
 enabled=false works only through a chart that depends on this one: add `condition: {{ $.Chart.Name }}.enabled` to that dependency
 {{- end }}
-{{- if and .identity.file .identity.tbot.enabled }}
+{{- if and .identity.file (include "berth.runsTbot" $) }}
 identity.file replaces the Secret that tbot writes: set identity.tbot.enabled to false
 {{- end }}
-{{- $other := empty .identity.file | ternary "BERTH_IDENTITY_FILE" "BERTH_IDENTITY_SECRET" }}
+{{- $sources := list "BERTH_JOIN_TOKEN" "BERTH_IDENTITY_FILE" "BERTH_IDENTITY_SECRET" }}
+{{- $used := coalesce (and .identity.joinToken "BERTH_JOIN_TOKEN") (and .identity.file "BERTH_IDENTITY_FILE") (and .identity.secretName "BERTH_IDENTITY_SECRET") }}
 {{- range .extraEnv }}
-{{- if and (eq (toString .name) $other) (or $.Values.identity.file $.Values.identity.secretName) }}
-{{ $other }} in extraEnv names a second identity: use identity.file or identity.secretName
+{{- if and $used (has .name (without $sources $used)) }}
+{{ .name }} in extraEnv names a second identity: use one of identity.joinToken, identity.file and identity.secretName
 {{- end }}
 {{- end }}
 {{- if and .ports.metrics (eq (int .ports.metrics) (int .ports.probes)) }}
@@ -266,7 +298,7 @@ runAsUser is 0 while runAsNonRoot is true, so no pod would start: change podSecu
 {{- if not $account.name }}
 serviceAccount.create is false: set serviceAccount.name to the account that berth should use
 {{- end }}
-{{- else if and .identity.tbot.enabled (eq (include "berth.serviceAccount" $) (printf "%s-tbot" (include "berth.fullname" $))) }}
+{{- else if and (include "berth.runsTbot" $) (eq (include "berth.serviceAccount" $) (printf "%s-tbot" (include "berth.fullname" $))) }}
 serviceAccount.name is that of tbot's own account: choose another
 {{- end }}
 {{- end }}

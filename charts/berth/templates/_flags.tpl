@@ -16,8 +16,11 @@
   "kubeconfig-ttl" .credentials.kubeconfigTTL
   "tbot-restart-after" .credentials.tbotRestartAfter
   "probe-interval" (.credentials.probeInterval | default "10m")
-  "identity-secret" (empty .identity.file | ternary .identity.secretName "")
+  "identity-secret" (or .identity.file .identity.joinToken | empty | ternary .identity.secretName "")
   "identity-file" .identity.file
+  "join-token" .identity.joinToken
+  "join-jwt-file" .identity.joinJWTFile
+  "cluster-names" .clusterNames
   "install-agent" (include "berth.installer" $)
   "agent-chart-repo" $chart.repo
   "agent-chart-version" $chart.version
@@ -44,10 +47,23 @@
   "metrics-bind-address" (printf ":%d" (int .ports.metrics))
   "health-probe-bind-address" (printf ":%d" (int .ports.probes))
 }}
+{{- /* A limit at its default is not passed, so `--reuse-values`, which lacks it, gives the same flags. */}}
+{{- range $flag, $limit := dict
+  "max-grants" (list (.grants).maxPerNamespace 100)
+  "max-grant-certificates" (list (.grants).maxCertificates 500)
+  "max-grant-joins" (list (.grants).maxJoinsPerMinute 30)
+}}
+{{- with first $limit }}
+{{- if ne (int .) (last $limit) }}{{ $_ := set $flags $flag (int .) }}{{ end }}
+{{- end }}
+{{- end }}
 {{- range $flag, $value := $flags }}
 {{- if not (has (toString $value) (list "" "<nil>")) }}
 - {{ printf "--%s=%v" $flag $value | quote }}
 {{- end }}
+{{- end }}
+{{- range $level, $token := include "berth.accessLevels" $ | fromJson }}
+- {{ printf "--access-level=%s=%s" $level $token | quote }}
 {{- end }}
 {{- range .copyLabels }}
 - {{ printf "--copy-label=%s" . | quote }}

@@ -26,6 +26,29 @@ template may count on a value that is newer than 0.1.0 being there.
 {{ hasKey .Values "revisionHistoryLimit" | ternary .Values.revisionHistoryLimit 10 | int }}
 {{- end }}
 
+{{- define "berth.runsTbot" -}}
+{{ if and .Values.identity.tbot.enabled (not .Values.identity.joinToken) }}true{{ end }}
+{{- end }}
+
+{{/* Whether berth's own pod gets a ServiceAccount token for Teleport. */}}
+{{- define "berth.projectsJWT" -}}
+{{ if and .Values.identity.joinToken (not .Values.identity.joinJWTFile) }}true{{ end }}
+{{- end }}
+
+{{/* `token` in this folder is the default of --join-jwt-file. */}}
+{{- define "berth.jwtFolder" -}}
+/var/run/secrets/teleport
+{{- end }}
+
+{{/* The join token of each level that is given, in JSON. A level that is set to null is taken away. */}}
+{{- define "berth.accessLevels" -}}
+{{- $levels := dict }}
+{{- range $level, $token := .Values.identity.accessLevels }}
+{{- if kindIs "string" $token }}{{ $_ := set $levels $level $token }}{{ end }}
+{{- end }}
+{{- toJson $levels }}
+{{- end }}
+
 {{/* Empty for `none`. */}}
 {{- define "berth.installer" -}}
 {{ with .Values.agent.install }}{{ if ne . "none" }}{{ . }}{{ end }}{{ end }}

@@ -26,6 +26,18 @@ a namespace's name: at most 63 lower-case letters, digits and inner '-'
 {{- end }}
 {{- end }}
 
+{{- define "berth.syntax.level" }}
+{{- if not (include "berth.matches" (list "dnsLabel" .)) -}}
+a level's name: at most 63 lower-case letters, digits and inner '-'
+{{- end }}
+{{- end }}
+
+{{- define "berth.syntax.joinToken" }}
+{{- if not (regexMatch `^[^\s,]+$` .) -}}
+the name of a Teleport join token, with no space or comma
+{{- end }}
+{{- end }}
+
 {{/* Of an object, by Kubernetes' rule. */}}
 {{- define "berth.syntax.objectName" }}
 {{- if or (gt (len .) 253) (not (include "berth.matches" (list "subdomain" .))) -}}

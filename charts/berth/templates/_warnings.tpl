@@ -7,10 +7,14 @@
 {{- define "berth.warnings.switchedOff" }}
 {{- with .Values }}
 {{- $direct := ne (toString .credentials.source) "tbot" }}
+{{- $tbot := include "berth.runsTbot" $ }}
+{{- $noTbot := empty .identity.joinToken | ternary "identity.tbot.enabled is false" "identity.joinToken is set" }}
+{{- $noAudience := empty .identity.joinToken | ternary $noTbot "identity.joinJWTFile is set" }}
+{{- $noSecret := empty .identity.joinToken | ternary "identity.file is set" $noTbot }}
 {{- /* Whether a feature is on, the words for its being off, and its values with their defaults. */}}
 {{- $features := list
-  (list .identity.tbot.enabled "identity.tbot.enabled is false" (dict
-    "teleport.teleportClusterName" ""
+  (list (or $tbot (include "berth.projectsJWT" $)) $noAudience (dict "teleport.teleportClusterName" ""))
+  (list $tbot $noTbot (dict
     "identity.tbot.joinToken" "berth"
     "identity.tbot.credentialTTL" "12h"
     "identity.tbot.renewalInterval" "20m"
@@ -19,7 +23,7 @@
     "identity.tbot.image.digest" ""
     "identity.tbot.image.pullPolicy" "IfNotPresent"
     "identity.tbot.resources" (fromYaml "{requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 256Mi}}")))
-  (list (not .identity.file) "identity.file is set" (dict "identity.secretName" "identity-output"))
+  (list (not (or .identity.file .identity.joinToken)) $noSecret (dict "identity.secretName" "identity-output"))
   (list $direct "credentials.source is tbot" (dict "credentials.kubeconfigTTL" "24h"))
   (list (not $direct) "credentials.source is direct" (dict "credentials.tbotRestartAfter" "30s"))
   (list (has "argocd" (.export.to | default list)) "export.to lacks argocd" (dict "export.argocdNamespace" "argocd"))
@@ -86,12 +90,16 @@ global.imageRegistry has no effect: set image.repository and identity.tbot.image
 {{- if and .identity.file (not .extraVolumeMounts) }}
 the chart mounts nothing at identity.file: use extraVolumes and extraVolumeMounts
 {{- end }}
+{{- if and .identity.joinJWTFile (not .extraVolumeMounts) (ne .identity.joinJWTFile "/var/run/secrets/kubernetes.io/serviceaccount/token") }}
+the chart mounts nothing at identity.joinJWTFile: use extraVolumes and extraVolumeMounts
+{{- end }}
+{{- $tbot := include "berth.runsTbot" $ }}
 {{- $asked := .credentials.kubeconfigTTL | default "24h" }}
 {{- $most := .identity.tbot.credentialTTL }}
-{{- if and .identity.tbot.enabled (gt (include "berth.milliseconds" $most | float64) (include "berth.milliseconds" "24h" | float64)) }}
+{{- if and $tbot (gt (include "berth.milliseconds" $most | float64) (include "berth.milliseconds" "24h" | float64)) }}
 identity.tbot.credentialTTL is {{ $most }}, but Teleport grants tbot at most 24h
 {{- end }}
-{{- if and .identity.tbot.enabled $most (ne (toString .credentials.source) "tbot") (ne $asked "24h") }}
+{{- if and $tbot $most (ne (toString .credentials.source) "tbot") (ne $asked "24h") }}
 {{- if gt (include "berth.milliseconds" $asked | float64) (include "berth.milliseconds" $most | float64) }}
 credentials.kubeconfigTTL is {{ $asked }}, but no kubeconfig outlives identity.tbot.credentialTTL ({{ $most }})
 {{- end }}

@@ -8,6 +8,11 @@
 {{- $mounts = append $mounts (dict "name" "berth-agent-values" "mountPath" (include "berth.agentValuesFolder" $) "readOnly" true) }}
 {{- /* berth reads the file only once. */}}
 {{- $checksums = dict "checksum/agent-values" (toYaml . | sha256sum) }}
+{{- end }}
+{{- if include "berth.projectsJWT" . }}
+{{- $token := dict "path" "token" "audience" .Values.teleport.teleportClusterName "expirationSeconds" 600 }}
+{{- $volumes = append $volumes (dict "name" "berth-join-token" "projected" (dict "sources" (list (dict "serviceAccountToken" $token)))) }}
+{{- $mounts = append $mounts (dict "name" "berth-join-token" "mountPath" (include "berth.jwtFolder" .) "readOnly" true) }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment

@@ -6,6 +6,7 @@
 {{- $sharedTbot := eq .Values.credentials.source "tbot" }}
 {{- $flux := eq (include "berth.installer" .) "flux" }}
 {{- $caaph := eq (include "berth.installer" .) "caaph" }}
+{{- $viewer := hasKey (include "berth.accessLevels" . | fromJson) "viewer" }}
 {{- if include "berth.createsRBAC" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -26,8 +27,15 @@ rules:
     resources: [clusteraccesses]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [berth.dev]
-    resources: [clusteraccesses/status]
+    resources: [kubeconfiggrants]
+    verbs: [get, list, watch]
+  - apiGroups: [berth.dev]
+    resources: [clusteraccesses/status, kubeconfiggrants/status]
     verbs: [update]
+  # A namespace's labels say which levels are open to it.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -43,17 +51,18 @@ rules:
     resources: [helmrepositories]
     verbs: [get, list, watch, create, patch, delete]
   {{- end }}
+  {{- if and $flux $viewer }}
+  # These bring the binding that the level `viewer` needs to each workload cluster.
+  - apiGroups: [addons.cluster.x-k8s.io]
+    resources: [clusterresourcesets]
+    verbs: [get, list, watch, create, patch, delete]
+  {{- end }}
   {{- if $caaph }}
   - apiGroups: [addons.cluster.x-k8s.io]
     resources: [helmchartproxies, clusterresourcesets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [addons.cluster.x-k8s.io]
     resources: [helmreleaseproxies]
-    verbs: [list, watch]
-  {{- end }}
-  {{- if or .Values.namespaceSelector (has "flux" .Values.export.to) }}
-  - apiGroups: [""]
-    resources: [namespaces]
     verbs: [list, watch]
   {{- end }}
 ---

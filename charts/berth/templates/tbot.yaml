@@ -19,7 +19,7 @@ outputs:
       name: {{ .Values.identity.secretName | quote }}
 {{- end }}
 
-{{- if .Values.identity.tbot.enabled }}
+{{- if include "berth.runsTbot" . }}
 {{- $namespace := include "berth.namespace" . }}
 {{- $name := printf "%s-tbot" (include "berth.fullname" .) }}
 {{- $metadata := include "berth.metadata" (list . $name $namespace) }}

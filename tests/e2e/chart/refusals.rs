@@ -109,7 +109,11 @@ async fn what_would_stop_a_pod_or_an_install_is_refused_all_at_once() {
     let group = json!({"kind": "Group", "name": "ci", "apiGroup": "v1"});
     let values = json!({
         "image": {"repository": "/berth", "digest": "abc"},
-        "identity": {"tbot": {"credentialTTL": "10m", "image": {"tag": "18 7"}}},
+        "identity": {
+            "tbot": {"credentialTTL": "10m", "image": {"tag": "18 7"}},
+            "joinJWTFile": "/jwt",
+            "accessLevels": {"Ops": "ops", "viewer": ""},
+        },
         "readers": [account, group],
         "rbac": {"create": false},
         "serviceAccount": {"create": false},
@@ -136,6 +140,10 @@ async fn what_would_stop_a_pod_or_an_install_is_refused_all_at_once() {
         "image.digest is",
         "identity.tbot.image.tag is",
         "must be longer than identity.tbot.renewalInterval (20m)",
+        r#"a key of identity.accessLevels is "Ops", but it must be a level's name"#,
+        r#"identity.accessLevels.viewer is "", but it must be the name"#,
+        "identity.accessLevels is for a berth that joins",
+        "identity.joinJWTFile is for a berth that joins",
         "set readers[0].namespace",
         "readers[1].apiGroup",
         "readers get no rights",
@@ -166,6 +174,32 @@ async fn what_would_stop_a_pod_or_an_install_is_refused_all_at_once() {
 }
 
 #[tokio::test]
+async fn with_a_join_token_its_own_faults_are_refused_and_tbots_are_not() {
+    let values = json!({
+        "teleport": {"teleportClusterName": ""},
+        "identity": {
+            "joinToken": "mine",
+            "file": "/identity",
+            "accessLevels": {"admin": "mine"},
+            "tbot": {"credentialTTL": "10m", "image": {"tag": "18 7"}},
+        },
+        "extraEnv": [{"name": "BERTH_IDENTITY_SECRET", "value": "identity"}],
+        "extraVolumeMounts": [{"name": "jwt", "mountPath": "/var/run/secrets/teleport/"}],
+    });
+    let words = refusal(&Helm::offline(), values).await;
+    for fault in [
+        "set teleport.teleportClusterName",
+        "identity.file and identity.joinToken",
+        "identity.accessLevels.admin is identity.joinToken",
+        "BERTH_IDENTITY_SECRET in extraEnv",
+        "set identity.joinJWTFile",
+    ] {
+        assert!(words.contains(fault), "no {fault:?} in {words}");
+    }
+    assert!(!words.contains("tbot"), "{words}");
+}
+
+#[tokio::test]
 async fn odd_values_that_worked_in_0_1_0_still_render() {
     let digest = format!("sha256:{}", "0".repeat(64));
     let helm = Helm::offline();
@@ -190,7 +224,7 @@ async fn odd_values_that_worked_in_0_1_0_still_render() {
     }
 }
 
-async fn warnings(values: Value) -> Vec<String> {
+async fn notes(values: Value) -> String {
     // Only an install prints the notes, and Helm 3 wants an API server even for a dry run.
     let world = world().start().await;
     let install = ["install", "berth", CHART, "-nberth", "--dry-run=client"];
@@ -199,6 +233,11 @@ async fn warnings(values: Value) -> Vec<String> {
         .await
         .success();
     let (_, notes) = printed.split_once("\nNOTES:\n").unwrap();
+    notes.to_owned()
+}
+
+async fn warnings(values: Value) -> Vec<String> {
+    let notes = notes(values).await;
     let lines = notes
         .lines()
         .filter_map(|line| line.strip_prefix("WARNING: "));
@@ -216,6 +255,26 @@ async fn the_defaults_draw_no_warning_whatever_is_switched_off() {
     });
     for values in [json!({}), off] {
         assert_eq!(warnings(values).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn with_a_join_token_the_notes_name_each_token_and_whom_it_admits() {
+    let notes = notes(json!({
+        "identity": {"joinToken": "mine", "accessLevels": {"viewer": "look"}},
+        "credentials": {"kubeconfigTTL": "20h"},
+    }))
+    .await;
+    for words in [
+        "ServiceAccount berth:berth:",
+        "mine-default, for the level default",
+        "look, for the level viewer",
+        "berth bootstrap --join-token mine",
+    ] {
+        assert!(notes.contains(words), "no {words:?} in {notes}");
+    }
+    for words in ["WARNING", "tbot"] {
+        assert!(!notes.contains(words), "{notes}");
     }
 }
 

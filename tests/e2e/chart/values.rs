@@ -50,6 +50,10 @@ async fn every_flag_can_be_set() {
         "teleport.timeout 1s --teleport-timeout",
         "teleport.tokenTTL 1h30m --token-ttl",
         "outputNamespace out --output-namespace",
+        "clusterNames namespaced --cluster-names",
+        "grants.maxPerNamespace 1000 --max-grants",
+        "grants.maxCertificates 2000 --max-grant-certificates",
+        "grants.maxJoinsPerMinute 1 --max-grant-joins",
         "credentials.source tbot --credentials",
         "credentials.kubeconfigTTL 2h --kubeconfig-ttl",
         "credentials.tbotRestartAfter 3s --tbot-restart-after",
@@ -98,8 +102,15 @@ async fn every_flag_can_be_set() {
     assert_eq!(flags["--health-probe-bind-address"], ":2");
 
     let mut settable: BTreeSet<_> = flags.into_keys().collect();
-    // It gives way to the identity file here, and has a test of its own.
-    assert!(settable.insert("--identity-secret".into()));
+    // These give way to the identity file here, and have tests of their own.
+    for flag in [
+        "--identity-secret",
+        "--join-token",
+        "--join-jwt-file",
+        "--access-level",
+    ] {
+        assert!(settable.insert(flag.into()));
+    }
     assert_eq!(settable, flags_in_help().await.into_keys().collect());
 }
 
@@ -117,6 +128,17 @@ async fn the_defaults_are_berths_own_but_for_leader_election_and_json_logs() {
         "--log-format": "json",
     });
     assert_eq!(json!(changed), expected);
+
+    // The chart shows these defaults, and leaves it to berth to apply them.
+    let values: Value =
+        serde_saphyr::from_str(include_str!("../../../charts/berth/values.yaml")).unwrap();
+    for (key, flag) in [
+        ("maxPerNamespace", "--max-grants"),
+        ("maxCertificates", "--max-grant-certificates"),
+        ("maxJoinsPerMinute", "--max-grant-joins"),
+    ] {
+        assert_eq!(defaults[flag], Some(values["grants"][key].to_string()));
+    }
 }
 
 #[tokio::test]
@@ -148,6 +170,10 @@ async fn a_bad_value_is_refused_by_name() {
         (
             json!({"outputNamespace": "berth", "readers": [reader]}),
             "set outputNamespace",
+        ),
+        (
+            json!({"grants": {"maxJoinsPerMinute": 101}}),
+            "maxJoinsPerMinute",
         ),
     ];
     for (values, hint) in cases {
@@ -235,6 +261,64 @@ async fn an_existing_identity_needs_no_tbot() {
     assert_eq!(manifest.flags()["--identity-secret"], "mine");
     for kind in ["Deployment", "ServiceAccount", "Role", "ConfigMap"] {
         assert_eq!(manifest.find(kind, "berth-tbot"), None);
+    }
+}
+
+#[tokio::test]
+async fn with_a_join_token_berth_joins_as_its_own_service_account_and_has_no_tbot() {
+    let levels = json!({"viewer": "look", "ops": "a\"#b", "removed": null});
+    let identity = json!({"joinToken": "mine", "accessLevels": levels});
+    let values = json!({"identity": identity, "agent": {"install": "flux"}});
+    let manifest = Manifest::render(values).await;
+    for object in &manifest.0 {
+        assert_ne!(object["metadata"]["name"], "berth-tbot");
+    }
+    let flags = manifest.flags();
+    assert_eq!(flags["--join-token"], "mine");
+    assert_eq!(flags.get("--identity-secret"), None);
+    let berth = manifest.container("berth");
+    let args = berth["args"].as_array().unwrap().iter();
+    let levels = args.filter_map(|arg| arg.as_str()?.strip_prefix("--access-level="));
+    assert_eq!(Vec::from_iter(levels), ["ops=a\"#b", "viewer=look"]);
+
+    let volume = &manifest.pod("berth")["spec"]["volumes"][0];
+    let token = json!({"path": "token", "audience": "example", "expirationSeconds": 600});
+    let sources = json!([{"serviceAccountToken": token}]);
+    assert_eq!(volume["projected"]["sources"], sources);
+    let folder = "/var/run/secrets/teleport";
+    let mounts = json!([{"name": volume["name"], "mountPath": folder, "readOnly": true}]);
+    assert_eq!(berth["volumeMounts"], mounts);
+
+    // For the viewer's binding.
+    let role = manifest.get("ClusterRole", "berth:berth");
+    assert!(role["rules"].to_string().contains("clusterresourcesets"));
+}
+
+#[tokio::test]
+async fn a_jwt_file_replaces_the_projected_token_and_needs_no_audience() {
+    let manifest = Manifest::render(json!({
+        "teleport": {"teleportClusterName": ""},
+        "identity": {"joinToken": "mine", "joinJWTFile": "/jwt"},
+    }))
+    .await;
+    assert_eq!(manifest.flags()["--join-jwt-file"], "/jwt");
+    assert!(manifest.pod("berth")["spec"]["volumes"].is_null());
+}
+
+#[tokio::test]
+async fn the_tenants_role_writes_only_grants_and_joins_edit_unless_told_not_to() {
+    for (values, label) in [
+        (json!({}), json!("true")),
+        (json!({"grants": {"aggregateToEdit": false}}), Value::Null),
+    ] {
+        let manifest = Manifest::render(values).await;
+        let role = manifest.get("ClusterRole", "berth:berth-tenant");
+        let labels = &role["metadata"]["labels"];
+        assert_eq!(labels["rbac.authorization.k8s.io/aggregate-to-edit"], label);
+        let rules = role["rules"].as_array().unwrap().iter();
+        let writing = rules.filter(|rule| rule["verbs"] != json!(["get", "list", "watch"]));
+        let written = Vec::from_iter(writing.map(|rule| rule["resources"].clone()));
+        assert_eq!(written, [json!(["kubeconfiggrants"])]);
     }
 }
 

@@ -1,0 +1,26 @@
+{{- if include "berth.createsRBAC" . }}
+{{- $own := dict }}
+{{- /* `admin` takes in all that `edit` has. */}}
+{{- if ne (toString (.Values.grants).aggregateToEdit) "false" }}
+{{- $own = dict "labels" (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true") }}
+{{- end -}}
+# For a RoleBinding in a team's namespace. A ClusterRoleBinding would give away every Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.metadata" (list . (printf "%s-tenant" (include "berth.qualifiedName" .)) "" $own) }}
+rules:
+  # Only berth writes a grant's status.
+  - apiGroups: [berth.dev]
+    resources: [kubeconfiggrants]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  # `berth wait` and `berth status` follow the Cluster and its status too.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [berth.dev]
+    resources: [clusteraccesses]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+{{- end }}
