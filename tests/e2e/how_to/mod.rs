@@ -5,6 +5,7 @@ mod every_page;
 mod operating;
 mod page;
 mod site;
+mod teams;
 mod tutorial;
 
 #[track_caller]

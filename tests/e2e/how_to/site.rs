@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use testbed::process::{Output, Process};
@@ -169,7 +170,12 @@ impl Site {
         let account = pod["serviceAccountName"].as_str().unwrap();
         let args = pod["containers"][0]["args"].as_array().unwrap();
         let flags = args[1..].iter().map(|arg| arg.as_str().unwrap());
-        (self.world.cli())
+        let mut berth = self.world.cli();
+        if let Some(projection) = projected_token(pod) {
+            self.project_token(account, projection).await;
+            berth = berth.env("BERTH_JOIN_JWT_FILE", self.world.jwt_file());
+        }
+        berth
             .endpoint(self.service_account("berth", account).await)
             .env("SSL_CERT_FILE", self.world.teleport.web_ca_file())
             .args(flags)
@@ -180,6 +186,26 @@ impl Site {
             .start()
             .await
     }
+
+    /// Writes the token that the Deployment asks for. Teleport wants it bound to a pod.
+    async fn project_token(&self, account: &str, projection: &Value) {
+        let pod = (self.world).object(ApiResource::erase::<Pod>(&()), "berth", "berth");
+        if pod.get().await.is_none() {
+            let containers = json!([{"name": "berth", "image": "berth"}]);
+            let spec = json!({"serviceAccountName": account, "containers": containers});
+            pod.create(json!({"spec": spec})).await;
+        }
+        let request = json!({
+            "audiences": [projection["audience"]],
+            "expirationSeconds": projection["expirationSeconds"],
+        });
+        self.world.project_token(request).await;
+    }
+}
+
+fn projected_token(pod: &Value) -> Option<&Value> {
+    let mut volumes = pod["volumes"].as_array()?.iter();
+    volumes.find_map(|volume| volume.pointer("/projected/sources/0/serviceAccountToken"))
 }
 
 fn is_new(deployment: &Snapshot) -> bool {
