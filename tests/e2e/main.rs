@@ -35,6 +35,7 @@ mod placeholder;
 mod restore;
 mod scope;
 mod tbot_config;
+mod teams;
 mod teleport_faults;
 mod upgrade;
 mod waiting;

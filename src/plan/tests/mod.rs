@@ -1,6 +1,7 @@
 //! A Cluster in a world made of values: steps succeed unless told to fail, and time is a variable.
 
 mod fights;
+mod grants;
 mod keeping;
 mod lifecycle;
 mod properties;
@@ -395,6 +396,7 @@ impl Environment for Scene {
         if let Some(cluster) = self.seen.subject.cluster().cloned() {
             self.learn(Feedback::Cluster(&cluster.revision.uid));
         }
+        self.seen.grants.ledgers = Vec::from_iter(self.seen.objects.get(&Role::Ledger).cloned());
         let shortcut = fill(self.planner());
         let plan = decide(&self.settings, &self.seen, &mut self.memory, self.now);
         // A fill that is taken ahead of its plan is one that the plan has too.

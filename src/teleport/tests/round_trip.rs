@@ -131,7 +131,10 @@ async fn an_issued_kubeconfig_reaches_its_cluster() {
         .unwrap();
     assert_eq!(kubeconfig.pinned_to(), kube_cluster);
     assert!(kubeconfig.not_after() > Utc::now());
-    assert_eq!(probe(&kubeconfig, settings).await, Ok(()));
+    assert_eq!(
+        probe(&kubeconfig, &settings.environment, settings.timeout).await,
+        Ok(())
+    );
 }
 
 #[tokio::test]

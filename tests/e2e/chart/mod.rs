@@ -7,6 +7,7 @@ mod installer;
 mod permissions;
 mod refusals;
 mod roots;
+mod tenants;
 mod upgrade;
 mod values;
 
@@ -68,7 +69,7 @@ impl Helm {
     }
 }
 
-struct Manifest(Vec<Value>);
+pub struct Manifest(Vec<Value>);
 
 impl Manifest {
     async fn render(values: Value) -> Self {

@@ -14,7 +14,7 @@ use testbed::{Crd, Endpoint, World, eventually};
 use super::{CHART, Helm, Manifest};
 use crate::world;
 
-async fn install(world: &World, mut values: Value) -> Manifest {
+pub async fn install(world: &World, mut values: Value) -> Manifest {
     values["outputNamespace"] = json!(world.output);
     values["teleport"]["proxyAddr"] = json!(world.link.address());
     values["teleport"]["managementClusterName"] = json!(MANAGEMENT_CLUSTER);
@@ -30,17 +30,17 @@ async fn install(world: &World, mut values: Value) -> Manifest {
     )
 }
 
-struct Account(Endpoint);
+pub struct Account(pub Endpoint);
 
 impl Account {
     /// Its requests go through the world's recording proxy.
-    async fn of(world: &World, namespace: &str, name: &str) -> Self {
+    pub async fn of(world: &World, namespace: &str, name: &str) -> Self {
         let token = world.plane.service_account_token(namespace, name).await;
         Self(world.api.endpoint().with_token(&token.unwrap()))
     }
 
     /// `resource` is written as kubectl takes it: `secrets`, `deployments.apps/name`.
-    async fn may(&self, verb: &str, resource: &str, namespace: &str) -> bool {
+    pub async fn may(&self, verb: &str, resource: &str, namespace: &str) -> bool {
         let (resource, name) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let review = json!({"spec": {"resourceAttributes": {
@@ -53,14 +53,14 @@ impl Account {
     }
 
     /// A new binding takes a moment to reach the authorizer.
-    async fn comes_to(&self, verb: &str, resource: &str, namespace: &str) {
+    pub async fn comes_to(&self, verb: &str, resource: &str, namespace: &str) {
         let what = format!("the right to {verb} {resource}");
         eventually(&what, async || self.may(verb, resource, namespace).await).await;
     }
 }
 
 /// Starts berth as the Deployment would, except that it listens on loopback.
-async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
+pub async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
     let name = manifest.pod("berth")["spec"]["serviceAccountName"].as_str();
     let account = Account::of(world, &world.operator, name.unwrap()).await;
     account.comes_to("list", "secrets", "").await;
@@ -68,10 +68,10 @@ async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
         .comes_to("get", "leases.coordination.k8s.io", &world.operator)
         .await;
     let args = manifest.flags().into_iter().map(|(flag, value)| {
-        let value = if flag.ends_with("-bind-address") {
-            "127.0.0.1:0"
-        } else {
-            &value
+        let value = match &*flag {
+            "--join-jwt-file" => world.jwt_file().display().to_string(),
+            _ if flag.ends_with("-bind-address") => "127.0.0.1:0".into(),
+            _ => value,
         };
         format!("{flag}={value}")
     });
@@ -147,7 +147,7 @@ async fn the_default_rights_cover_a_clusters_whole_life() {
     stops_with_no_call_forbidden(&world, berth).await;
 
     for (verb, resource, namespace) in [
-        ("list", "namespaces", ""),
+        ("patch", "namespaces", ""),
         ("patch", "deployments.apps/teleport-tbot", &world.output),
         ("update", "leases.coordination.k8s.io", "kube-system"),
         ("delete", "clusters.cluster.x-k8s.io", &world.tenant),

@@ -11,7 +11,7 @@ use super::{assert_mentions, failure, json_of};
 
 /// The checks that failed, each of which must come with a fix.
 #[track_caller]
-fn failed(output: &Output) -> Vec<String> {
+pub fn failed(output: &Output) -> Vec<String> {
     let findings = json_of(&output.stdout);
     let mut failed = findings.as_array().unwrap().clone();
     failed.retain(|finding| finding["result"] == "failed");

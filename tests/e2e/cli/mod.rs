@@ -1,7 +1,7 @@
 //! The commands other than `berth run`.
 
 mod bootstrap;
-mod check;
+pub mod check;
 mod gc;
 mod habits;
 mod health;
@@ -19,7 +19,7 @@ use testbed::{Crd, World};
 
 /// Its stderr. Panics unless the command ended with this code.
 #[track_caller]
-fn failure(output: &Output, code: i32) -> &str {
+pub fn failure(output: &Output, code: i32) -> &str {
     assert_eq!(output.status.code(), Some(code), "{output:?}");
     &output.stderr
 }
@@ -30,7 +30,7 @@ fn json_of(text: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
+pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "{word:?} is not in:\n{text}");
     }

@@ -27,6 +27,7 @@ mod stand_ins;
 mod tokens;
 mod values;
 mod verdicts;
+mod viewers;
 
 use serde_json::{Value, json};
 use testbed::World;

@@ -86,6 +86,13 @@ async fn every_panel_and_every_alert_finds_data_in_a_real_run() {
         world.ready_cluster(name).await;
     }
     world.create_cluster("pending").await;
+    world.open_levels(&world.tenant, &["default"]).await;
+    world
+        .grant("ci")
+        .ask("first", "default")
+        .await
+        .kubeconfig()
+        .await;
     let rival = world.create_namespace("rival").await;
     world.cluster_in(&rival, "first").create().await;
 

@@ -1,7 +1,6 @@
 mod cadence;
 mod exports;
 
-use super::{KubeconfigSecret, obtain, publish, verify};
 use crate::plan::tests::*;
 
 #[test]
@@ -117,58 +116,6 @@ fn the_key_goes_at_expiry_although_the_cluster_is_refused() {
 
     assert_eq!(scene.state(), Some("expired"));
     assert!(!scene.has_credentials(Export::Argocd));
-}
-
-/// Any role can stand for the second Secret here, since nothing else plans for it.
-#[test]
-fn a_second_secret_is_filled_renewed_and_expired_apart_from_the_first() {
-    let (mut scene, second) = (Scene::ready(), KubeconfigSecret(Role::FluxExport));
-    let first = scene.seen.objects[&Role::Kubeconfig].clone();
-    let keep_fresh = |scene: &mut Scene| {
-        for _ in 0..4 {
-            let mut planner = scene.planner();
-            let cluster = planner.cluster().unwrap();
-            if planner.owned(second.0).is_none() {
-                second.reserve(&mut planner);
-            }
-            let obtained = obtain(&mut planner, second, cluster, None);
-            let published = publish(&mut planner, second, &obtained, None);
-            verify(
-                &mut planner,
-                second,
-                cluster,
-                &published,
-                &Status::default(),
-            );
-            planner.steps.into_iter().for_each(|step| scene.take(&step));
-        }
-        let expiry = scene.seen.objects[&second.0]
-            .kubeconfig()
-            .map(|it| it.not_after());
-        (
-            scene.text(second.0, Field::State).unwrap().to_owned(),
-            expiry,
-        )
-    };
-
-    scene.now += HOUR / 10;
-    assert_eq!(
-        keep_fresh(&mut scene),
-        ("ready".into(), Some(scene.now + HOUR))
-    );
-    assert!(scene.memory.last_probe(second.0).is_some());
-    assert_eq!(scene.memory.issued(Role::Kubeconfig), None);
-
-    scene.now += HOUR / 2;
-    assert_eq!(
-        keep_fresh(&mut scene),
-        ("ready".into(), Some(scene.now + HOUR))
-    );
-
-    outage(&mut scene);
-    scene.now += HOUR;
-    assert_eq!(keep_fresh(&mut scene), ("expired".into(), None));
-    assert_eq!(scene.seen.objects[&Role::Kubeconfig], first);
 }
 
 #[test]

@@ -55,10 +55,14 @@ impl Installer {
         }
     }
 
-    /// The CRDs that come with it.
+    /// The CRDs that come with it, and Cluster API's own ClusterResourceSet.
     pub fn crds(self) -> &'static [Crd] {
         match self {
-            Self::Flux => &[Crd::HelmRelease, Crd::HelmRepository],
+            Self::Flux => &[
+                Crd::HelmRelease,
+                Crd::HelmRepository,
+                Crd::ClusterResourceSet,
+            ],
             Self::Caaph => &[
                 Crd::HelmChartProxy,
                 Crd::HelmReleaseProxy,
@@ -160,14 +164,12 @@ impl Shared {
     /// Reconciles every object once. Says whether something failed that is tried again.
     async fn pass(&self) -> Result<bool> {
         let mut flux = self.flux.lock().await;
-        let failing = match self.installer {
-            Installer::Flux => flux::reconcile(self, &mut flux).await?,
-            Installer::Caaph => {
-                let clusters = self.management.list(Crd::Cluster).await?;
-                resource_set::reconcile(self, &clusters).await?
-                    | caaph::reconcile(self, &clusters).await?
-            }
-        };
+        let clusters = self.management.list(Crd::Cluster).await?;
+        let failing = resource_set::reconcile(self, &clusters).await?
+            | match self.installer {
+                Installer::Flux => flux::reconcile(self, &mut flux).await?,
+                Installer::Caaph => caaph::reconcile(self, &clusters).await?,
+            };
         Ok(failing | self.workloads.run_agents(&self.teleport))
     }
 }

@@ -119,6 +119,12 @@ impl Workload {
         installed.collect()
     }
 
+    /// What was applied under this name, in no namespace.
+    pub fn cluster_wide(&self, kind: &str, name: &str) -> Option<Value> {
+        let key = (kind.into(), String::new(), name.into());
+        lock(&self.0).objects.get(&key).cloned()
+    }
+
     /// Oldest first.
     pub fn actions(&self) -> Vec<Action> {
         lock(&self.0).actions.clone()
