@@ -37,7 +37,7 @@ grants:
   aggregateToEdit: true
   # From 1 to 1000. (--max-grants)
   maxPerNamespace: 100
-  # Certificates that are still valid, from 1 to 2000. (--max-grant-certificates)
+  # Certificates that have not expired, locked or not, from 1 to 2000. (--max-grant-certificates)
   maxCertificates: 500
   # From 1 to 100. (--max-grant-joins)
   maxJoinsPerMinute: 30
@@ -58,8 +58,8 @@ identity:
   joinToken: ""
   # Join with this ServiceAccount token, and not with the one that the chart projects. (--join-jwt-file)
   joinJWTFile: ""
-  # The join token of each level that a grant may ask for, such as {viewer: berth-viewer}. Needs `joinToken`.
-  # The level `default` has <joinToken>-default unless it is given here. (--access-level)
+  # The join token of each level that a grant may ask for, such as {viewer: berth-operator-viewer}. Needs
+  # `joinToken`. The level `default` has <joinToken>-default unless it is given here. (--access-level)
   accessLevels: {}
   # The Secret in the release's namespace whose key `identity` is berth's Teleport identity. (--identity-secret)
   secretName: identity-output

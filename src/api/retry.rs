@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// The pace of joins. Teleport allows 120.
 pub const JOINS_PER_MINUTE: u64 = 100;
+/// The default of `--max-grant-joins`.
+pub const GRANT_JOINS_PER_MINUTE: usize = 30;
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(30);

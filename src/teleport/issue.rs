@@ -15,6 +15,8 @@ use super::{
 use crate::credential::{Identity, KubeEndpoint, Kubeconfig};
 
 const METHOD: Method = Method::GenerateUserCerts;
+/// More than Teleport grants, and too little to overflow a date.
+const A_CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
 
 #[derive(Clone, Copy)]
 pub struct KubeconfigOrder<'a> {
@@ -75,9 +77,8 @@ pub(super) fn new_key() -> Result<KeyPair, Error> {
         .map_err(|_| Failure::Unexpected("no key could be generated").of(METHOD))
 }
 
-/// Flags and grants allow no lifetime that could overflow.
 pub(super) fn expiry(ttl: Duration) -> DateTime<Utc> {
-    Utc::now() + TimeDelta::from_std(ttl).unwrap_or_default()
+    Utc::now() + TimeDelta::from_std(ttl.min(A_CENTURY)).unwrap_or_default()
 }
 
 pub(super) fn request(

@@ -209,6 +209,9 @@ readers get no rights while rbac.create is false: bind them yourself, and leave 
 identity.accessLevels.{{ $level }} is identity.joinToken, whose bot manages tokens and locks: give the level a token of its own
 {{- end }}
 {{- end }}
+{{- if and $levels.default (eq (toString .Values.credentials.source) "tbot") }}
+identity.accessLevels.default cannot be used while credentials.source is tbot, which provides that level: leave it out
+{{- end }}
 {{- if not $identity.joinToken }}
 {{- range $path, $value := dict "identity.accessLevels" $levels "identity.joinJWTFile" $identity.joinJWTFile }}
 {{- if $value }}

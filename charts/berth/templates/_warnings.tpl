@@ -24,7 +24,7 @@
     "identity.tbot.image.pullPolicy" "IfNotPresent"
     "identity.tbot.resources" (fromYaml "{requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 256Mi}}")))
   (list (not (or .identity.file .identity.joinToken)) $noSecret (dict "identity.secretName" "identity-output"))
-  (list $direct "credentials.source is tbot" (dict "credentials.kubeconfigTTL" "24h"))
+  (list (or $direct .identity.accessLevels) "credentials.source is tbot" (dict "credentials.kubeconfigTTL" "24h"))
   (list (not $direct) "credentials.source is direct" (dict "credentials.tbotRestartAfter" "30s"))
   (list (has "argocd" (.export.to | default list)) "export.to lacks argocd" (dict "export.argocdNamespace" "argocd"))
   (list (not .image.digest) "image.digest is set" (dict "image.tag" ""))

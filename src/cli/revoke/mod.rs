@@ -5,6 +5,7 @@ mod subjects;
 mod verdict;
 
 use std::{
+    collections::HashMap,
     io::{self, IsTerminal},
     time::Duration,
 };
@@ -20,9 +21,13 @@ use super::{
     connection::{Connection, Namespaces},
     error::Error,
     output::{count, note, print, span},
+    target::Target,
     value,
 };
-use crate::{api::retry::JOINS_PER_MINUTE, input::duration};
+use crate::{
+    api::retry::{GRANT_JOINS_PER_MINUTE, JOINS_PER_MINUTE},
+    input::duration,
+};
 
 /// What the default timeout allows beyond the time of reissuing.
 const SLACK: Duration = Duration::from_mins(5);
@@ -68,7 +73,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let mut subjects = subjects::find(&client, scope, query).await?;
 
     let kubeconfigs: usize = subjects.iter().map(|it| it.kubeconfigs.len()).sum();
-    let reissuing = Duration::from_mins(kubeconfigs as u64) / JOINS_PER_MINUTE as u32;
+    let reissuing = time_to_reissue(&subjects);
     note(summary(&subjects, scope, kubeconfigs, reissuing));
     if !args.yes {
         confirm()?;
@@ -121,6 +126,23 @@ async fn each(
         bar.inc(1);
     }
     Ok(passed)
+}
+
+/// By the fleet's pace, or by the usual limit of the namespace that has the most grants.
+fn time_to_reissue(subjects: &[Subject]) -> Duration {
+    let holders = || {
+        subjects
+            .iter()
+            .flat_map(|it| &it.kubeconfigs)
+            .map(|it| &it.holder)
+    };
+    let mut grants = HashMap::<_, usize>::new();
+    for grant in holders().filter(|it| matches!(it, Target::Grant(_))) {
+        *grants.entry(&grant.key().namespace).or_default() += 1;
+    }
+    let most = grants.into_values().max().unwrap_or_default();
+    let for_grants = Duration::from_mins((most.saturating_sub(1) / GRANT_JOINS_PER_MINUTE) as u64);
+    for_grants.max(Duration::from_mins(holders().count() as u64) / JOINS_PER_MINUTE as u32)
 }
 
 fn summary(subjects: &[Subject], scope: Scope, kubeconfigs: usize, reissuing: Duration) -> String {

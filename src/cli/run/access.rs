@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use clap::{builder::RangedU64ValueParser, error::ErrorKind};
 
 use crate::{
-    api::{Level, Source},
+    api::{Level, Source, retry::GRANT_JOINS_PER_MINUTE},
     cli::{error::Failure, value::join_token},
     controller::IdentitySource,
     plan::core::GrantLimits,
@@ -45,7 +45,7 @@ pub struct Args {
 
     /// The most joins a minute for one namespace's grants
     #[arg(help_heading = HEADING, long, env = "BERTH_MAX_GRANT_JOINS")]
-    #[arg(value_name = "COUNT", default_value = "30", value_parser = up_to(100))]
+    #[arg(value_name = "COUNT", default_value_t = GRANT_JOINS_PER_MINUTE, value_parser = up_to(100))]
     max_grant_joins: usize,
 }
 

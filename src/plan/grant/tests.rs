@@ -10,7 +10,7 @@ fn a_grant_is_filled_renewed_and_expired_apart_from_its_clusters_secret() {
     for _ in 0..2 {
         scene.settle();
         let expiry = scene.kubeconfig(role).unwrap().not_after();
-        assert_eq!(expiry, scene.now + TimeDelta::minutes(10));
+        assert_eq!(expiry.timestamp() - scene.now.timestamp(), 600);
         scene.now = scene.plan().wake_at.unwrap();
         assert!(scene.now <= expiry - TimeDelta::minutes(4));
     }

@@ -4,6 +4,7 @@
 
 use chrono::{SubsecRound, TimeDelta};
 
+use super::ledger::predecessors;
 use crate::{
     api::{
         Entry, EntryState, Field, Ledger, LedgerState, Naming, Purpose, Revocation,
@@ -60,9 +61,20 @@ pub fn ledger(planner: &Planner, cluster: &Cluster, entries: Vec<Entry>) -> Ledg
         .find(|uid| **uid != *cluster.revision.uid && !entries.is_empty());
     let mut ledger = Ledger::new(entries);
     ledger.former_uid = former_uid.map(Into::into);
-    // A request to revoke that came along with the Cluster is not about this ledger's tokens.
+    // A request to revoke that came along with the Cluster is an old one, unless an earlier ledger
+    // shows that it was never carried out.
+    let is_old = |request: &String| {
+        predecessors(planner)
+            .filter_map(|it| it.ledger())
+            .all(|it| {
+                let was_taken_up =
+                    (it.revocation.as_ref()).is_some_and(|it| it.request == *request);
+                was_taken_up || it.deleted_at.is_some()
+            })
+    };
     let state = RevocationState::Pending;
-    ledger.revocation = (cluster.revoke_digest()).map(|request| Revocation { request, state });
+    ledger.revocation =
+        (cluster.revoke_digest().filter(is_old)).map(|request| Revocation { request, state });
     let kept = ledger
         .tokens
         .first()

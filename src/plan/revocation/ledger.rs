@@ -66,15 +66,15 @@ fn advance(planner: &mut Planner, stored: &Stored, mut ledger: Ledger) -> Ledger
     for certificate in ledger.certificates.iter_mut().filter(|it| it.works(now)) {
         judge(planner, stored, certificate);
     }
+    if let Some(request) = verdict::new_request(planner, stored).filter(|_| is_current) {
+        ledger.revoked_tokens.append(&mut ledger.tokens);
+        ledger.revocation = Some(Revocation {
+            request,
+            state: RevocationState::Pending,
+        });
+    }
     join::drop_dead(planner, &mut ledger.revoked_tokens);
     if is_current {
-        if let Some(request) = verdict::new_request(planner, stored) {
-            ledger.revoked_tokens.append(&mut ledger.tokens);
-            ledger.revocation = Some(Revocation {
-                request,
-                state: RevocationState::Pending,
-            });
-        }
         ledger.certificates.extend(from_tbot(planner));
         ledger
             .certificates

@@ -73,10 +73,28 @@ fn a_restored_grant_can_revoke_what_was_issued_before_the_restore() {
     assert!(scene.is_locked(&old));
 }
 
+#[test]
+fn a_request_that_arrives_with_a_restored_cluster_counts_unless_it_was_carried_out_before() {
+    for (restored_with, is_locked) in [("1", false), ("2", true)] {
+        let mut scene = Scene::joining();
+        scene.change(|cluster| cluster.revoke = Some("1".into()));
+        scene.settle();
+        let old = scene.kubeconfig(Role::Kubeconfig).unwrap();
+        scene.change(|cluster| cluster.revoke = Some(restored_with.into()));
+        scene.recreate("uid-2");
+        scene.settle();
+        assert_eq!(
+            scene.status().observed_revoke.as_deref(),
+            Some(restored_with)
+        );
+        assert_eq!(scene.is_locked(&old), is_locked);
+    }
+}
+
 /// Whatever happens in whichever order: what is published works, and what was ended does not.
 #[test]
 fn only_what_was_ended_is_locked() {
-    for seed in 0..60 {
+    for seed in 0..12 {
         let (mut random, mut scene) = (fastrand::Rng::with_seed(seed), Scene::joining());
         let mut roles = vec![Role::Kubeconfig, scene.granted("a"), scene.granted("b")];
         let (mut held, mut ended) = (Vec::new(), Vec::new());

@@ -54,7 +54,7 @@ fn ready_names_the_first_stage_that_is_stuck() {
         ),
         (
             Source::Tbot,
-            |scene| scene.change(|cluster| cluster.key.name = "a.tbot".into()),
+            |scene| scene.seen.key.name = "a.tbot".into(),
             Some(Reason::NameUnsupported),
             None,
         ),

@@ -19,6 +19,8 @@ const STRANGERS_TOKEN: &str = "a-strangers-token";
 /// One Cluster, from its creation on.
 #[derive(Debug, Default)]
 struct Life {
+    /// The UID of the next Cluster of this namespace and name.
+    successor: Option<String>,
     deleted_at: Option<DateTime<Utc>>,
     has_moved: bool,
     /// It moved, vanished, was ignored or lost its ledger, so its tokens may be left to expire.
@@ -78,6 +80,9 @@ impl<'w> Audit<'w> {
     }
 
     pub fn born(&mut self, cluster: &Object, uid: &str) {
+        if let Some(life) = self.life(cluster) {
+            life.successor = Some(uid.into());
+        }
         self.latest.insert(cluster.to_string(), uid.into());
         self.lives.insert(uid.into(), Life::default());
     }
@@ -107,6 +112,13 @@ impl<'w> Audit<'w> {
     /// Whether the Cluster that this object was made for is excused.
     pub fn excuses(&self, object: &Snapshot) -> bool {
         self.lives[object.label("berth.dev/cluster-uid").unwrap()].excused
+    }
+
+    /// Whether the Cluster that this object was made for was deleted, or one that took its place.
+    pub fn has_ended(&self, object: &Snapshot) -> bool {
+        let first = &self.lives[object.label("berth.dev/cluster-uid").unwrap()];
+        std::iter::successors(Some(first), |life| self.lives.get(life.successor.as_ref()?))
+            .any(|life| life.deleted_at.is_some())
     }
 
     fn life(&mut self, cluster: &Object) -> Option<&mut Life> {

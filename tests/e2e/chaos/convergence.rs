@@ -11,9 +11,9 @@ use super::run::Run;
 use super::step::{Change, SLOTS, Step, TAKEN};
 use crate::deletion::objects;
 
-type Verdict = Result<(), String>;
+pub type Verdict = Result<(), String>;
 
-fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
+pub fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
     holds.then_some(()).ok_or_else(complaint)
 }
 
@@ -42,11 +42,17 @@ pub async fn settle(run: &mut Run<'_>) {
     })
     .await;
     run.audit.check().await;
+    if let Some(grants) = &run.grants {
+        grants.check(&run.audit).await;
+    }
 }
 
 /// Fills every slot and then empties it, in peace, after which nothing of berth's is left.
 pub async fn wind_up(run: &mut Run<'_>) {
     settle(run).await;
+    if let Some(grants) = &run.grants {
+        grants.assert_was_exercised();
+    }
     for change in [Change::Create, Change::Delete] {
         change_all(run, &[change]).await;
         settle(run).await;
@@ -103,6 +109,9 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
             _ => false,
         };
         require(is_owned || may_wait, || format!("{left:?} is left behind"))?;
+    }
+    if let Some(grants) = &run.grants {
+        grants.converged(&run.audit).await?;
     }
     let leaked = run.audit.leaked(&ledgers);
     require(leaked.is_empty(), || format!("{leaked:?} have no owner"))

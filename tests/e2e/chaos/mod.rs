@@ -5,12 +5,13 @@
 
 mod audit;
 mod convergence;
+mod grants;
 mod run;
 mod step;
 
 use testbed::world::Builder;
 
-use self::run::Run;
+use self::run::{Mode, Run};
 use self::step::Step;
 
 const ROUND: usize = 200;
@@ -44,7 +45,7 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, parse)
 }
 
-async fn survives(world: Builder, with_tbot: bool) {
+async fn survives(world: Builder, mode: Mode) {
     let mut journal = Journal {
         seed: setting("BERTH_CHAOS_SEED", 1),
         length: setting("BERTH_CHAOS_STEPS", 2 * ROUND),
@@ -54,10 +55,13 @@ async fn survives(world: Builder, with_tbot: bool) {
     let world = if is_long { world.private() } else { world };
     let world = world.start().await;
     let mut random = fastrand::Rng::with_seed(journal.seed);
-    let mut run = Run::start(&world, with_tbot).await;
+    let mut run = Run::start(&world, mode).await;
 
     for number in 1..=journal.length {
-        let step = Step::draw(&mut random, is_long);
+        let step = match mode == Mode::Join && number % 4 == 0 {
+            true => Step::draw_for_grants(&mut random),
+            false => Step::draw(&mut random, is_long),
+        };
         journal.steps.push(step);
         run.take(step).await;
         if number % ROUND == 0 {
@@ -69,10 +73,15 @@ async fn survives(world: Builder, with_tbot: bool) {
 
 #[tokio::test]
 async fn the_direct_source_survives() {
-    survives(crate::world(), false).await;
+    survives(crate::world(), Mode::Direct).await;
 }
 
 #[tokio::test]
 async fn the_tbot_source_survives() {
-    survives(crate::world().tbot_source(), true).await;
+    survives(crate::world().tbot_source(), Mode::Tbot).await;
+}
+
+#[tokio::test]
+async fn grants_and_locks_survive() {
+    survives(crate::world(), Mode::Join).await;
 }

@@ -12,6 +12,7 @@ use testbed::world::{Berth, Cluster, Object};
 use testbed::{Crd, World};
 
 use super::audit::Audit;
+use super::grants::Grants;
 use super::step::{ApiFault, Change, Damage, SLOTS, Step, TeleportFault};
 use crate::backup::delete_for_move;
 use crate::deletion::objects;
@@ -27,11 +28,21 @@ const TIMEOUTS: [&str; 4] = [
 const MAX_RENEWALS: u32 = 5;
 const RENEW: &str = "berth.dev/renew";
 
+/// Where kubeconfigs come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Direct,
+    Tbot,
+    Join,
+}
+
 pub struct Run<'w> {
     pub world: &'w World,
     pub clusters: Vec<Cluster<'w>>,
     pub audit: Audit<'w>,
     pub tbot: Option<Tbot>,
+    /// Only with berth's own join.
+    pub grants: Option<Grants<'w>>,
     /// The last good identity.
     pub identity: Identity,
     berth: Option<Berth>,
@@ -42,7 +53,7 @@ pub struct Run<'w> {
 }
 
 impl<'w> Run<'w> {
-    pub async fn start(world: &'w World, with_tbot: bool) -> Self {
+    pub async fn start(world: &'w World, mode: Mode) -> Self {
         world.create_namespace("rival").await;
         let cluster =
             |(namespace, name)| world.cluster_in(&format!("{}-{namespace}", world.id), name);
@@ -50,11 +61,16 @@ impl<'w> Run<'w> {
         for cluster in &clusters {
             cluster.install_agent().await;
         }
-        let tbot = match with_tbot {
+        let tbot = match mode == Mode::Tbot {
             true => Some(world.start_tbot().await),
             false => None,
         };
+        let grants = match mode == Mode::Join {
+            true => Some(Grants::start(world, &clusters).await),
+            false => None,
+        };
         let mut run = Self {
+            grants,
             world,
             audit: Audit::start(world, &clusters).await,
             clusters,
@@ -76,6 +92,7 @@ impl<'w> Run<'w> {
         }
         match step {
             Step::Cluster(slot, change) => self.change(self.clusters[slot].clone(), change).await,
+            Step::Grant(slot, change) => self.grants.as_mut().unwrap().change(slot, change).await,
             Step::Api(fault) => self.break_api(fault).await,
             Step::Teleport(fault) => self.break_teleport(fault).await,
             Step::Crash => {
@@ -99,7 +116,8 @@ impl<'w> Run<'w> {
             .selector_mistyped
             .then_some("--namespace-selector=tennant=true");
         let flags = TIMEOUTS.into_iter().chain(exports).chain(mistake);
-        let launch = || self.world.berth().args(flags).spawn(&["run"]);
+        let joins = self.grants.iter().flat_map(|_| self.world.join_flags());
+        let launch = || self.world.berth().args(flags).args(joins).spawn(&["run"]);
         self.berth.get_or_insert_with(launch);
     }
 
@@ -159,6 +177,8 @@ impl<'w> Run<'w> {
                     self.audit.excuse(&cluster);
                 }
             }
+            // A grant is filled only for an agent that has the Cluster's values.
+            Change::Join if self.grants.is_some() && cluster.try_join().await.is_ok() => {}
             Change::Join => teleport.force_join(&teleport_name, REPLICAS[0]),
             Change::Leave => REPLICAS
                 .iter()

@@ -15,11 +15,14 @@ pub const SLOTS: [(&str, &str); 5] = [
     ("tenant", TAKEN),
 ];
 pub const TAKEN: &str = "taken";
+pub const GRANTED: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
     /// Does something to the Cluster in one of the [`SLOTS`].
     Cluster(usize, Change),
+    /// Does something to a grant of the Cluster in one of the first [`GRANTED`] slots.
+    Grant(usize, GrantChange),
     Api(ApiFault),
     Teleport(TeleportFault),
     /// Kills berth, and starts it again.
@@ -60,6 +63,14 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug)]
+pub enum GrantChange {
+    Create,
+    Delete,
+    Revoke,
+    DeleteSecret,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub enum Damage {
     Delete,
     Overwrite,
@@ -94,6 +105,29 @@ pub enum TeleportFault {
 }
 
 impl Step {
+    pub fn draw_for_grants(random: &mut Rng) -> Self {
+        let slot = random.usize(..GRANTED);
+        let method = one_of(random, &[Method::Join, Method::UpsertLock]);
+        let fault = one_of(
+            random,
+            &[
+                Fault::Refuse(Code::Internal),
+                Fault::LoseReply,
+                Fault::WithholdReply,
+            ],
+        );
+        let choices = [
+            (4, Self::Cluster(slot, Change::Create)),
+            (6, Self::Cluster(slot, Change::Join)),
+            (6, Self::Grant(slot, GrantChange::Create)),
+            (2, Self::Grant(slot, GrantChange::Delete)),
+            (3, Self::Grant(slot, GrantChange::Revoke)),
+            (1, Self::Grant(slot, GrantChange::DeleteSecret)),
+            (1, Self::Teleport(TeleportFault::Call(method, fault))),
+        ];
+        weighted(random, &choices)
+    }
+
     pub fn draw(random: &mut Rng, may_restart_api_server: bool) -> Self {
         let slot = random.usize(..SLOTS.len());
         let disruption = one_of(

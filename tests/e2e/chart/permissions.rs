@@ -68,15 +68,18 @@ pub async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account)
         .comes_to("get", "leases.coordination.k8s.io", &world.operator)
         .await;
     let args = manifest.flags().into_iter().map(|(flag, value)| {
-        let value = match &*flag {
-            "--join-jwt-file" => world.jwt_file().display().to_string(),
-            _ if flag.ends_with("-bind-address") => "127.0.0.1:0".into(),
-            _ => value,
+        let value = if flag.ends_with("-bind-address") {
+            "127.0.0.1:0"
+        } else {
+            &value
         };
         format!("{flag}={value}")
     });
     let launch = world.cli().endpoint(account.0.clone()).args(args);
-    let launch = launch.env("SSL_CERT_FILE", world.teleport.web_ca_file());
+    let mut launch = launch.env("SSL_CERT_FILE", world.teleport.web_ca_file());
+    if manifest.flags().contains_key("--join-token") {
+        launch = launch.env("BERTH_JOIN_JWT_FILE", world.jwt_file());
+    }
     let berth = launch.start().await;
 
     // What the Deployment's controller would now report.

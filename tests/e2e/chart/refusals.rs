@@ -180,9 +180,10 @@ async fn with_a_join_token_its_own_faults_are_refused_and_tbots_are_not() {
         "identity": {
             "joinToken": "mine",
             "file": "/identity",
-            "accessLevels": {"admin": "mine"},
+            "accessLevels": {"admin": "mine", "default": "other"},
             "tbot": {"credentialTTL": "10m", "image": {"tag": "18 7"}},
         },
+        "credentials": {"source": "tbot"},
         "extraEnv": [{"name": "BERTH_IDENTITY_SECRET", "value": "identity"}],
         "extraVolumeMounts": [{"name": "jwt", "mountPath": "/var/run/secrets/teleport/"}],
     });
@@ -191,6 +192,7 @@ async fn with_a_join_token_its_own_faults_are_refused_and_tbots_are_not() {
         "set teleport.teleportClusterName",
         "identity.file and identity.joinToken",
         "identity.accessLevels.admin is identity.joinToken",
+        "identity.accessLevels.default cannot be used",
         "BERTH_IDENTITY_SECRET in extraEnv",
         "set identity.joinJWTFile",
     ] {

@@ -42,6 +42,12 @@ async fn the_manual_lists_every_metric_with_its_type_and_labels() {
     let world = world().start().await;
     let berth = world.start_berth().await;
     let cluster = world.ready_cluster("a").await;
+    world
+        .grant("ci")
+        .ask("a", "default")
+        .await
+        .reason("Ready", "LevelClosed")
+        .await;
     cluster.join().await.leave(&world.teleport);
     let unhealthy = "berth_cluster_unhealthy_since_timestamp_seconds";
     berth.metric(unhealthy, &[], |since| since > 0.0).await;

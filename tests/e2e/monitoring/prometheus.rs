@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 use testbed::process::{Process, Scratch};
 use testbed::teleport::{Fault, Method};
-use testbed::{Tool, eventually, net};
+use testbed::{Tool, World, eventually, net};
 
 use super::{dashboard, items, rules};
 use crate::world;
@@ -69,6 +69,24 @@ fn selectors(expression: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+async fn expire_a_grant(world: &World) {
+    let (cluster, grant) = (world.create_cluster("lost").await, world.grant("lost"));
+    let agent = cluster.join().await;
+    cluster.kubeconfig().await;
+    world
+        .teleport
+        .configure(|it| it.max_ttl = chrono::TimeDelta::seconds(3))
+        .unwrap();
+    grant
+        .clone()
+        .ask("lost", "default")
+        .await
+        .kubeconfig()
+        .await;
+    agent.leave(&world.teleport);
+    grant.state("expired").await;
+}
+
 #[tokio::test]
 async fn every_panel_and_every_alert_finds_data_in_a_real_run() {
     let world = world().start().await;
@@ -93,6 +111,7 @@ async fn every_panel_and_every_alert_finds_data_in_a_real_run() {
         .await
         .kubeconfig()
         .await;
+    expire_a_grant(&world).await;
     let rival = world.create_namespace("rival").await;
     world.cluster_in(&rival, "first").create().await;
 

@@ -49,7 +49,7 @@ async fn replacement(secret: &Object, old: &str) -> String {
     secret.kubeconfig().unwrap()
 }
 
-fn is_locked(world: &World, kubeconfig: &str) -> bool {
+pub fn is_locked(world: &World, kubeconfig: &str) -> bool {
     world.teleport.is_locked(&claims(kubeconfig))
 }
 

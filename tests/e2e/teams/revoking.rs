@@ -221,7 +221,7 @@ async fn an_older_teleport_and_a_missing_right_are_named_and_nothing_is_echoed()
             .unwrap()
     };
     set_right(false);
-    says("on lock").await;
+    says("on `lock`").await;
 
     set_right(true);
     echoes(&grant, "1").await;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
@@ -10,7 +10,9 @@ use kube::api::DynamicObject;
 use kube::{Api, ResourceExt};
 use testbed::installers::{Controllers, Installer};
 use testbed::teleport::IdentitySpec;
-use testbed::world::{Berth, Cluster, MANAGEMENT_CLUSTER, Object, Snapshot, build_berth};
+use testbed::world::{
+    Berth, Cluster, MANAGEMENT_CLUSTER, Object, Snapshot, build_berth, viewer_binding,
+};
 use testbed::{Crd, Tool, World, tbot, within};
 
 const CLUSTERS: [&str; 3] = ["alpha", "bravo", "charlie"];
@@ -56,8 +58,10 @@ async fn main() -> Result<()> {
         }
     };
     let _flux = Controllers::start(INSTALLER, &world.client, &world.teleport, "").await?;
+    world.bootstrap().await;
     let berth = world
         .berth()
+        .args(world.join_flags())
         .args([INSTALLER.flag()])
         .without("BERTH_NAMESPACE_SELECTOR")
         .start()
@@ -83,6 +87,8 @@ async fn main() -> Result<()> {
         .kubectl_as(&cluster.kubeconfig().await, &["get", "namespaces"])
         .await;
     print!("{}", listed.checked()?);
+
+    show_teams(&world, &cluster).await?;
 
     if options.keep {
         show_addresses(&world, &berth).await?;
@@ -141,6 +147,49 @@ async fn show_timeline(cluster: Cluster<'_>) {
     )
     .await;
     println!();
+}
+
+/// Two viewers of one cluster, of whom one is revoked.
+async fn show_teams(world: &World, cluster: &Cluster<'_>) -> Result<()> {
+    world.open_levels(&world.tenant, &["viewer"]).await;
+    // One API server stands for every cluster, so it needs the binding that came with each agent.
+    world.bind_viewers(viewer_binding()).await;
+    let grant = async |name| {
+        world
+            .grant(name)
+            .ask(&cluster.name, "viewer")
+            .await
+            .kubeconfig()
+            .await
+    };
+    let (red, blue) = (grant("red").await, grant("blue").await);
+    let kubectl = async |kubeconfig: &str, whose: &str, command: &str, succeeds: bool| {
+        println!("\n$ kubectl {command}   # with {whose}");
+        let output = world
+            .kubectl_as(kubeconfig, &Vec::from_iter(command.split(' ')))
+            .await;
+        print!("{}{}", output.stdout, output.stderr);
+        ensure!(output.status.success() == succeeds, "that was not expected");
+        Ok(())
+    };
+    let (list, viewer) = (
+        "get namespaces --field-selector=metadata.name=default",
+        "the viewer's grant red",
+    );
+    kubectl(&red, viewer, list, true).await?;
+    kubectl(&red, viewer, "delete serviceaccount default", false).await?;
+
+    println!("\n$ berth revoke --grant red --yes");
+    let revoke = [
+        "revoke",
+        "--grant=red",
+        "--yes",
+        "--namespace",
+        &world.tenant,
+    ];
+    print!("{}", world.cli().output(&revoke).await.checked()?);
+    kubectl(&red, "red's old kubeconfig", "get --raw /healthz", false).await?;
+    kubectl(&blue, "its neighbour blue", list, true).await
 }
 
 type Revisions = BoxStream<'static, Option<Snapshot>>;

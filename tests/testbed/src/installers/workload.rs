@@ -250,7 +250,9 @@ impl Workload {
                 state.namespaces.insert(name(&manifest).into());
                 continue;
             }
-            state.require_namespace(namespace(&manifest))?;
+            if manifest["kind"] != "ClusterRoleBinding" {
+                state.require_namespace(namespace(&manifest))?;
+            }
             data(&manifest).context("the data cannot be decoded")?;
             let key = key(&manifest, "");
             if again || !state.objects.contains_key(&key) {

@@ -1,7 +1,8 @@
 //! Teleport's checks of a ServiceAccount token against a static JWKS.
 
 use aws_lc_rs::signature::{
-    ECDSA_P256_SHA256_FIXED, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
+    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED,
+    RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::Utc;
@@ -62,9 +63,15 @@ fn signed_claims(jwt: &str, jwks: &str) -> anyhow::Result<Value> {
     let part = |name: &str| decode(key[name].as_str().unwrap_or_default());
     let (signed, signature) = (signed.as_bytes(), decode(signature)?);
     let verified = match (header["alg"].as_str(), key["kty"].as_str()) {
-        (Some("ES256"), Some("EC")) => {
+        (Some(algorithm), Some("EC")) => {
+            let curve = match (algorithm, key["crv"].as_str()) {
+                ("ES256", Some("P-256")) => &ECDSA_P256_SHA256_FIXED,
+                ("ES384", Some("P-384")) => &ECDSA_P384_SHA384_FIXED,
+                ("ES512", Some("P-521")) => &ECDSA_P521_SHA512_FIXED,
+                other => bail!("unsupported algorithm {other:?}"),
+            };
             let point = [vec![4], part("x")?, part("y")?].concat();
-            UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point).verify(signed, &signature)
+            UnparsedPublicKey::new(curve, point).verify(signed, &signature)
         }
         (Some("RS256"), Some("RSA")) => {
             let key = RsaPublicKeyComponents {
@@ -73,7 +80,7 @@ fn signed_claims(jwt: &str, jwks: &str) -> anyhow::Result<Value> {
             };
             key.verify(&RSA_PKCS1_2048_8192_SHA256, signed, &signature)
         }
-        _ => bail!("unsupported algorithm"),
+        other => bail!("unsupported algorithm {other:?}"),
     };
     verified.ok().context("error in cryptographic primitive")?;
     Ok(serde_json::from_slice(&decode(claims)?)?)

@@ -1,0 +1,140 @@
+//! The grants of a run. What was revoked or deleted comes to be locked, and nothing else is.
+
+use serde_json::json;
+use testbed::World;
+use testbed::world::{Cluster, Grant, Revisions, Snapshot};
+
+use super::audit::Audit;
+use super::convergence::{Verdict, require};
+use super::step::{GRANTED, GrantChange};
+use crate::teams::REVOKE;
+
+pub struct Grants<'w> {
+    world: &'w World,
+    slots: Vec<Slot<'w>>,
+    /// Each Secret as it was when its grant was revoked or deleted, or earlier.
+    ended: Vec<Snapshot>,
+    requests: usize,
+}
+
+struct Slot<'w> {
+    cluster: Cluster<'w>,
+    target: Grant,
+    published: Revisions,
+    /// No step touches it.
+    neighbour: Grant,
+    /// The Secrets of the neighbour and of the Cluster.
+    bystanders: [Revisions; 2],
+}
+
+async fn filled(secret: &Revisions) -> Vec<Snapshot> {
+    let revisions = secret.all().await.into_iter().flatten();
+    Vec::from_iter(revisions.filter(|it| it.kubeconfig().is_some_and(|text| text != "junk")))
+}
+
+impl<'w> Grants<'w> {
+    pub async fn start(world: &'w World, clusters: &[Cluster<'w>]) -> Self {
+        world.bootstrap().await;
+        world.open_levels(&world.tenant, &["default"]).await;
+        let mut slots = Vec::new();
+        for cluster in &clusters[..GRANTED] {
+            let [target, neighbour] =
+                ["target", "neighbour"].map(|it| world.grant(&format!("{}-{it}", cluster.name)));
+            slots.push(Slot {
+                cluster: cluster.clone(),
+                published: target.secret.record().await,
+                bystanders: [
+                    neighbour.secret.record().await,
+                    cluster.secret().record().await,
+                ],
+                target,
+                neighbour: neighbour.ask(&cluster.name, "default").await,
+            });
+        }
+        Self {
+            world,
+            slots,
+            ended: Vec::new(),
+            requests: 0,
+        }
+    }
+
+    pub async fn change(&mut self, slot: usize, change: GrantChange) {
+        let Slot {
+            cluster,
+            target,
+            published,
+            ..
+        } = &self.slots[slot];
+        match (change, target.get().await.is_some()) {
+            (GrantChange::Create, false) => {
+                drop(target.clone().ask(&cluster.name, "default").await)
+            }
+            (GrantChange::Delete, true) => {
+                self.ended.extend(filled(published).await);
+                target.delete().await;
+            }
+            (GrantChange::Revoke, true) => {
+                self.ended.extend(filled(published).await);
+                self.requests += 1;
+                target
+                    .patch(
+                        json!({"metadata": {"annotations": {REVOKE: self.requests.to_string()}}}),
+                    )
+                    .await;
+            }
+            (GrantChange::DeleteSecret, _) => drop(target.secret.delete_if_present().await),
+            _ => {}
+        }
+    }
+
+    fn is_locked(&self, secret: &Snapshot) -> bool {
+        crate::teams::is_locked(self.world, &secret.kubeconfig().unwrap())
+    }
+
+    pub async fn converged(&self, audit: &Audit<'_>) -> Verdict {
+        for secret in self.ended.iter().filter(|it| !audit.excuses(it)) {
+            require(self.is_locked(secret), || {
+                format!("{secret:?} is not locked")
+            })?;
+        }
+        for Slot {
+            cluster,
+            target,
+            neighbour,
+            ..
+        } in &self.slots
+        {
+            for grant in [target, neighbour] {
+                if let (Some(_), Some(current)) = (cluster.get().await, grant.get().await) {
+                    let secret = grant
+                        .secret
+                        .get()
+                        .await
+                        .filter(|it| it.state() == Some("ready"));
+                    let works = secret.as_ref().is_some_and(|it| !self.is_locked(it));
+                    require(works, || format!("{current:?} has {secret:?}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn check(&self, audit: &Audit<'_>) {
+        for revisions in self.slots.iter().flat_map(|it| &it.bystanders) {
+            for secret in filled(revisions).await {
+                assert!(
+                    !self.is_locked(&secret) || audit.has_ended(&secret),
+                    "{secret:?} was locked"
+                );
+            }
+        }
+    }
+
+    pub fn assert_was_exercised(&self) {
+        assert!(
+            self.ended.iter().any(|it| self.is_locked(it)),
+            "no step revoked a kubeconfig"
+        );
+    }
+}
