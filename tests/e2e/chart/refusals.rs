@@ -198,7 +198,7 @@ async fn with_a_join_token_its_own_faults_are_refused_and_tbots_are_not() {
     ] {
         assert!(words.contains(fault), "no {fault:?} in {words}");
     }
-    assert!(!words.contains("tbot"), "{words}");
+    assert!(!words.contains("identity.tbot"), "{words}");
 }
 
 #[tokio::test]

@@ -98,7 +98,7 @@ async fn bash_completes_commands_and_flags() {
         _berth berth "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}""#;
 
     for (words, expected) in [
-        ("berth re", "renew release\n"),
+        ("berth re", "renew revoke release\n"),
         ("berth wait --rea", "--reachable\n"),
     ] {
         let mut bash = Command::new("bash");

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
+use testbed::Crd;
 use testbed::installers::{Installer, Pod};
 use testbed::proxy::Match;
 
@@ -22,7 +23,8 @@ async fn assert_confined(stack: &Stack, log: String, tokens: &[&str]) {
     texts.extend(writes.iter().map(|it| it.json().to_string()));
     for crd in stack.installer.crds() {
         let objects = world.list(crd.resource(), &world.tenant).await;
-        assert!(!objects.is_empty(), "{crd:?}");
+        let is_unused = (stack.installer, *crd) == (Installer::Flux, Crd::ClusterResourceSet);
+        assert_eq!(objects.is_empty(), is_unused, "{crd:?}");
         texts.extend(objects.iter().map(|it| it.to_string()));
     }
     for token in tokens {
