@@ -109,6 +109,18 @@ tests:
             exp_annotations: {summary: "Revoked kubeconfigs still work: Teleport has no lock yet for 2 of them."}
       - {alertname: BerthLocksPending, eval_time: 20m, exp_alerts: []}
 
+  - name: a second agent alerts once it has stayed
+    interval: 1m
+    input_series:
+      - {series: 'berth_cluster_health{reason="SecondAgent"}', values: 2x10}
+    alert_rule_test:
+      - {alertname: BerthSecondAgent, eval_time: 4m, exp_alerts: []}
+      - alertname: BerthSecondAgent
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: SecondAgent}
+            exp_annotations: {summary: "A second agent gets a share of the requests to 2 Clusters."}
+
   - name: slow placeholders alert when they are many, a large share and recent
     interval: 1m
     input_series:

@@ -56,6 +56,14 @@ groups:
         annotations:
           summary: "The kubeconfigs of grants have expired: {{ $labels.reason }}."
 
+      - alert: BerthSecondAgent
+        expr: max without (instance, pod) (berth_cluster_health{reason="SecondAgent"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A second agent gets a share of the requests to {{ $value }} Clusters."
+
       - alert: BerthLocksPending
         expr: max without (instance, pod) (berth_pending_locks) > 0
         for: 5m

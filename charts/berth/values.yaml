@@ -84,8 +84,12 @@ identity:
 
 agent:
   # Who installs each Cluster's agent: `flux`, `caaph` (Cluster API's add-on provider for Helm), or `none`
-  # if you do. `chart`, `namespace` and `values` are refused with `none`. (--install-agent)
+  # if you do. With `none`, `chart` and `values` are refused, and `namespace` unless `join` needs it. (--install-agent)
   install: none
+  # How agents join: with a secret `token`, or with `kubernetes` by their ServiceAccount. (--agent-join)
+  join: token
+  # Give each Cluster a token by which its machines can join as SSH nodes. (--node-token)
+  nodeToken: true
   chart:
     # https:// or oci://. Teleport's own if empty. (--agent-chart-repo)
     repo: ""

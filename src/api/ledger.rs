@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     certificate::{Certificate, Revocation},
+    eviction::Eviction,
     names::{Naming, Uid},
 };
 use crate::credential::{Roles, Token};
@@ -49,6 +50,22 @@ pub struct Ledger {
     /// Set only if berth saw the deletion. A Cluster that moved or vanished may live on elsewhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<DateTime<Utc>>,
+    /// Not among `tokens`, where berth 0.1 would take its name for a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_token: Option<Box<KubernetesToken>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evictions: Vec<Eviction>,
+}
+
+/// The agent's token with the join method `kubernetes`. It keeps its name, so it is replaced in place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KubernetesToken {
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// The Teleport cluster's name, which the agent's ServiceAccount token must be issued for.
+    pub audience: String,
+    /// A digest of the key and the ServiceAccount that it trusts.
+    pub trust: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +139,8 @@ impl Ledger {
             revocation: None,
             revoked_tokens: Vec::new(),
             deleted_at: None,
+            kubernetes_token: None,
+            evictions: Vec::new(),
         }
     }
 
@@ -179,8 +198,13 @@ impl Ledger {
             || self.revoked_tokens.iter().any(|it| it.expires_at > now)
     }
 
+    /// Of either join method.
+    pub fn all_tokens(&self) -> impl Iterator<Item = &Entry> {
+        (self.tokens.iter()).chain(self.kubernetes_token.as_ref().map(|it| &it.entry))
+    }
+
     pub fn holds(&self, token: &Token) -> bool {
-        self.tokens.iter().any(|entry| entry.token == *token)
+        self.all_tokens().any(|entry| entry.token == *token)
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod certificate;
+mod eviction;
 mod field;
 mod grant;
 pub mod kind;
@@ -17,6 +18,7 @@ pub use self::{
     access::*,
     agent::*,
     certificate::*,
+    eviction::*,
     field::*,
     grant::*,
     kind::{Discovery, Kind, ReleaseKind},

@@ -24,6 +24,11 @@ pub const TBOT: &str = "teleport-tbot";
 /// The Cluster's name is a label's value on each of its objects.
 pub const MAX_CLUSTER_NAME: usize = 63;
 
+/// Cluster API puts it on all that belongs to a Cluster.
+pub const CLUSTER_API_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// The agent's ServiceAccount, with `--agent-join=kubernetes`.
+pub const AGENT_ACCOUNT: &str = "teleport-kube-agent";
+const SIGNING_KEY_SUFFIX: &str = "-sa";
 const LEDGER_PREFIX: &str = "berth-tokens-";
 const STAGING_SUFFIX: &str = ".tbot";
 const USER_VALUES_SUFFIX: &str = "-teleport-kube-agent-user-values";
@@ -205,6 +210,15 @@ pub fn cluster_of<'a>(
 pub fn cluster_of_stem(stem: &str) -> Option<Key> {
     let (namespace, name) = stem.split_once('.')?;
     Some(Key::new(namespace, name))
+}
+
+/// Cluster API's Secret with the key that signs the cluster's ServiceAccount tokens.
+pub fn signing_key(cluster: &Key) -> Key {
+    cluster.sibling(format!("{}{SIGNING_KEY_SUFFIX}", cluster.name))
+}
+
+pub fn cluster_of_signing_key(secret: &Key) -> Option<Key> {
+    Some(secret.sibling(secret.name.strip_suffix(SIGNING_KEY_SUFFIX)?))
 }
 
 pub fn ledger(uid: &str) -> String {

@@ -59,6 +59,7 @@ pub enum Reason {
     LevelClosed,
     LevelUnavailable,
     TooManyGrants,
+    SigningKeyInvalid,
 }
 
 /// The reason of every condition that is true.
@@ -133,6 +134,7 @@ impl Reason {
             | Self::LevelClosed
             | Self::LevelUnavailable
             | Self::TooManyGrants
+            | Self::SigningKeyInvalid
             | Self::TeleportNameConflict => Waiting::Permanent,
         }
     }

@@ -70,6 +70,15 @@ pub enum Installer {
     Caaph,
 }
 
+/// How the agent proves itself to Teleport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum AgentJoin {
+    /// With a secret token
+    Token,
+    /// With its ServiceAccount's token, which its own cluster has signed
+    Kubernetes,
+}
+
 impl Role {
     pub const ALL: [Self; 18] = [
         Self::Kubeconfig,
@@ -215,7 +224,7 @@ impl Export {
 impl Installer {
     pub const ALL: [Self; 2] = [Self::Flux, Self::Caaph];
 
-    /// The objects that berth creates for this installer.
+    /// The objects that berth creates for this installer. The last is the release.
     pub fn roles(self) -> &'static [Role] {
         match self {
             Self::None => &[],

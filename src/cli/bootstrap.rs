@@ -89,20 +89,24 @@ async fn fetch(connection: &Connection, path: &str) -> Result<Value, Error> {
 
 /// With `--join-token` no bot can both manage tokens and enter a cluster.
 fn bots(args: &Args) -> Vec<(String, Value)> {
-    let tokens = json!({"resources": ["token"], "verbs": ["create", "read", "list", "delete"]});
+    let rules = json!([
+        {"resources": ["token"], "verbs": ["create", "read", "list", "delete"]},
+        {"resources": ["lock"], "verbs": ["create", "update", "read", "list"]},
+        {"resources": ["kube_server"], "verbs": ["delete"]},
+    ]);
     let enters = (args.credentials == Source::Direct)
         .then(|| json!({"kubernetes_groups": args.kubernetes_groups}));
     let Some(name) = &args.join_token else {
         let mut allow = enters.unwrap_or_default();
-        allow["rules"] = json!([tokens]);
+        allow["rules"] = rules;
         return vec![(args.name.clone(), allow)];
     };
-    let locks = json!({"resources": ["lock"], "verbs": ["create", "update"]});
+
     let views = json!({"kubernetes_groups": [VIEWER_GROUP]});
     let levels = [(Level::default(), enters), (Level::viewer(), Some(views))];
     let levels =
         (levels.into_iter()).filter_map(|(level, allow)| Some((level.usual_token(name), allow?)));
-    ([(name.clone(), json!({"rules": [tokens, locks]}))]
+    ([(name.clone(), json!({"rules": rules}))]
         .into_iter()
         .chain(levels))
     .collect()

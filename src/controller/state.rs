@@ -207,8 +207,8 @@ impl OperatorState {
             caaph_release: cache.caaph_releases.get(&agent_release).cloned(),
             agent_releases: self.releases(&agent_release),
             tbot_releases: self.releases(&names::tbot_release(layout)),
-            user_values: (cache.user_values.look_up(&values))
-                .map(|found| found.map(|_| cache.user_values.version(&values))),
+            user_values: cache.user_values.version_of(&values),
+            signing_key: cache.signing_keys.version_of(&names::signing_key(key)),
             namespace_allows_export: (cache.exporting.look_up(&namespace_key(&key.namespace)))
                 .map(|found| found.is_some()),
             teleport: self

@@ -3,9 +3,10 @@
 #[cfg(test)]
 pub mod fixtures;
 mod identity;
+mod jwks;
 mod kubeconfig;
 mod roles;
 mod token;
 pub mod x509;
 
-pub use self::{identity::*, kubeconfig::*, roles::*, token::*, x509::BotInstance};
+pub use self::{identity::*, jwks::*, kubeconfig::*, roles::*, token::*, x509::BotInstance};

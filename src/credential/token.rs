@@ -5,9 +5,11 @@ use std::{fmt, sync::Arc};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::jwks::Jwks;
 pub use super::roles::Roles;
 
 const MAX_LENGTH: usize = 128;
+const PUBLIC_PREFIX: &str = "berth-";
 
 #[derive(Debug, thiserror::Error)]
 #[error("a join token is 1 to {MAX_LENGTH} letters, digits or dashes")]
@@ -20,6 +22,16 @@ pub struct Token(Arc<str>);
 impl Token {
     pub fn from_entropy(entropy: [u8; 16]) -> Self {
         Self(hex::encode(entropy).into())
+    }
+
+    /// The name of a Cluster's token with the join method `kubernetes`.
+    pub fn of_cluster(uid: &str) -> Self {
+        Self(format!("{PUBLIC_PREFIX}{uid}").into())
+    }
+
+    /// A secret token is made once. The other kind is deleted and made again under its name.
+    pub fn is_secret(&self) -> bool {
+        !self.0.starts_with(PUBLIC_PREFIX)
     }
 
     pub fn expose(&self) -> &str {
@@ -57,4 +69,14 @@ pub struct Registration {
     pub management_cluster: Option<String>,
     /// `None` if it never expires.
     pub expires_at: Option<DateTime<Utc>>,
+    /// Set for the join method `kubernetes`.
+    pub trust: Option<Trust>,
+}
+
+/// Whose ServiceAccount tokens a join token admits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trust {
+    pub jwks: Jwks,
+    /// As `namespace:name`.
+    pub account: String,
 }

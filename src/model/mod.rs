@@ -14,10 +14,12 @@ mod listed;
 mod metadata;
 mod release;
 mod role_request;
+mod signing_key;
 mod stored;
 mod user_values;
 pub mod values;
 
+pub use self::signing_key::SigningKeyObject;
 pub use self::{
     change::*, cluster::*, conditions::ReleaseState, decode::OwnObject, edits::*, fields::*,
     grant::*, listed::*, metadata::*, release::*, role_request::*, stored::*,

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use semver::Version;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
@@ -9,9 +10,9 @@ use super::{
     conditions::{self, ReleaseState},
     metadata::{Metadata, Revision},
     role_request::RoleRequest,
-    values::layouts,
+    values::{POD_LISTS, layouts},
 };
-use crate::api::{Field, Key, Kind, ReleaseKind};
+use crate::api::{Field, Key, Kind, ReleaseKind, names};
 
 const APP_CONFIG_PRIORITY: u8 = 25;
 
@@ -22,6 +23,10 @@ pub struct Release {
     pub revision: Revision,
     pub maker: Maker,
     pub state: ReleaseState,
+    /// Where the chart is installed, in the workload cluster.
+    pub target_namespace: Arc<str>,
+    /// The one that it asks for, or if that is a range, the one that was installed last.
+    pub chart_version: Option<Box<Version>>,
     /// `None` if it has no values of its own.
     pub inline: Option<Box<InlineValues>>,
     /// Entries of `references` with another `valuesKey` or a `targetPath`, which miss our values.
@@ -44,6 +49,10 @@ pub struct InlineValues {
     pub cluster_names: Vec<String>,
     /// A key of ours that is set to nothing, as in a copy of the chart's defaults.
     pub blanked: Option<&'static str>,
+    /// A key that `--agent-join=kubernetes` needs, whatever the chart's version.
+    pub join_key: Option<&'static str>,
+    /// A list that it needs for an older chart.
+    pub pod_list: Option<&'static str>,
 }
 
 /// A ConfigMap or Secret in the release's own namespace.
@@ -158,6 +167,11 @@ pub struct ReleaseObject {
 struct ReleaseSpec {
     suspend: Value,
     values: Value,
+    target_namespace: Value,
+    chart: Value,
+    /// An App's names for the same two.
+    namespace: Value,
+    version: Value,
     values_from: Option<Box<[Value]>>,
     extra_configs: Option<Box<[Value]>>,
 }
@@ -171,10 +185,13 @@ impl ReleaseObject {
 
     pub fn summary(self, kind: ReleaseKind) -> Release {
         let (metadata, spec) = (&self.metadata, &self.spec);
+        let status = conditions::parse(self.status.as_deref());
         let (state, entries) = match kind {
-            ReleaseKind::HelmRelease => (self.state(), &spec.values_from),
+            ReleaseKind::HelmRelease => (
+                conditions::release_state(metadata.generation, &spec.suspend, &status),
+                &spec.values_from,
+            ),
             ReleaseKind::App => {
-                let status = conditions::parse(self.status.as_deref());
                 let state = conditions::app_state(|key| metadata.annotation(key), &status);
                 (state, &spec.extra_configs)
             }
@@ -198,6 +215,15 @@ impl ReleaseObject {
             let target = entry["targetPath"].as_str().unwrap_or_default();
             entry["valuesKey"] != Field::Values.key() || !target.is_empty()
         };
+        let versions = [
+            &spec.chart["spec"]["version"],
+            &spec.version,
+            &status["history"][0]["chartVersion"],
+        ];
+        let version = |text: &Value| Version::parse(text.as_str()?.trim_start_matches('v')).ok();
+        let target = (spec.target_namespace.as_str())
+            .or(spec.namespace.as_str())
+            .filter(|it| names::is_dns_label(it));
         let is_managed = metadata.label(Field::Role.key()).is_some()
             || metadata.annotation(Field::Cluster.key()).is_some();
         Release {
@@ -209,6 +235,8 @@ impl ReleaseObject {
                 ReleaseKind::HelmRelease | ReleaseKind::App => Maker::User,
             },
             state,
+            target_namespace: target.unwrap_or(&metadata.namespace).into(),
+            chart_version: versions.into_iter().find_map(version).map(Box::new),
             inline: spec
                 .values
                 .is_object()
@@ -236,5 +264,15 @@ fn inline_values(values: &Value) -> InlineValues {
         .collect(),
         blanked: (["authToken", "proxyAddr", "kubeClusterName"].into_iter())
             .find(|key| found(*key).any(is_blank)),
+        join_key: (["joinParams", "teleportClusterName"]
+            .into_iter()
+            .find(|key| found(*key).next().is_some()))
+        .or(found("serviceAccount")
+            .any(|it| {
+                it.get("name")
+                    .is_some_and(|name| name != names::AGENT_ACCOUNT)
+            })
+            .then_some("serviceAccount.name")),
+        pod_list: POD_LISTS.into_iter().find(|key| values.get(key).is_some()),
     }
 }

@@ -76,7 +76,7 @@ impl Stored {
     }
 
     pub fn tokens(&self) -> impl Iterator<Item = &Entry> {
-        self.ledger().into_iter().flat_map(|ledger| &ledger.tokens)
+        self.ledger().into_iter().flat_map(Ledger::all_tokens)
     }
 
     pub fn certificates(&self) -> &[Certificate] {

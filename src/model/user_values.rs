@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{fields::digest, role_request::RoleRequest};
+use serde_json::{Map, Value};
+
+use super::{fields::digest, role_request::RoleRequest, values::POD_LISTS};
 use crate::{
-    api::{Field, Installer, Key, Problem, Reason},
+    api::{AgentJoin, Field, Installer, Key, Problem, Reason},
     input::helm,
 };
 
@@ -21,11 +23,14 @@ pub struct UserValues {
     pub roles: RoleRequest,
     /// The values as JSON, only for an installer that cannot read them by itself.
     pub json: Option<String>,
+    /// Those of [`POD_LISTS`] that it sets, only where berth may have to add to them.
+    pub pod_lists: Map<String, Value>,
 }
 
 impl UserValues {
     pub fn parse(
         installer: Installer,
+        join: AgentJoin,
         at: &Key,
         data: &BTreeMap<String, String>,
     ) -> Result<Self, Problem> {
@@ -49,7 +54,23 @@ impl UserValues {
                 "with --install-agent=caaph the values may come to {MAX_INLINED_BYTES} bytes at most"
             )));
         }
+        let lists = POD_LISTS
+            .into_iter()
+            .filter(|_| join == AgentJoin::Kubernetes);
+        let pod_lists =
+            Map::from_iter(lists.filter_map(|key| Some((key.into(), values.get(key)?.clone()))));
+        if pod_lists
+            .values()
+            .map(|it| it.to_string().len())
+            .sum::<usize>()
+            > MAX_INLINED_BYTES
+        {
+            return Err(invalid(&format_args!(
+                "with --agent-join=kubernetes {POD_LISTS:?} may come to {MAX_INLINED_BYTES} bytes at most"
+            )));
+        }
         Ok(Self {
+            pod_lists,
             key: Some(key.clone()),
             digest: digest([text]),
             roles: RoleRequest::of(&values),

@@ -14,6 +14,13 @@ const NESTED_KEY: &str = "teleport-kube-agent";
 
 pub const VERSION_KEY: &str = "teleportVersionOverride";
 
+/// The lists that add to the agent's pod. Helm replaces a list, where it merges a mapping.
+pub const POD_LISTS: [&str; 3] = ["extraEnv", "extraVolumes", "extraVolumeMounts"];
+
+pub fn nested(block: Value) -> Value {
+    json!({NESTED_KEY: block})
+}
+
 /// Every chart reads one of the two layouts, and ignores the other.
 pub fn in_both_layouts(block: Value) -> Value {
     let mut values = block.clone();
@@ -27,6 +34,15 @@ pub fn layouts(values: &Value) -> [&Value; 2] {
 
 pub fn token_in(values: &str) -> Option<Token> {
     Token::try_from(text_in(values, "authToken")?).ok()
+}
+
+/// The name of a token with the join method `kubernetes`.
+pub fn token_name_in(values: &str) -> Option<Token> {
+    let values = (values.contains("kubernetes")).then(|| helm::parse(values.as_bytes()).ok())??;
+    let name = values["joinParams"]["tokenName"].as_str()?;
+    Token::try_from(name.to_owned())
+        .ok()
+        .filter(|it| !it.is_secret())
 }
 
 pub fn version_in(values: &str) -> Option<String> {

@@ -83,7 +83,7 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
     let exported_until =
         (kubeconfig.map(Kubeconfig::not_after)).filter(|_| export::is_any_wanted(planner, cluster));
 
-    let mut ledger = None;
+    let mut in_use = None;
     if cluster.paused {
         join::reserve_name(planner, exported_until);
     } else {
@@ -91,7 +91,10 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
         let finalizer = finalizer::add(planner, cluster);
         let given = agent::given(planner);
         let agent_roles = given.as_ref().ok().map(Given::roles);
+        let method = join::choose_method(planner, cluster, agent::namespace(planner));
+        report.tokens_remark = method.remark(cluster);
         let desired = Desired {
+            method: &method,
             agent_roles,
             renewal,
             exported_until,
@@ -101,13 +104,17 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
         let validity = tokens.validity(&agent.roles);
         report.set(
             ConditionType::TokensReady,
-            tokens.node.and(agent.token_published).and(validity),
+            tokens
+                .node_published
+                .clone()
+                .and(agent.token_published)
+                .and(validity),
         );
         report.set(
             ConditionType::AgentConfigured,
             agent.configured.and(finalizer),
         );
-        ledger = tokens.ledger;
+        in_use = Some(tokens);
     }
     report.set(
         ConditionType::AgentJoined,
@@ -131,13 +138,15 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
         report.set(ConditionType::Exported, exported);
     }
 
-    let is_renewed = join::answers(ledger.as_ref(), renewal)
+    let is_renewed = in_use.as_ref().is_some_and(|it| it.answer(renewal))
         && (published.credential.as_ref()).is_none_or(|held| held.renewal.as_deref() == renewal);
     if is_renewed && is_delivered(planner, &report) {
         report.renewed = cluster.renew.clone();
     }
     report.secrets = Secrets::of(planner);
-    report.tokens_expire_at = join::expiry(planner, ledger.as_ref(), before.tokens_expire_at);
+    report.tokens_expire_at = in_use.map_or(before.tokens_expire_at, |it| {
+        it.expiry(planner, before.tokens_expire_at)
+    });
     (report.state, report.published) = (published.state, published.credential);
     report
 }

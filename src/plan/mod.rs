@@ -7,6 +7,7 @@ mod agent;
 mod claim;
 pub mod core;
 mod decide;
+pub mod eviction;
 mod finalizer;
 mod grant;
 mod join;

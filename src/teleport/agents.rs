@@ -59,6 +59,24 @@ impl Client {
         Ok(agents)
     }
 
+    /// Deletes the record of one replica. A running agent announces itself again.
+    pub async fn delete_agent(&self, cluster: &str, host: &str) -> Result<(), Error> {
+        let request = proto::DeleteKubernetesServerRequest {
+            host_id: host.into(),
+            name: cluster.into(),
+        };
+        match self
+            .call(
+                Method::DeleteKubernetesServer,
+                self.auth().delete_kubernetes_server(request),
+            )
+            .await
+        {
+            Err(error) if error.is_answer(Code::NotFound) => Ok(()),
+            result => result,
+        }
+    }
+
     /// Returns once the watch is live. Nothing is replayed, so list afterwards.
     pub async fn watch(&self) -> Result<Watch, Error> {
         let open = async {

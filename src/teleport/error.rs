@@ -41,6 +41,8 @@ pub(super) enum Method {
     GetRole,
     GetClusterCaCert,
     UpsertLock,
+    GetLocks,
+    DeleteKubernetesServer,
 }
 
 impl Method {
@@ -67,6 +69,11 @@ impl Method {
             Self::Join => ("Join", UNLOCKED),
             Self::GetRole => ("GetRole", UNLOCKED),
             Self::GetClusterCaCert => ("GetClusterCACert", UNLOCKED),
+            Self::GetLocks => ("GetLocks", "a role with `list` and `read` on `lock`"),
+            Self::DeleteKubernetesServer => (
+                "DeleteKubernetesServer",
+                "a role with `delete` on `kube_server`",
+            ),
             Self::UpsertLock => ("UpsertLock", "a role with `create` and `update` on `lock`"),
         }
     }
@@ -182,6 +189,11 @@ impl Error {
                 _ => ErrorKind::Rejected,
             },
         }
+    }
+
+    /// Whether the bot exists, and lacks the right to this call.
+    pub fn lacks_right(&self) -> bool {
+        self.is_answer(Code::PermissionDenied)
     }
 
     pub(super) fn is_answer(&self, code: Code) -> bool {

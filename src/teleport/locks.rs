@@ -1,15 +1,33 @@
 //! Locks, which make Teleport refuse a certificate before it expires.
 
+use std::collections::HashMap;
+
 use chrono::{DateTime, Utc};
 use tonic::Code;
 
 use super::{
     Client, Error,
     error::{Failure, Method},
+    proto::GetLocksRequest,
     timestamp,
+    tokens::CLUSTER_LABEL,
     types::{LockSpecV2, LockTarget, LockV2, Metadata},
 };
-use crate::credential::BotInstance;
+use crate::{api::MANAGEMENT_CLUSTER_LABEL, credential::BotInstance};
+
+/// A lock that shuts out one replica of a deleted cluster's agent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostLock {
+    pub host: String,
+    pub cluster: String,
+    pub management_cluster: String,
+}
+
+impl HostLock {
+    pub fn name(&self) -> String {
+        format!("berth-agent-{}", self.host)
+    }
+}
 
 impl Client {
     /// Stops all that came from one join. Repeating it changes nothing.
@@ -19,28 +37,13 @@ impl Client {
         until: DateTime<Utc>,
         message: &str,
     ) -> Result<(), Error> {
-        // Teleport scans every lock on each request, so the record expires along with its force.
-        let expires = Some(timestamp(until));
-        let lock = LockV2 {
-            kind: "lock".into(),
-            version: "v2".into(),
-            metadata: Some(Metadata {
-                name: format!("berth-{}", instance.0),
-                namespace: super::NAMESPACE.into(),
-                expires,
-                ..Metadata::default()
-            }),
-            spec: Some(LockSpecV2 {
-                target: Some(LockTarget {
-                    bot_instance_id: instance.0.to_string(),
-                    ..LockTarget::default()
-                }),
-                message: message.into(),
-                expires,
-            }),
+        let target = LockTarget {
+            bot_instance_id: instance.0.to_string(),
+            ..LockTarget::default()
         };
+        let name = format!("berth-{}", instance.0);
         match self
-            .call(Method::UpsertLock, self.auth().upsert_lock(lock))
+            .upsert_lock(name, HashMap::new(), target, Some(until), message.into())
             .await
         {
             // An older server skips the field that it does not know, and finds the target empty.
@@ -49,5 +52,79 @@ impl Client {
             }
             result => result,
         }
+    }
+
+    /// An agent's certificate lasts ten years, so only a test gives `until`.
+    pub async fn lock_host(
+        &self,
+        lock: &HostLock,
+        until: Option<DateTime<Utc>>,
+    ) -> Result<(), Error> {
+        let target = LockTarget {
+            server_id: lock.host.clone(),
+            ..LockTarget::default()
+        };
+        let labels = [
+            (CLUSTER_LABEL, &lock.cluster),
+            (MANAGEMENT_CLUSTER_LABEL, &lock.management_cluster),
+        ];
+        let labels = labels
+            .map(|(key, value)| (key.into(), value.clone()))
+            .into();
+        let message = format!(
+            "berth shut this agent out, since its cluster {} was deleted",
+            lock.cluster
+        );
+        self.upsert_lock(lock.name(), labels, target, until, message)
+            .await
+    }
+
+    /// Those that any berth has made, and that are in force.
+    pub async fn host_locks(&self) -> Result<Vec<HostLock>, Error> {
+        let request = GetLocksRequest {
+            in_force_only: true,
+        };
+        let found = self
+            .call(Method::GetLocks, self.auth().get_locks(request))
+            .await?;
+        let host_lock = |lock: LockV2| {
+            let mut labels = lock.metadata?.labels;
+            Some(HostLock {
+                host: lock.spec?.target?.server_id,
+                cluster: labels.remove(CLUSTER_LABEL)?,
+                management_cluster: labels.remove(MANAGEMENT_CLUSTER_LABEL)?,
+            })
+        };
+        Ok(found.locks.into_iter().filter_map(host_lock).collect())
+    }
+
+    async fn upsert_lock(
+        &self,
+        name: String,
+        labels: HashMap<String, String>,
+        target: LockTarget,
+        until: Option<DateTime<Utc>>,
+        message: String,
+    ) -> Result<(), Error> {
+        // Teleport scans every lock on each request, so the record expires along with its force.
+        let expires = until.map(timestamp);
+        let lock = LockV2 {
+            kind: "lock".into(),
+            version: "v2".into(),
+            metadata: Some(Metadata {
+                name,
+                namespace: super::NAMESPACE.into(),
+                labels,
+                expires,
+                ..Metadata::default()
+            }),
+            spec: Some(LockSpecV2 {
+                target: Some(target),
+                message,
+                expires,
+            }),
+        };
+        self.call(Method::UpsertLock, self.auth().upsert_lock(lock))
+            .await
     }
 }

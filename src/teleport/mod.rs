@@ -21,8 +21,9 @@ pub use endpoint::Description;
 pub use error::{Error, ErrorKind};
 pub use issue::KubeconfigOrder;
 pub use join::{Bot, JoinRequest};
+pub use locks::HostLock;
 pub use net::NetError;
-pub use probe::{ProbeError, probe};
+pub use probe::{ProbeError, may_delete, probe, probe_cluster};
 pub use settings::{Environment, Settings};
 
 mod proto {

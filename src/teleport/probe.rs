@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
 use http::StatusCode;
+use serde_json::{Value, json};
 
 use super::{
     Environment, ErrorKind, NetError,
@@ -48,6 +51,47 @@ pub async fn probe(
     environment: &Environment,
     timeout: Duration,
 ) -> Result<(), ProbeError> {
+    send(kubeconfig, environment, timeout, "/api", None)
+        .await
+        .map(drop)
+}
+
+/// The same to a cluster that the request names, which a pinned certificate should not allow.
+pub async fn probe_cluster(
+    kubeconfig: &Kubeconfig,
+    environment: &Environment,
+    timeout: Duration,
+    teleport_cluster: &str,
+    cluster: &str,
+) -> Result<(), ProbeError> {
+    let [teleport_cluster, cluster] =
+        [teleport_cluster, cluster].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it));
+    let path = format!("/v1/teleport/{teleport_cluster}/{cluster}/api");
+    send(kubeconfig, environment, timeout, &path, None)
+        .await
+        .map(drop)
+}
+
+/// Asks the cluster whether the holder may delete pods. It deletes nothing.
+pub async fn may_delete(
+    kubeconfig: &Kubeconfig,
+    environment: &Environment,
+    timeout: Duration,
+) -> Result<bool, ProbeError> {
+    const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let review = json!({"spec": {"resourceAttributes": {"verb": "delete", "resource": "pods"}}});
+    let answer = send(kubeconfig, environment, timeout, REVIEWS, Some(&review)).await?;
+    let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+    Ok(answer["status"]["allowed"] != false)
+}
+
+async fn send(
+    kubeconfig: &Kubeconfig,
+    environment: &Environment,
+    timeout: Duration,
+    path: &str,
+    body: Option<&Value>,
+) -> Result<Bytes, ProbeError> {
     let connection = kubeconfig.connection()?;
     let (address, prefix) = split_server(&connection.server)?;
     let key = x509::certificates(&connection.certificate_pem)
@@ -66,14 +110,16 @@ pub async fn probe(
     })?;
     let request = async {
         let stream = tcp::connect(&address, environment).await?;
-        let stream = tls.connect(stream, &address).await?;
-        web::get(Box::new(stream), &address, &format!("{prefix}/api")).await
+        let stream = Box::new(tls.connect(stream, &address).await?);
+        let path = format!("{prefix}{path}");
+        match body {
+            Some(body) => web::post(stream, &address, &path, body).await,
+            None => web::get(stream, &address, &path).await,
+        }
     };
-    match within(timeout, format!("reaching {address}"), request)
-        .await?
-        .status()
-    {
-        status if status.is_success() => Ok(()),
+    let response = within(timeout, format!("reaching {address}"), request).await?;
+    match response.status() {
+        status if status.is_success() => Ok(response.into_body()),
         status => Err(ProbeError::Refused(status)),
     }
 }

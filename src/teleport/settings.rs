@@ -70,6 +70,14 @@ impl Environment {
         }
     }
 
+    /// Forces the WebSocket upgrade on or off.
+    pub fn with_upgrade(self, is_on: bool) -> Self {
+        Self {
+            upgrade: Some(is_on.to_string()),
+            ..self
+        }
+    }
+
     /// Trusts these for the proxy's web certificate, in place of the system's.
     #[cfg(test)]
     pub fn with_public_roots(self, roots: Arc<RootCertStore>) -> Self {

@@ -8,33 +8,44 @@ use super::{
     error::Method,
     proto::{CreateTokenV2Request, ListProvisionTokensRequest},
     timestamp,
-    types::{Metadata, ProvisionTokenSpecV2, ProvisionTokenV2, ResourceRequest},
+    types::{
+        Metadata, ProvisionTokenSpecV2, ProvisionTokenSpecV2Kubernetes, ProvisionTokenV2,
+        ResourceRequest,
+        provision_token_spec_v2_kubernetes::{Rule, StaticJwks},
+    },
 };
 use crate::{
     api::MANAGEMENT_CLUSTER_LABEL,
-    credential::{Registration, Roles, Token},
+    credential::{Jwks, Registration, Roles, Token, Trust},
 };
 
 pub(super) const KIND: &str = "token";
 const JOIN_METHOD: &str = "token";
-const CLUSTER_LABEL: &str = "cluster";
+const KUBERNETES_JOIN_METHOD: &str = "kubernetes";
+pub(super) const CLUSTER_LABEL: &str = "cluster";
 const ROLES_LABEL: &str = "roles";
 
 impl Client {
-    /// Never overwrites. "Already exists" is success: the reply to our earlier call was lost.
+    /// A secret token that already exists is from our earlier call, whose reply was lost. The other
+    /// kind is deleted first, which needs no right to overwrite tokens.
     pub async fn create_token(
         &self,
         token: &Token,
         registration: &Registration,
     ) -> Result<(), Error> {
-        let request = CreateTokenV2Request {
-            token: Some(encode(token, registration)),
+        let create = async || {
+            let request = CreateTokenV2Request {
+                token: Some(encode(token, registration)),
+            };
+            self.call(Method::CreateToken, self.auth().create_token_v2(request))
+                .await
         };
-        match self
-            .call(Method::CreateToken, self.auth().create_token_v2(request))
-            .await
-        {
-            Err(error) if error.is_answer(Code::AlreadyExists) => Ok(()),
+        match create().await {
+            Err(error) if error.is_answer(Code::AlreadyExists) && token.is_secret() => Ok(()),
+            Err(error) if error.is_answer(Code::AlreadyExists) => {
+                self.delete_token(token).await?;
+                create().await
+            }
             result => result,
         }
     }
@@ -82,6 +93,7 @@ impl Client {
             let request = ListProvisionTokensRequest {
                 limit: PAGE_SIZE,
                 start_key: start_key.clone(),
+                ..ListProvisionTokensRequest::default()
             };
             let page = self
                 .call(METHOD, self.auth().list_provision_tokens(request))
@@ -127,7 +139,21 @@ pub(super) fn encode(token: &Token, registration: &Registration) -> ProvisionTok
                 .roles
                 .map(Roles::system_names)
                 .unwrap_or_default(),
-            join_method: JOIN_METHOD.into(),
+            join_method: (registration.trust.as_ref())
+                .map_or(JOIN_METHOD, |_| KUBERNETES_JOIN_METHOD)
+                .into(),
+            kubernetes: registration
+                .trust
+                .as_ref()
+                .map(|trust| ProvisionTokenSpecV2Kubernetes {
+                    allow: vec![Rule {
+                        service_account: trust.account.clone(),
+                    }],
+                    trust_type: "static_jwks".into(),
+                    static_jwks: Some(StaticJwks {
+                        jwks: trust.jwks.0.to_string(),
+                    }),
+                }),
             ..ProvisionTokenSpecV2::default()
         }),
     }
@@ -141,11 +167,25 @@ pub(super) fn registration(token: &ProvisionTokenV2) -> Registration {
         cluster: label(CLUSTER_LABEL),
         management_cluster: label(MANAGEMENT_CLUSTER_LABEL),
         expires_at: metadata.and_then(super::expiry),
+        trust: token.spec.as_ref().and_then(trust),
     }
 }
 
+fn trust(spec: &ProvisionTokenSpecV2) -> Option<Trust> {
+    let kubernetes =
+        (spec.kubernetes.as_ref()).filter(|_| spec.join_method == KUBERNETES_JOIN_METHOD)?;
+    let [rule] = &kubernetes.allow[..] else {
+        return None;
+    };
+    Some(Trust {
+        jwks: Jwks(kubernetes.static_jwks.as_ref()?.jwks.as_str().into()),
+        account: rule.service_account.clone(),
+    })
+}
+
 fn roles(spec: &ProvisionTokenSpecV2) -> Option<Roles> {
-    if !matches!(spec.join_method.as_str(), "" | JOIN_METHOD) || !spec.bot_name.is_empty() {
+    let is_usual = matches!(spec.join_method.as_str(), "" | JOIN_METHOD) || trust(spec).is_some();
+    if !is_usual || !spec.bot_name.is_empty() {
         return None;
     }
     Roles::from_system_names(&spec.roles)

@@ -18,6 +18,7 @@ mod deletion;
 mod discovery;
 mod dry_run;
 mod enrolment;
+mod eviction;
 mod exports;
 mod fights;
 mod fill;

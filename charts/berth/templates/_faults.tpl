@@ -238,6 +238,7 @@ extraVolumeMounts has {{ .mountPath }}, where the chart mounts berth's token: se
   "agent.namespace" "teleport-agent"
   "agent.values" ""
 }}
+{{- if eq (toString .Values.agent.join) "kubernetes" }}{{ $_ := unset $defaults "agent.namespace" }}{{ end }}
 {{- range $path, $default := $defaults }}
 {{- $value := (include "berth.valueAt" (list $ $path) | fromJson).value }}
 {{- if and $value (ne (toString $value) $default) }}

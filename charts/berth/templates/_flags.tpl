@@ -27,6 +27,8 @@
   "agent-namespace" .agent.namespace
   "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $)))
   "agent-roles" (join "," .agent.roles)
+  "agent-join" (eq (toString .agent.join) "kubernetes" | ternary "kubernetes" "")
+  "node-token" (eq (toString .agent.nodeToken) "false" | ternary "false" "")
   "agent-app" .agent.app
   "teleport-version" .agent.teleportVersion
   "agent-token-in" .agent.tokenIn

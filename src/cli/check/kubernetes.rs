@@ -63,7 +63,10 @@ async fn grants(client: &Client) -> Option<Finding> {
 
 async fn installer(client: &Client, settings: &Settings) -> Checked {
     let mut served = Vec::new();
-    for kind in settings.kinds().filter(|it| it.is_installer_kind()) {
+    for kind in settings
+        .kinds()
+        .filter(|it| it.is_installer_kind() && settings.requires(*it))
+    {
         let Some(resource) = kind.discovery().resolve(client).await? else {
             return failed(format!("{kind:?} is not served"), kind.absence().message);
         };

@@ -1,5 +1,6 @@
 //! `berth check`: tests an installation, and says how to fix each failure.
 
+mod deep;
 mod finding;
 mod fleet;
 mod kubernetes;
@@ -12,11 +13,15 @@ use super::{
     connection::Connection,
     error::Error,
     installation::{Installation, Overrides},
-    output::{Output, count},
+    output::{Output, count, note},
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Also try each assumption that berth makes of Teleport, with objects that it removes or lets expire
+    #[arg(long)]
+    deep: bool,
+
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -28,12 +33,18 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Error> {
     let client = args.connection.open().await?;
     let installation = Installation::find(&client, args.installation).await?;
+    if args.deep {
+        note(deep::NOTICE);
+    }
     let (mut findings, of_fleet, of_teleport) = tokio::join!(
         kubernetes::check(&client, &installation),
         fleet::check(&client, &installation.options),
         teleport::check(&client, &installation)
     );
     findings.extend(of_fleet.into_iter().chain(of_teleport));
+    if args.deep {
+        findings.extend(deep::check(&client, &installation).await);
+    }
     args.output.print(&*findings, render)?;
     match findings
         .iter()

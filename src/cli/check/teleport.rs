@@ -17,7 +17,7 @@ use crate::{
     kubernetes::Client,
     plan::core::Edition,
     random,
-    teleport::{self, Agent, ErrorKind, KubeconfigOrder},
+    teleport::{self, Agent, ErrorKind, HostLock, KubeconfigOrder},
 };
 
 const BOOTSTRAP: &str = "give the bot the role that `berth bootstrap` prints";
@@ -68,6 +68,7 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
     if joins {
         findings.push(locks(&teleport).await);
     }
+    findings.push(eviction(&teleport).await);
     findings.push(called(
         "watch",
         "agents can be watched",
@@ -132,7 +133,7 @@ pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding>
 
 /// The test lock is on an instance that does not exist, and ends within a minute.
 async fn locks(teleport: &teleport::Client) -> Finding {
-    let nobody = BotInstance(format!("check-{}", hex::encode(random::bytes::<16>())).into());
+    let nobody = BotInstance(unused_name().into());
     let until = Utc::now() + TimeDelta::minutes(1);
     called(
         "lock",
@@ -141,6 +142,45 @@ async fn locks(teleport: &teleport::Client) -> Finding {
             .lock(&nobody, until, "a test by `berth check`")
             .await,
     )
+}
+
+/// A missing right is only a warning, since berth then works as it does without eviction.
+async fn eviction(teleport: &teleport::Client) -> Finding {
+    const CHECK: &str = "evict";
+    let lock = nobodys_lock();
+    let tried = async {
+        teleport.delete_agent(&lock.cluster, &lock.host).await?;
+        teleport
+            .lock_host(&lock, Some(Utc::now() + PROBE_LIFETIME))
+            .await?;
+        teleport.host_locks().await
+    };
+    match tried.await {
+        Err(error) if error.lacks_right() => Finding::warning(
+            CHECK,
+            format!("a deleted Cluster's agent may stay in Teleport: {error}"),
+            BOOTSTRAP,
+        ),
+        result => called(
+            CHECK,
+            "a deleted Cluster's agent can be removed and locked",
+            result,
+        ),
+    }
+}
+
+/// On a host, and of a cluster, that do not exist.
+pub fn nobodys_lock() -> HostLock {
+    let name = unused_name();
+    HostLock {
+        host: name.clone(),
+        cluster: name.clone(),
+        management_cluster: name,
+    }
+}
+
+pub fn unused_name() -> String {
+    format!("check-{}", hex::encode(random::bytes::<16>()))
 }
 
 fn judge(identity: &Identity, must_reissue: bool) -> Finding {
@@ -173,6 +213,7 @@ async fn tokens(teleport: &teleport::Client) -> Vec<Finding> {
         cluster: None,
         management_cluster: None,
         expires_at: Some(Utc::now() - TimeDelta::hours(1)),
+        trust: None,
     };
     let results = [
         (

@@ -11,7 +11,7 @@ use crate::{
     credential::{Registration, Token},
     kubernetes::{Client, Query},
     model::{Cluster, Listed, ListedReleases, OwnObject, Stored},
-    teleport,
+    teleport::{self, Agent, HostLock},
 };
 
 /// Read after the [`Registry`], in the order of the fields. A token is in a ledger before it is in
@@ -30,15 +30,29 @@ pub struct Registry {
     pub tokens: Vec<(Token, Registration)>,
     /// The Teleport names that have an agent.
     pub joined: HashSet<String>,
+    /// Every record, expired or not.
+    pub agents: Vec<Agent>,
+    /// Empty if the bot may not list locks.
+    pub locks: Vec<HostLock>,
 }
 
 impl Registry {
     pub async fn read(teleport: &teleport::Client) -> Result<Self, Error> {
-        let (tokens, mut agents) =
-            futures::try_join!(teleport.list_tokens(), teleport.list_agents())?;
-        agents.retain(|agent| agent.expires_at.is_none_or(|expiry| expiry > Utc::now()));
-        let joined = agents.into_iter().map(|agent| agent.cluster).collect();
-        Ok(Self { tokens, joined })
+        let (tokens, agents) = futures::try_join!(teleport.list_tokens(), teleport.list_agents())?;
+        let live = agents
+            .iter()
+            .filter(|agent| agent.expires_at.is_none_or(|expiry| expiry > Utc::now()));
+        let joined = live.map(|agent| agent.cluster.clone()).collect();
+        let locks = match teleport.host_locks().await {
+            Err(error) if error.lacks_right() => Vec::new(),
+            listed => listed?,
+        };
+        Ok(Self {
+            tokens,
+            joined,
+            agents,
+            locks,
+        })
     }
 }
 

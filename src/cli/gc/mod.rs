@@ -1,5 +1,6 @@
 //! `berth gc`: lists what berth has left behind, in Kubernetes and in Teleport, and removes it.
 
+mod agents;
 mod garbage;
 mod inventory;
 mod living;
@@ -71,6 +72,11 @@ pub async fn run(args: Args) -> Result<(), Error> {
         } else {
             let mut garbage = orphans::find(&inventory, registry, settings, Utc::now());
             living::add_old_places(&mut garbage, &inventory, &scope, &installation);
+            garbage.kept.extend(
+                registry
+                    .into_iter()
+                    .flat_map(|it| agents::kept(&inventory, it, &settings.layout, Utc::now())),
+            );
             garbage
         };
         if listed.is_none() {

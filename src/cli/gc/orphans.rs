@@ -11,7 +11,9 @@ use super::{
     inventory::{Inventory, Registry},
 };
 use crate::{
-    api::{Entry, Key, Layout, Ledger, LedgerError, LedgerState, Naming, Role, names},
+    api::{
+        Entry, EvictionState, Key, Layout, Ledger, LedgerError, LedgerState, Naming, Role, names,
+    },
     cli::output::count,
     credential::{Registration, Token},
     model::{Listed, Recognised, Stored},
@@ -71,7 +73,7 @@ pub fn find<'a>(
                 (Some(ledger), Some(uses)) => {
                     let is_spent = doubt.is_none() && uses.is_spent(&ledger, &name);
                     // An adopted token lacks our label, so only its ledger shows that it is ours.
-                    let entries = ledger.into_iter().flat_map(|ledger| ledger.tokens);
+                    let entries = ledger.iter().flat_map(Ledger::all_tokens).cloned();
                     let entries =
                         entries.filter(|entry| is_spent || uses.listed.contains(&entry.token));
                     tokens.extend(entries.map(registered));
@@ -95,9 +97,9 @@ pub fn find<'a>(
     if let Some(uses) = &uses {
         tokens.extend(unclaimed(inventory, uses.registry, layout, &others_ledgers));
         let entries = others_ledgers
-            .into_iter()
-            .flat_map(|(_, ledger)| ledger.tokens);
-        let mut seen: HashSet<_> = entries.map(|entry| entry.token).collect();
+            .iter()
+            .flat_map(|(_, ledger)| ledger.all_tokens());
+        let mut seen: HashSet<_> = entries.map(|entry| entry.token.clone()).collect();
         tokens.retain(|(token, it)| is_alive(it, now) && seen.insert(token.clone()));
         tokens
             .sort_by(|(_, a), (_, b)| (&a.cluster, a.expires_at).cmp(&(&b.cluster, b.expires_at)));
@@ -173,8 +175,9 @@ impl<'a> Uses<'a> {
         ledgers: &'a [Ledger],
         now: DateTime<Utc>,
     ) -> Self {
-        let entries =
-            |state| (ledgers.iter().filter(move |it| it.state == state)).flat_map(|it| &it.tokens);
+        let entries = |state| {
+            (ledgers.iter().filter(move |it| it.state == state)).flat_map(Ledger::all_tokens)
+        };
         let revoking: HashSet<_> = entries(LedgerState::Revoking).map(|it| &it.token).collect();
         let listed = registry.tokens.iter().filter(|(_, it)| is_alive(it, now));
         let listed: HashSet<_> = listed.map(|(token, _)| token).collect();
@@ -240,7 +243,12 @@ impl<'a> Uses<'a> {
                 let has_lapsed = |until| until <= self.now && self.agent(teleport_name).is_none();
                 ledger.exported_until.is_none_or(has_lapsed)
                     && !ledger.has_outstanding(self.now)
-                    && !(ledger.tokens.iter()).any(|entry| self.holders.contains_key(&entry.token))
+                    && !ledger.evictions.iter().any(|it| {
+                        it.state != EvictionState::Spared && it.watched_until > Some(self.now)
+                    })
+                    && !ledger
+                        .all_tokens()
+                        .any(|entry| self.holders.contains_key(&entry.token))
             }
         }
     }
@@ -268,6 +276,7 @@ fn registered(entry: Entry) -> (Token, Registration) {
         cluster: Some(entry.cluster),
         management_cluster: None,
         expires_at: Some(entry.expires_at),
+        trust: None,
     };
     (entry.token, registration)
 }

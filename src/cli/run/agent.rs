@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use serde_json::json;
 
 use crate::{
-    api::Installer,
+    api::{AgentJoin, Installer},
     cli::value::{chart_repo, chart_version, namespace},
     credential::AgentRoles,
     input::helm,
@@ -25,6 +25,11 @@ pub struct Args {
     #[arg(help_heading = AGENTS, long, env = "BERTH_INSTALL_AGENT")]
     #[arg(value_name = "INSTALLER", default_value = "none", ignore_case = true)]
     install_agent: Installer,
+    /// How agents prove themselves to Teleport
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_JOIN")]
+    #[arg(value_name = "METHOD", default_value = "token", ignore_case = true)]
+    agent_join: AgentJoin,
+
     /// The https:// or oci:// repository of the chart teleport-kube-agent
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_CHART_REPO")]
     #[arg(value_name = "URL", default_value = DEFAULT_REPO, value_parser = chart_repo)]
@@ -51,7 +56,10 @@ impl Args {
         let for_an_installer = [
             ("agent-chart-repo", self.agent_chart_repo != DEFAULT_REPO),
             ("agent-chart-version", self.agent_chart_version.is_some()),
-            ("agent-namespace", self.agent_namespace != DEFAULT_NAMESPACE),
+            (
+                "agent-namespace",
+                self.agent_namespace != DEFAULT_NAMESPACE && self.agent_join == AgentJoin::Token,
+            ),
             ("agent-values", self.agent_values.is_some()),
         ];
         let given = for_an_installer.into_iter().find(|(_, is_set)| *is_set);
@@ -65,6 +73,7 @@ impl Args {
         }
         Ok(AgentSettings {
             allowed_roles: self.agent_roles,
+            join: self.agent_join,
             installer: self.install_agent,
             chart_repo: self.agent_chart_repo.clone(),
             chart_version: self.agent_chart_version.clone(),

@@ -95,6 +95,10 @@ pub struct Args {
     #[arg(help_heading = AGENTS, long, env = "BERTH_TOKEN_TTL")]
     #[arg(default_value = "720h", value_name = "DURATION", value_parser = at_least("3s"))]
     token_ttl: Duration,
+    /// Give each Cluster a token by which its machines can join as SSH nodes
+    #[arg(help_heading = AGENTS, long, env = "BERTH_NODE_TOKEN", default_value_t = true)]
+    node_token: bool,
+
     /// What follows the Cluster's name in that of the agent's HelmRelease or App
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_APP")]
     #[arg(value_name = "NAME", default_value = "teleport-kube-agent", value_parser = name)]
@@ -191,6 +195,7 @@ impl Args {
                 proxy_addr: self.proxy_addr.to_string(),
                 source: self.credentials,
                 token_ttl: self.token_ttl,
+                makes_node_token: self.node_token,
                 teleport_version: given(self.teleport_version.as_deref()),
                 agent_token_in: self.agent_token_in,
                 manage_references: self.manage_references,

@@ -4,21 +4,38 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{model::Time, plan::core::AgentRecord, teleport::Agent};
 
-/// The unexpired records of each cluster's agent, by its name in Teleport.
+/// The records of each cluster's agent, by its name in Teleport.
 #[derive(Default)]
-pub struct Agents(HashMap<String, Vec<AgentRecord>>);
+pub struct Agents {
+    live: HashMap<String, Vec<AgentRecord>>,
+    expired: HashMap<String, Vec<AgentRecord>>,
+}
 
 impl Agents {
     pub fn of(&self, teleport_name: &str) -> &[AgentRecord] {
-        self.0.get(teleport_name).map_or(&[], Vec::as_slice)
+        self.live.get(teleport_name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn expired_of(&self, teleport_name: &str) -> &[AgentRecord] {
+        self.expired.get(teleport_name).map_or(&[], Vec::as_slice)
     }
 
     /// Returns whether anything changed that a plan depends on.
     pub fn put(&mut self, agent: &Agent, now: Time) -> bool {
         if has_expired(agent.expires_at, now) {
-            return self.remove(agent);
+            let was_last = self.remove(agent);
+            let record = AgentRecord {
+                host: agent.host.as_str().into(),
+                labels: Arc::new(agent.labels.clone()),
+                expires_at: agent.expires_at,
+            };
+            self.expired
+                .entry(agent.cluster.clone())
+                .or_default()
+                .push(record);
+            return was_last;
         }
-        let records = self.0.get_mut(&agent.cluster);
+        let records = self.live.get_mut(&agent.cluster);
         let mut known = records.into_iter().flatten();
         // Nearly all updates are heartbeats, which only move the expiry.
         if let Some(record) = known.find(|it| *it.host == agent.host && *it.labels == agent.labels)
@@ -27,7 +44,7 @@ impl Agents {
             return false;
         }
         let lost_labels = self.remove(agent);
-        let records = self.0.entry(agent.cluster.clone()).or_default();
+        let records = self.live.entry(agent.cluster.clone()).or_default();
         let sibling = records.iter().find(|it| *it.labels == agent.labels);
         let is_changed = lost_labels || sibling.is_none();
         let labels = sibling.map_or_else(|| Arc::new(agent.labels.clone()), |it| it.labels.clone());
@@ -42,13 +59,19 @@ impl Agents {
 
     /// Returns whether it was the last replica with its labels.
     pub fn remove(&mut self, agent: &Agent) -> bool {
-        let Some(records) = self.0.get_mut(&agent.cluster) else {
+        if let Some(records) = self.expired.get_mut(&agent.cluster) {
+            records.retain(|it| *it.host != agent.host);
+            if records.is_empty() {
+                self.expired.remove(&agent.cluster);
+            }
+        }
+        let Some(records) = self.live.get_mut(&agent.cluster) else {
             return false;
         };
         let gone = records.extract_if(.., |it| *it.host == agent.host).last();
         let was_last = gone.is_some_and(|gone| records.iter().all(|it| it.labels != gone.labels));
         if records.is_empty() {
-            self.0.remove(&agent.cluster);
+            self.live.remove(&agent.cluster);
         }
         was_last
     }
@@ -63,16 +86,23 @@ impl Agents {
 
     /// The names whose agents differ from those in `other`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let names = self.0.keys().chain(other.0.keys());
+        let names = self.live.keys().chain(other.live.keys());
         (names.filter(|name| !self.agrees_with(other, name)).cloned()).collect()
     }
 
     /// Returns the names that lost a record.
     pub fn drop_expired(&mut self, now: Time) -> Vec<String> {
         let mut names = Vec::new();
-        self.0.retain(|name, records| {
-            let expired = records.extract_if(.., |it| has_expired(it.expires_at, now));
-            names.extend((expired.count() > 0).then(|| name.clone()));
+        self.live.retain(|name, records| {
+            let expired =
+                Vec::from_iter(records.extract_if(.., |it| has_expired(it.expires_at, now)));
+            if !expired.is_empty() {
+                names.push(name.clone());
+                self.expired
+                    .entry(name.clone())
+                    .or_default()
+                    .extend(expired);
+            }
             !records.is_empty()
         });
         names

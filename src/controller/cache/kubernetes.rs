@@ -33,6 +33,8 @@ pub struct Cache {
     helm_releases: Store<Release>,
     apps: Store<Release>,
     pub user_values: Store<()>,
+    /// Cluster API's Secrets `C-sa`, of which only the version is kept.
+    pub signing_keys: Store<()>,
     /// The namespaces that `--namespace-selector` selects, if it is given.
     pub scope: Store<()>,
     pub exporting: Store<()>,
@@ -97,6 +99,7 @@ impl Cache {
             &self.helm_releases.availability,
             &self.apps.availability,
             &self.user_values.availability,
+            &self.signing_keys.availability,
             &self.exporting.availability,
             &self.grants.availability,
         ];

@@ -80,6 +80,11 @@ impl<T: PartialEq> Store<T> {
         self.problem().cloned().map_or(Ok(self.get(at)), Err)
     }
 
+    /// The same, but gives the object's resourceVersion.
+    pub fn version_of(&self, at: &Key) -> Result<Option<u64>, Problem> {
+        Ok(self.look_up(at)?.map(|_| self.version(at)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }

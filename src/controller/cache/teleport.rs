@@ -69,6 +69,8 @@ impl TeleportState {
             link: self.link.clone(),
             levels: self.levels.clone(),
             agents: (self.agents.as_ref()).map(|agents| agents.of(teleport_name).to_vec()),
+            expired_agents: (self.agents.as_ref())
+                .map_or_else(Vec::new, |it| it.expired_of(teleport_name).to_vec()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{SubsecRound, Utc};
 use futures::future::join_all;
 
-use super::failure;
+use super::{eviction, failure};
 use crate::{
     api::{Key, Reason, Role, Uid},
     controller::{
@@ -80,6 +80,14 @@ async fn attempt(
             Ok(())
         }
         Call::Revoke(due) => revoke(operator, key, due, outcome).await,
+        Call::Evict(cluster, due) => {
+            let _permit = permits.revocations.acquire().await;
+            fence(operator)?;
+            let client = client(operator)?;
+            eviction::run(operator, &client, cluster, due, &mut outcome.evicted)
+                .await
+                .map_err(failed)
+        }
         Call::Probe(_, kubeconfig) => {
             let _permit = permits.probes.acquire().await;
             let probed = teleport::probe(

@@ -2,6 +2,7 @@
 
 pub mod call;
 pub mod events;
+mod eviction;
 mod failure;
 mod request;
 pub mod tbot;

@@ -17,16 +17,16 @@ use crate::{
         state::OperatorState,
         watch::{
             self,
-            kinds::{Clusters, GrantObjects, Own, UsersReleases, Watched},
+            kinds::{Clusters, GrantObjects, Own, SigningKeys, UsersReleases, Watched},
         },
     },
     kubernetes::{Client, Error, ErrorKind},
     model::{
         Cluster, ClusterObject, Fields, Grant, OwnObject, ReferenceEdit, Release, ReleaseObject,
-        Stored, UserValues,
+        SigningKeyObject, Stored, UserValues,
         encode::{self, OwnerName},
     },
-    plan::core::{Failure, Feedback, Outcome, Request},
+    plan::core::{AgentSettings, Failure, Feedback, Outcome, Request},
     random,
 };
 
@@ -104,6 +104,7 @@ impl Executor<'_> {
             Request::Confirm => self.confirm(key).await,
             Request::Read(role, at) => self.read(key, *role, at).await,
             Request::ReadUserValues => self.read_user_values(key).await,
+            Request::ReadSigningKey => self.read_signing_key(key).await,
             Request::EditReferences(edit) => self.edit_references(edit).await,
             Request::SetFinalizers(cluster, finalizers) => {
                 self.set_finalizers(cluster, finalizers).await
@@ -323,14 +324,32 @@ impl Executor<'_> {
         let known = self.operator.state().cache.user_values.version(&at);
         let object: Option<OwnObject> = self.client.get(&Kind::ConfigMap.resource(), &at).await?;
         // Parsing a megabyte of YAML on the worker thread would delay placeholders.
-        let installer = self.operator.settings().agent.installer;
+        let AgentSettings {
+            installer, join, ..
+        } = self.operator.settings().agent;
         let data = object.map(|object| object.data).unwrap_or_default();
-        let parsing = spawn_blocking(move || UserValues::parse(installer, &at, &data));
+        let parsing = spawn_blocking(move || UserValues::parse(installer, join, &at, &data));
         let values = parsing
             .await
             .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;
         self.operator
             .learn(key, Feedback::UserValues(known, values.map(Arc::new)));
+        Ok(())
+    }
+
+    async fn read_signing_key(&self, key: &Key) -> Result<(), Failure> {
+        let at = names::signing_key(key);
+        let known = self.operator.state().cache.signing_keys.version(&at);
+        match self
+            .client
+            .get::<SigningKeyObject>(&Kind::Secret.resource(), &at)
+            .await?
+        {
+            Some(object) => self
+                .operator
+                .learn(key, Feedback::SigningKey(known, object.jwks(&at))),
+            None => self.evict(&SigningKeys, &at, known),
+        }
         Ok(())
     }
 

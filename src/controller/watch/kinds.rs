@@ -6,7 +6,7 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{Discovery, Field, Installer, Key, Kind, ReleaseKind, kind, names},
+    api::{AgentJoin, Discovery, Field, Installer, Key, Kind, ReleaseKind, kind, names},
     controller::cache::{Cache, Change, Store, Wakes, routine},
     kubernetes::watch::{Freshness, Source},
     model::{
@@ -42,6 +42,7 @@ pub struct Clusters;
 pub struct Own(pub Kind);
 pub struct UsersReleases(pub ReleaseKind);
 pub struct UserValueMaps;
+pub struct SigningKeys;
 pub struct CaaphReleases;
 pub struct GrantObjects;
 pub struct Levels;
@@ -82,8 +83,9 @@ impl Watched for Clusters {
 
     fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
         let mut cluster = object.summary(&settings.copy_labels, Utc::now());
-        // Only installers use this flag, so without one it stays false and triggers no pass.
-        cluster.is_initialized &= settings.agent.installer != Installer::None;
+        // Where nothing uses this flag, it stays false and triggers no pass.
+        cluster.is_initialized &= settings.agent.installer != Installer::None
+            || settings.agent.join == AgentJoin::Kubernetes;
         Some(cluster)
     }
 
@@ -161,14 +163,13 @@ impl Watched for UsersReleases {
 }
 
 impl CaaphReleases {
-    const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
     const PARENT_LABEL: &str = "helmreleaseproxy.addons.cluster.x-k8s.io/helmchartproxy-name";
 
     /// The HelmChartProxy that it was made from, if that is its Cluster's agent release.
     fn parent(settings: &Settings, metadata: &Metadata) -> Option<Key> {
         let cluster = Key::new(
             metadata.key().namespace,
-            metadata.label(Self::CLUSTER_LABEL)?,
+            metadata.label(names::CLUSTER_API_LABEL)?,
         );
         let parent = names::agent_release(&settings.layout, &cluster);
         (*parent.name == *metadata.label(Self::PARENT_LABEL)?).then_some(parent)
@@ -234,6 +235,36 @@ impl Watched for UserValueMaps {
 
     fn changed(&self, _: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
         routine(names::cluster_of_user_values(&change.at))
+    }
+}
+
+impl Watched for SigningKeys {
+    type Object = Head;
+    type Summary = ();
+
+    /// Metadata only, since these Secrets hold every cluster's private keys.
+    fn source(&self) -> Source {
+        Source {
+            labels: Some(names::CLUSTER_API_LABEL.into()),
+            metadata_only: true,
+            ..everywhere("signingkeys", Kind::Secret.discovery())
+        }
+    }
+
+    fn metadata(object: &Head) -> &Metadata {
+        &object.metadata
+    }
+
+    fn store<'a>(&self, cache: &'a mut Cache) -> &'a mut Store<()> {
+        &mut cache.signing_keys
+    }
+
+    fn summarise(&self, _: &Settings, object: Head) -> Option<()> {
+        names::cluster_of_signing_key(&object.metadata.key()).map(drop)
+    }
+
+    fn changed(&self, _: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
+        routine(names::cluster_of_signing_key(&change.at))
     }
 }
 

@@ -6,11 +6,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::kinds::{
-    CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, UserValueMaps, UsersReleases,
-    Watched,
+    CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
+    UsersReleases, Watched,
 };
 use crate::{
-    api::{Kind, Reason, ReleaseKind, Role},
+    api::{AgentJoin, Kind, Reason, ReleaseKind, Role},
     controller::{
         cache::{Availability, Update, Via, Wakes},
         operator::{Error, Operator, Tasks},
@@ -55,6 +55,7 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     watches.follow(UsersReleases(ReleaseKind::HelmRelease));
     watches.follow(UsersReleases(ReleaseKind::App));
     watches.follow(UserValueMaps);
+    watches.follow_if(settings.agent.join == AgentJoin::Kubernetes, SigningKeys);
     watches.follow_if(settings.uses(Role::FluxExport), Namespaces::Exporting);
     watches.follow(GrantObjects);
     // An installation without that CRD need not have the right to list namespaces.

@@ -54,8 +54,8 @@ pub fn identity(agent: &AgentValues) -> Value {
     values
 }
 
-pub fn token(token: &Token) -> Value {
-    values::in_both_layouts(json!({"authToken": token.expose()}))
+pub fn token(token: Option<&Token>) -> Value {
+    values::in_both_layouts(json!({"authToken": token.map_or("", Token::expose)}))
 }
 
 /// In the chart `joinParams` wins over `authToken`, so other values could displace our token.

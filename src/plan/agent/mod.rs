@@ -1,5 +1,6 @@
 //! The agent of a Cluster: its values, and the release that installs it with them.
 
+mod account;
 mod config;
 mod install;
 pub mod presence;
@@ -14,10 +15,10 @@ use self::{config::AgentValues, install::Inputs};
 use super::{
     adoption,
     core::{Planner, Progress, Request, Task, TokenHome},
-    join::Tokens,
+    join::{self, AgentToken, Tokens},
 };
 use crate::{
-    api::{Entry, Field, Role},
+    api::{Field, Role},
     credential::Roles,
     input::{helm, yaml},
     model::{Cluster, Granted, Maker, RoleRequest, UserValues, values},
@@ -76,11 +77,11 @@ pub fn plan(
     tokens: &Tokens,
     given: &Result<Given, Progress>,
 ) -> Agent {
-    let (token_published, configured) = match tokens.for_agent() {
+    let (token_published, configured) = match &tokens.agent {
         Some(token) => configure(planner, cluster, token, given.as_ref().ok()),
         None => (Progress::Pending, Progress::Pending),
     };
-    let roles = match (given, tokens.for_agent()) {
+    let roles = match (given, tokens.agent.as_ref().map(AgentToken::entry)) {
         (Err(unknown), _) => unknown.clone(),
         // The values name the old roles until there is a token for the new ones.
         (Ok(given), Some(token)) if token.roles != given.roles() => {
@@ -114,22 +115,38 @@ pub fn remove_values(planner: &mut Planner) -> Progress {
     .and(install::remove_values(planner))
 }
 
-pub use self::install::uninstall;
+pub use self::{account::namespace, install::uninstall};
 
 /// Returns whether the token is published, and whether all else is.
 fn configure(
     planner: &mut Planner,
     cluster: &Cluster,
-    token: &Entry,
+    token: &AgentToken,
     given: Option<&Given>,
 ) -> (Progress, Progress) {
     let home = planner.settings.agent_token_in;
-    let secret = match home {
-        TokenHome::Secret => {
-            let values = config::token(&token.token);
-            planner.ensure_values(Role::AgentToken, yaml::render(&values))
+    let (secret_token, by_account) = match token {
+        AgentToken::Secret(entry) => (Some(&entry.token), None),
+        AgentToken::Kubernetes(token) => {
+            match account::values(planner, cluster, token, given.map(|it| &*it.user_values)) {
+                Some(values) => (None, Some(values)),
+                None if join::is_in_use(planner, &token.entry) => {
+                    return (Progress::Done, Progress::Pending);
+                }
+                None => return (Progress::Pending, Progress::Pending),
+            }
         }
-        TokenHome::ConfigMap => Progress::Done,
+    };
+    let token = token.entry();
+    // The Secret stays, empty, so that no release's reference to it has to change with the join method.
+    let secret = match (home, secret_token) {
+        (TokenHome::ConfigMap, _) => Progress::Done,
+        (_, None)
+            if planner.owned(Role::AgentToken).is_some() && !join::is_in_use(planner, token) =>
+        {
+            Progress::Pending
+        }
+        _ => planner.ensure_values(Role::AgentToken, yaml::render(&config::token(secret_token))),
     };
 
     // A token leaves the ConfigMap only once the agent can read it from the Secret.
@@ -149,17 +166,27 @@ fn configure(
         teleport_version: (planner.settings.teleport_version.as_deref())
             .or(adopted_version.as_deref()),
     });
-    if is_installed {
-        helm::merge(&mut identity, config::join_by_our_token());
+    let overridden = by_account
+        .as_ref()
+        .map_or(Progress::Done, |_| account::overridden(planner, cluster));
+    if let Some(join) = by_account.or_else(|| is_installed.then(config::join_by_our_token)) {
+        helm::merge(&mut identity, join);
     }
     let mut config = identity.clone();
-    if inline {
-        helm::merge(&mut config, config::token(&token.token));
+    if inline && secret_token.is_some() {
+        helm::merge(&mut config, config::token(secret_token));
     }
     let config = (planner.watched_by_flux(Role::AgentConfig))
         .with(Field::Values, yaml::render(&config))
         .with_optional(Field::AdoptedVersion, adopted_version.as_deref());
-    let config = planner.ensure(Role::AgentConfig, config);
+    // An agent that joins by its account goes on doing so until it can read the secret token.
+    let is_early = secret_token.is_some()
+        && !secret.is_done()
+        && config_map.and_then(values::token_name_in).is_some();
+    let config = match is_early {
+        true => Progress::Pending,
+        false => planner.ensure(Role::AgentConfig, config),
+    };
 
     let (sources, unwanted): (&[Role], &[Role]) = match home {
         TokenHome::Secret => (&[Role::AgentConfig, Role::AgentToken], &[]),
@@ -170,19 +197,19 @@ fn configure(
         // New values wait for the token that has their roles.
         let given = given.filter(|given| given.roles() == token.roles);
         let inputs = Inputs {
-            token: &token.token,
+            secret_token,
             identity,
             sources,
             user_values: given.map(|given| &*given.user_values),
         };
         install::plan(planner, cluster, inputs)
     } else {
-        references::plan(planner, sources)
+        overridden.and(references::plan(planner, sources))
     };
     let retired = references::remove(planner, unwanted, &[Maker::User, Maker::Berth]);
-    let token_published = match home {
-        TokenHome::Secret => secret.clone(),
-        TokenHome::ConfigMap => config.clone(),
+    let token_published = match (home, secret_token) {
+        (TokenHome::Secret, Some(_)) => secret.clone(),
+        _ => config.clone(),
     };
     (
         token_published,

@@ -95,6 +95,15 @@ pub fn name_conflict(planner: &Planner) -> Option<Problem> {
     })
 }
 
+/// Set while the agent of another Cluster is listed beside this Cluster's own.
+pub fn second_agent(planner: &Planner) -> Option<Problem> {
+    let other = find(planner, Serves::AnotherUid).filter(|_| has_agent(planner))?;
+    Some(Reason::SecondAgent.because(format_args!(
+        "An agent with another Cluster's UID (host {}) has joined Teleport as {} too, and gets a share of the requests. Stop it. If it has stopped, its record expires within 15 minutes.",
+        other.host.escape_debug(), planner.teleport_name
+    )))
+}
+
 /// Picks the lowest host, so that the result does not depend on the order of Teleport's events.
 fn find<'a>(planner: &Planner<'a>, wanted: Serves) -> Option<&'a AgentRecord> {
     let records = planner.seen.teleport.agents.iter().flatten();

@@ -13,6 +13,7 @@ impl fmt::Display for Request {
             Self::SetStatus(current, _) => {
                 write!(f, "set the status of {current}")
             }
+            Self::ReadSigningKey => f.write_str("read the cluster's public signing key"),
             Self::ReadUserValues => f.write_str("read the user values"),
             Self::Create(role, at, _) => write!(f, "create {:?} {at}", role.kind()),
             Self::Update(_, current, fields) => {
@@ -59,6 +60,7 @@ impl fmt::Display for Call {
                 instances.len(),
                 tokens.len()
             ),
+            Self::Evict(name, _) => write!(f, "remove the agents of {name} from Teleport"),
             Self::Probe(..) => f.write_str("probe the cluster through Teleport"),
             Self::Tbot(TbotChange::Refer(config)) => write!(f, "add {} to tbot", config.name),
             Self::Tbot(TbotChange::Unrefer(config)) => {

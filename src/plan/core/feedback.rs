@@ -11,8 +11,8 @@ use super::{
     throttle::Target,
 };
 use crate::{
-    api::{Key, Problem, Role, Uid},
-    credential::{BotInstance, Registration, Token},
+    api::{EvictionState, Key, Problem, Role, Uid},
+    credential::{BotInstance, Jwks, Registration, Token},
     model::{Stored, UserValues},
 };
 
@@ -41,6 +41,8 @@ pub enum Feedback<'a> {
     Deleted(Role, &'a Key),
     /// The user values as of this resourceVersion.
     UserValues(u64, Result<Arc<UserValues>, Problem>),
+    /// The public key in the Secret `C-sa` as of this resourceVersion.
+    SigningKey(u64, Result<Jwks, Problem>),
     TokenDeleted(Token),
     /// Teleport's token list lacked this token. Lists lag, so it must be looked up to be sure.
     TokenUnlisted(Token),
@@ -74,6 +76,8 @@ pub struct Outcome {
     pub registrations: Vec<(Token, Option<Registration>)>,
     pub issued: Option<Issued>,
     pub locked: Vec<BotInstance>,
+    /// What became of each host.
+    pub evicted: Vec<(Arc<str>, EvictionState)>,
     pub failure: Option<Failure>,
 }
 

@@ -13,12 +13,12 @@ use super::{
     schedule,
     small_map::SmallMap,
     stages::StageTimes,
-    step::{Call, Request, Step, Task, TbotChange},
+    step::{Call, Request, Step, Task, TbotChange, TokenCall},
     throttle::Throttle,
 };
 use crate::{
-    api::{CertificateState, Problem, Reason, Role, Status, Uid, Waiting, retry},
-    credential::{BotInstance, Kubeconfig, Registration, Token},
+    api::{CertificateState, EvictionState, Problem, Reason, Role, Status, Uid, Waiting, retry},
+    credential::{BotInstance, Jwks, Kubeconfig, Registration, Token},
     model::{Content, Stored, Time, UserValues},
 };
 
@@ -47,6 +47,9 @@ pub struct Memory {
     published: SmallMap<Role, Credential>,
     probes: SmallMap<Role, LastProbe>,
     user_values: Option<(u64, Result<Arc<UserValues>, Problem>)>,
+    signing_key: Option<Box<(u64, Result<Jwks, Problem>)>>,
+    /// What became of each host, until a ledger records it.
+    evicted: SmallMap<Arc<str>, EvictionState>,
     throttle: Throttle,
     rounds: SmallMap<Task, Rounds>,
     pruned: Option<Box<Status>>,
@@ -174,6 +177,16 @@ impl Memory {
         (*read == version).then_some(values)
     }
 
+    /// `None` if this resourceVersion of its Secret has not been read.
+    pub fn signing_key(&self, version: u64) -> Option<&Result<Jwks, Problem>> {
+        let (read, key) = self.signing_key.as_deref()?;
+        (*read == version).then_some(key)
+    }
+
+    pub fn evicted(&self, host: &Arc<str>) -> Option<EvictionState> {
+        self.evicted.get(host).copied()
+    }
+
     pub fn throttle(&self) -> &Throttle {
         &self.throttle
     }
@@ -216,7 +229,7 @@ impl Memory {
             Feedback::Cluster(uid) if self.uid() == Some(uid) => {}
             Feedback::Cluster(uid) => self.start_afresh(uid),
             Feedback::Planned(seen, retained) => self.retain(seen, retained, now),
-            Feedback::Started(Step::Call(call)) => self.pending_calls.insert(call.task(), now),
+            Feedback::Started(Step::Call(call)) => self.start(call, now),
             Feedback::Started(Step::Request(_)) => {}
             Feedback::Finished(step, outcome, jitter) => self.finish(step, outcome, now, jitter),
             Feedback::Discarded(task) => self.pending_calls.remove(&task),
@@ -238,9 +251,14 @@ impl Memory {
                 self.record_read(role, None, 1, now);
             }
             Feedback::UserValues(version, values) => self.user_values = Some((version, values)),
-            Feedback::TokenDeleted(token) => self.register(token, None),
-            Feedback::TokenUnlisted(token) if self.is_unlisted(&token) => {}
-            Feedback::TokenUnlisted(token) => self.unlisted_tokens.push(token),
+            Feedback::SigningKey(version, key) => self.signing_key = Some(Box::new((version, key))),
+            Feedback::TokenDeleted(token) if token.is_secret() => self.register(token, None),
+            // The other kind may have been made again since, so it is looked up too.
+            Feedback::TokenDeleted(token) | Feedback::TokenUnlisted(token) => {
+                if !self.is_unlisted(&token) {
+                    self.unlisted_tokens.push(token);
+                }
+            }
             Feedback::AgentChanged => {
                 (self.probes, self.tbot_wait) = (SmallMap::default(), None);
                 self.retry_teleport(now);
@@ -293,6 +311,14 @@ impl Memory {
         });
         self.forget_tokens(seen);
         self.forget_grants(seen);
+        let evictions = || {
+            seen.other_ledgers
+                .iter()
+                .filter_map(|it| it.ledger())
+                .flat_map(|it| &it.evictions)
+        };
+        self.evicted
+            .retain(|host, _| evictions().any(|it| it.host == *host && it.is_due()));
         for (role, credential, reachable) in &retained.published {
             let kubeconfig = &credential.kubeconfig;
             self.issued
@@ -308,6 +334,20 @@ impl Memory {
         }
     }
 
+    fn start(&mut self, call: &Call, now: Time) {
+        self.pending_calls.insert(call.task(), now);
+        // A token that is made again may exist from now on, even if no answer comes.
+        if let Call::Tokens(calls) = call {
+            let is_made = |token: &Token| {
+                calls
+                    .iter()
+                    .any(|it| matches!(it, TokenCall::Create(made, _) if made == token))
+            };
+            self.registrations
+                .retain(|token, _| token.is_secret() || !is_made(token));
+        }
+    }
+
     fn finish(&mut self, step: &Step, outcome: Outcome, now: Time, jitter: f64) {
         let (task, mut failure) = (step.task(), outcome.failure);
         self.pending_calls.remove(&task);
@@ -315,6 +355,9 @@ impl Memory {
             self.register(token, registration);
         }
         self.locked.extend(outcome.locked);
+        for (host, state) in outcome.evicted {
+            self.evicted.insert(host, state);
+        }
         match (step, outcome.issued) {
             (Step::Call(Call::Issue(request)), Some(issued)) => {
                 match flaw(&issued.credential.kubeconfig, &request.cluster, now) {
@@ -392,7 +435,7 @@ impl Memory {
         self.backoffs.retain(|task, backoff| {
             if matches!(
                 task,
-                Task::Tokens | Task::Revoke | Task::Issue(_) | Task::Probe(_)
+                Task::Tokens | Task::Revoke | Task::Evict | Task::Issue(_) | Task::Probe(_)
             ) {
                 (backoff.failures, backoff.retry_at) = (0, Some(now));
             }
@@ -412,10 +455,10 @@ impl Memory {
         (self.uncached).insert(role, UncachedRead { object, at, count });
     }
 
-    /// "No such token" is final: a slower reply that says otherwise is out of date.
+    /// For a secret token "no such token" is final: a slower reply that says otherwise is out of date.
     fn register(&mut self, token: Token, registration: Option<Registration>) {
         self.unlisted_tokens.retain(|unlisted| *unlisted != token);
-        if !self.is_revoked(&token) {
+        if !token.is_secret() || !self.is_revoked(&token) {
             self.registrations.insert(token, registration);
         }
     }
@@ -448,7 +491,7 @@ impl Memory {
         };
         let entry = |token: &Token| {
             let ledgers = (seen.other_ledgers.iter().chain([own])).filter_map(|it| it.ledger());
-            let mut entries = ledgers.flat_map(|it| it.tokens.iter().chain(&it.revoked_tokens));
+            let mut entries = ledgers.flat_map(|it| it.all_tokens().chain(&it.revoked_tokens));
             entries.find(|entry| entry.token == *token)
         };
         self.registrations.retain(|token, registration| {

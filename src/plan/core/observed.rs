@@ -40,6 +40,8 @@ pub struct Observed {
     pub caaph_release: Option<Arc<ReleaseState>>,
     /// The resourceVersion of the user values, if there are any.
     pub user_values: Result<Option<u64>, Problem>,
+    /// The resourceVersion of Cluster API's Secret `C-sa`, if there is one.
+    pub signing_key: Result<Option<u64>, Problem>,
     pub namespace_allows_export: Result<bool, Problem>,
     pub teleport: Teleport,
     /// Fresh random values, in case the plan needs a node token and an agent token.

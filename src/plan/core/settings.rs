@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    api::{Export, Installer, Kind, LabelPattern, Layout, Level, Naming, Role, Source},
+    api::{AgentJoin, Export, Installer, Kind, LabelPattern, Layout, Level, Naming, Role, Source},
     credential::AgentRoles,
     model::{Cluster, Stored},
 };
@@ -14,6 +14,7 @@ pub struct Settings {
     pub proxy_addr: String,
     pub source: Source,
     pub token_ttl: Duration,
+    pub makes_node_token: bool,
     pub teleport_version: Option<String>,
     pub agent_token_in: TokenHome,
     pub manage_references: bool,
@@ -51,6 +52,7 @@ impl GrantLimits {
 #[derive(Clone, Debug)]
 pub struct AgentSettings {
     pub allowed_roles: AgentRoles,
+    pub join: AgentJoin,
     pub installer: Installer,
     pub chart_repo: String,
     pub chart_version: Option<String>,
@@ -80,6 +82,13 @@ impl Settings {
             .chain(for_viewers)
     }
 
+    /// Whether every Cluster needs this kind. Only one that falls back to a secret token needs the other.
+    pub fn requires(&self, kind: Kind) -> bool {
+        kind != Kind::ClusterResourceSet
+            || self.agent.join == AgentJoin::Token
+            || self.binds_viewers()
+    }
+
     /// Whether the binding of the level `viewer` is sent along with each agent that berth installs.
     pub fn binds_viewers(&self) -> bool {
         self.agent.installer != Installer::None && self.can_lock(&Level::viewer())
@@ -93,11 +102,8 @@ impl Settings {
     /// Whether a Cluster gets an object of this role under these settings.
     pub fn uses(&self, role: Role) -> bool {
         match role {
-            Role::Kubeconfig
-            | Role::Access
-            | Role::Ledger
-            | Role::NodeToken
-            | Role::AgentConfig => true,
+            Role::Kubeconfig | Role::Access | Role::Ledger | Role::AgentConfig => true,
+            Role::NodeToken => self.makes_node_token,
             Role::AgentToken => self.agent_token_in == TokenHome::Secret,
             Role::ViewerManifests | Role::ViewerResourceSet => self.binds_viewers(),
             _ => {

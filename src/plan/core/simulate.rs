@@ -10,7 +10,7 @@ use super::{
     step::{Call, Request, Step, TbotChange, TokenCall},
 };
 use crate::{
-    api::{Role, names},
+    api::{EvictionState, Role, names},
     model::{Content, ReferenceEdit, Revision, Stored, Time},
 };
 
@@ -30,7 +30,7 @@ fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, n
     match request.clone() {
         Request::Confirm => memory.apply(Feedback::Confirmed, now),
         Request::ConfirmGrant(_, uid) => memory.apply(Feedback::GrantConfirmed(uid), now),
-        Request::Read(..) | Request::ReadUserValues => {}
+        Request::Read(..) | Request::ReadUserValues | Request::ReadSigningKey => {}
         Request::SetGrantStatus(grant, status) => {
             for held in (seen.grants.all.iter_mut()).filter(|it| it.grant.id == grant.id) {
                 Arc::make_mut(&mut held.grant).status = (*status).clone();
@@ -102,6 +102,12 @@ fn assume_call(seen: &mut Observed, call: &Call, now: Time) -> Option<Outcome> {
             outcome.issued = Some(request.answered(adopted.kubeconfig, None, now));
         }
         Call::Probe(..) => return None,
+        Call::Evict(_, due) => {
+            outcome.evicted = due
+                .iter()
+                .map(|it| (it.host.clone(), EvictionState::Deleted))
+                .collect();
+        }
         Call::Revoke(due) => {
             outcome.locked = due.instances.iter().map(|(it, _)| it.clone()).collect();
             outcome.registrations = due.tokens.iter().map(|it| (it.clone(), None)).collect();

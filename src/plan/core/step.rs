@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::credential::{Credential, Issued, Origin};
 use crate::{
     api::{
-        Field, GrantId, GrantStatus, Key, Ledger, LedgerState, Level, Role, Status, Uid,
+        Eviction, Field, GrantId, GrantStatus, Key, Ledger, LedgerState, Level, Role, Status, Uid,
         names::FINALIZER,
     },
     credential::{BotInstance, KubeEndpoint, Kubeconfig, Registration, Token},
@@ -30,6 +30,7 @@ pub enum Request {
     /// Reads an object that the watch would miss, because it lacks our label.
     Read(Role, Key),
     ReadUserValues,
+    ReadSigningKey,
     Create(Role, Key, Fields),
     Update(Role, Arc<Stored>, Fields),
     /// Deletes an immutable object and creates it again at once, with all that others put on it.
@@ -50,6 +51,8 @@ pub enum Call {
     Probe(Role, Kubeconfig),
     /// Separate from `Tokens`, so that no other failure holds a revocation back.
     Revoke(Revocations),
+    /// Removes agents from under this name in Teleport.
+    Evict(String, Vec<Eviction>),
     /// A change to the tbot that the whole fleet shares, batched with other Clusters' changes.
     Tbot(TbotChange),
 }
@@ -125,6 +128,7 @@ pub enum Task {
     Read(Role),
     Object(Role),
     UserValues,
+    SigningKey,
     Finalizers,
     Labels,
     References,
@@ -132,6 +136,7 @@ pub enum Task {
     GrantStatus(GrantId),
     Tokens,
     Revoke,
+    Evict,
     Issue(Role),
     Probe(Role),
     Tbot,
@@ -145,7 +150,7 @@ impl Task {
             // A grant has a status of its own.
             Self::Object(Role::Grant(_)) | Self::Issue(Role::Grant(_)) => false,
             Self::Object(role) => !role.kind().is_installer_kind(),
-            Self::Tokens | Self::Issue(_) | Self::Finalizers => true,
+            Self::Tokens | Self::SigningKey | Self::Issue(_) | Self::Finalizers => true,
             _ => false,
         }
     }
@@ -171,6 +176,7 @@ impl Step {
                     | Request::ConfirmGrant(..)
                     | Request::Read(..)
                     | Request::ReadUserValues
+                    | Request::ReadSigningKey
             )
         )
     }
@@ -234,6 +240,7 @@ impl Request {
             | Self::Recreate(role, _, _)
             | Self::Delete(role, _) => Task::Object(*role),
             Self::ReadUserValues => Task::UserValues,
+            Self::ReadSigningKey => Task::SigningKey,
             Self::SetFinalizers(..) => Task::Finalizers,
             Self::SetLabel(..) => Task::Labels,
             Self::EditReferences(_) => Task::References,
@@ -254,6 +261,7 @@ impl Call {
             Self::Issue(request) => Task::Issue(request.role),
             Self::Probe(role, _) => Task::Probe(*role),
             Self::Revoke(_) => Task::Revoke,
+            Self::Evict(..) => Task::Evict,
             Self::Tbot(_) => Task::Tbot,
         }
     }

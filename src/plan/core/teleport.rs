@@ -21,6 +21,8 @@ pub struct Teleport {
     pub server: Option<Arc<Server>>,
     /// The unexpired records under the cluster's name, whichever Cluster they serve.
     pub agents: Option<Vec<AgentRecord>>,
+    /// Those that have expired, and that Teleport still lists.
+    pub expired_agents: Vec<AgentRecord>,
 }
 
 pub type LevelRoles = BTreeMap<Level, Result<Arc<[String]>, Problem>>;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     api::{Entry, Field, Ledger, LedgerState, Role},
-    model::Stored,
-    plan::core::{Call, Planner, Progress, TokenCall},
+    credential::Registration,
+    model::{Stored, Time},
+    plan::core::{Call, Planner, Progress, TokenCall, schedule},
 };
 
 pub fn write(planner: &mut Planner, ledger: &Ledger) -> Progress {
@@ -54,5 +55,19 @@ pub fn call(planner: &mut Planner, calls: Vec<TokenCall>) -> Progress {
     match calls.is_empty() {
         true => Progress::Done,
         false => planner.call_teleport(Call::Tokens(calls)),
+    }
+}
+
+pub fn renewal_time(entry: &Entry) -> Time {
+    schedule::between(entry.issued_at, entry.expires_at, 2.0 / 3.0)
+}
+
+pub fn registration(planner: &Planner, entry: &Entry) -> Registration {
+    Registration {
+        roles: Some(entry.roles),
+        cluster: Some(entry.cluster.clone()),
+        management_cluster: Some(planner.settings.layout.management_cluster.clone()),
+        expires_at: Some(entry.expires_at),
+        trust: None,
     }
 }

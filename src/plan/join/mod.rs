@@ -1,6 +1,7 @@
 //! Join tokens. Each goes to the ledger first, then to Teleport, then to where tenants read it, so
 //! that a crash at any point leaves no token that berth does not know of.
 
+mod kubernetes;
 mod ledger;
 mod recovery;
 pub mod retirement;
@@ -8,26 +9,34 @@ mod rotation;
 #[cfg(test)]
 mod tests;
 
-use self::rotation::Rotation;
+use self::{kubernetes::Method, rotation::Rotation};
 use super::core::{Planner, Progress};
 use crate::{
-    api::{Entry, Field, Ledger, Purpose, Reason, Role},
+    api::{Entry, Field, KubernetesToken, Ledger, Purpose, Reason, Role},
     model::{Cluster, Time},
 };
 
 pub use self::{
-    ledger::{drop_dead, predecessors},
+    kubernetes::choose as choose_method,
+    ledger::{drop_dead, is_in_use, predecessors},
     rotation::Desired,
 };
 
+/// The tokens that belong in the Cluster's Secrets and values.
 pub struct Tokens {
-    pub ledger: Option<Ledger>,
-    /// Whether a registered, living token of each purpose is in the ledger.
+    node: Option<Entry>,
+    pub agent: Option<AgentToken>,
+    /// Whether Teleport has a living token of each purpose.
     registered: Progress,
     /// The calls to Teleport that are due.
     pub called: Progress,
     /// Whether the node token is in its Secret.
-    pub node: Progress,
+    pub node_published: Progress,
+}
+
+pub enum AgentToken {
+    Secret(Entry),
+    Kubernetes(KubernetesToken),
 }
 
 pub fn plan(
@@ -49,18 +58,82 @@ pub fn plan(
         Progress::Pending => Progress::Pending,
         Progress::Done | Progress::Blocked(_) => ledger::call(planner, calls),
     };
-    let node = ledger.as_ref().and_then(|it| it.published(Purpose::Node));
-    let node = node.map_or(Progress::Pending, |entry| {
-        let fields =
-            (planner.base_fields(Role::NodeToken)).with(Field::JoinToken, entry.token.expose());
-        planner.ensure(Role::NodeToken, fields)
-    });
-    Tokens {
-        ledger,
-        registered: progress,
-        called,
-        node,
+    let Some(ledger) = ledger else {
+        return Tokens {
+            node: None,
+            agent: None,
+            registered: progress.and(Progress::Pending),
+            called,
+            node_published: Progress::Pending,
+        };
+    };
+
+    let agent = for_agent(planner, &ledger, desired.method);
+    let has_valid = |purpose| ledger.of(purpose).any(Entry::is_registered);
+    let is_valid = (has_valid(Purpose::Node) || !planner.settings.makes_node_token)
+        && agent.as_ref().is_some_and(|agent| match agent {
+            AgentToken::Secret(_) => has_valid(Purpose::Agent),
+            AgentToken::Kubernetes(token) => kubernetes::is_valid(planner, token),
+        });
+    let registered = match desired.method {
+        _ if is_valid => Progress::Done,
+        Method::Undecided(waiting) => waiting.clone().and(progress).and(Progress::Pending),
+        _ => progress.and(Progress::Pending),
+    };
+    if let Method::Undecided(Progress::Blocked(problem)) = desired.method {
+        planner
+            .health_problem
+            .get_or_insert_with(|| problem.clone());
     }
+    let node = ledger.published(Purpose::Node);
+    Tokens {
+        node_published: publish_node_token(planner, node),
+        node: node.filter(|_| planner.settings.makes_node_token).cloned(),
+        agent,
+        registered,
+        called,
+    }
+}
+
+/// The agent changes its join method only once Teleport has the token for the new one.
+fn for_agent(planner: &Planner, ledger: &Ledger, method: &Method) -> Option<AgentToken> {
+    let secret = ledger
+        .published(Purpose::Agent)
+        .cloned()
+        .map(AgentToken::Secret);
+    let by_key = ledger
+        .kubernetes_token
+        .as_deref()
+        .cloned()
+        .map(AgentToken::Kubernetes);
+    let is_used = |it: &AgentToken| is_in_use(planner, it.entry());
+    let (wanted, other) = match method {
+        Method::Kubernetes { .. } => (by_key, secret),
+        Method::Undecided(_) if by_key.as_ref().is_some_and(is_used) => (by_key, secret),
+        _ => (secret, by_key),
+    };
+    match wanted {
+        Some(wanted) if other.is_none() || wanted.entry().is_registered() || is_used(&wanted) => {
+            Some(wanted)
+        }
+        _ => other.filter(is_used).or(wanted),
+    }
+}
+
+/// With node tokens switched off, a Secret that machines may still mount is emptied and kept.
+fn publish_node_token(planner: &mut Planner, entry: Option<&Entry>) -> Progress {
+    let token = match entry {
+        Some(entry) => entry.token.expose(),
+        None if planner.settings.makes_node_token => return Progress::Pending,
+        None if planner.owned(Role::NodeToken).is_some() => "",
+        None => return Progress::Done,
+    };
+    planner.ensure(
+        Role::NodeToken,
+        planner
+            .base_fields(Role::NodeToken)
+            .with(Field::JoinToken, token),
+    )
 }
 
 pub fn remove(planner: &mut Planner) -> Progress {
@@ -79,42 +152,49 @@ pub fn reserve_name(planner: &mut Planner, exported_until: Option<Time>) {
     }
 }
 
-/// The earliest expiry of the tokens in use. `before` counts until the newest are published.
-pub fn expiry(planner: &Planner, ledger: Option<&Ledger>, before: Option<Time>) -> Option<Time> {
-    let newest = [Purpose::Node, Purpose::Agent].map(|purpose| ledger?.published(purpose));
-    let newest = || newest.into_iter().flatten();
-    let is_behind =
-        newest().next().is_none() || !newest().all(|entry| ledger::is_in_use(planner, entry));
-    let expiries = newest().map(|entry| entry.expires_at);
-    expiries.chain(before.filter(|_| is_behind)).min()
-}
-
-/// Whether both tokens were made for this request to renew.
-pub fn answers(ledger: Option<&Ledger>, renewal: Option<&str>) -> bool {
-    [Purpose::Node, Purpose::Agent].into_iter().all(|purpose| {
-        let published = ledger.and_then(|ledger| ledger.published(purpose));
-        published.is_some_and(|entry| entry.is_registered() && entry.renewal.as_deref() == renewal)
-    })
+impl AgentToken {
+    pub fn entry(&self) -> &Entry {
+        match self {
+            Self::Secret(entry) | Self::Kubernetes(KubernetesToken { entry, .. }) => entry,
+        }
+    }
 }
 
 impl Tokens {
-    pub fn for_agent(&self) -> Option<&Entry> {
-        self.ledger.as_ref()?.published(Purpose::Agent)
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.node
+            .iter()
+            .chain(self.agent.as_ref().map(AgentToken::entry))
     }
 
-    /// Whether Teleport has both tokens. `roles` is the progress of choosing the agent's roles,
+    /// The earliest expiry of the tokens in use. `before` counts until the newest are published.
+    pub fn expiry(&self, planner: &Planner, before: Option<Time>) -> Option<Time> {
+        let is_current =
+            |it: &Entry| is_in_use(planner, it) && (it.token.is_secret() || it.is_registered());
+        let is_behind = self.entries().next().is_none() || !self.entries().all(is_current);
+        let expiries = self.entries().map(|entry| entry.expires_at);
+        expiries.chain(before.filter(|_| is_behind)).min()
+    }
+
+    /// Whether each token was made for this request to renew.
+    pub fn answer(&self, renewal: Option<&str>) -> bool {
+        self.registered.is_done()
+            && self
+                .entries()
+                .all(|it| it.is_registered() && it.renewal.as_deref() == renewal)
+    }
+
+    /// Whether Teleport has the tokens. `roles` is the progress of choosing the agent's roles,
     /// which the agent's first token has to wait for.
     pub fn validity(&self, roles: &Progress) -> Progress {
         let unmet = self.registered.clone().and(self.called.clone());
         let registering =
             || Reason::InProgress.because("Join tokens are being registered in Teleport.");
-        match &self.ledger {
+        match (&self.node, &self.agent) {
             _ if self.registered.is_done() => Progress::Done,
-            None => unmet,
-            Some(ledger) if ledger.of(Purpose::Agent).next().is_some() => {
-                unmet.or_blocked(registering)
-            }
-            Some(_) => roles.clone().and(unmet).or_blocked(registering),
+            (_, Some(_)) => unmet.or_blocked(registering),
+            (Some(_), None) => roles.clone().and(unmet).or_blocked(registering),
+            (None, None) => unmet.and(roles.clone()),
         }
     }
 }

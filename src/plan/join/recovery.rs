@@ -59,7 +59,16 @@ pub fn ledger(planner: &Planner, cluster: &Cluster, entries: Vec<Entry>) -> Ledg
     let former_uid = (holders.into_iter())
         .filter_map(|role| planner.owned(role)?.fields.text(Field::ClusterUid))
         .find(|uid| **uid != *cluster.revision.uid && !entries.is_empty());
-    let mut ledger = Ledger::new(entries);
+    let kept = entries
+        .first()
+        .and_then(|it| naming_of(planner, &it.cluster));
+    // A token that is named after the former UID only shows whose objects these are.
+    let mut ledger = Ledger::new(
+        entries
+            .into_iter()
+            .filter(|it| it.token.is_secret())
+            .collect(),
+    );
     ledger.former_uid = former_uid.map(Into::into);
     // A request to revoke that came along with the Cluster is an old one, unless an earlier ledger
     // shows that it was never carried out.
@@ -75,10 +84,7 @@ pub fn ledger(planner: &Planner, cluster: &Cluster, entries: Vec<Entry>) -> Ledg
     let state = RevocationState::Pending;
     ledger.revocation =
         (cluster.revoke_digest().filter(is_old)).map(|request| Revocation { request, state });
-    let kept = ledger
-        .tokens
-        .first()
-        .and_then(|it| naming_of(planner, &it.cluster));
+
     ledger.names = kept.unwrap_or(planner.seen.naming);
     ledger
 }
@@ -110,9 +116,11 @@ fn found(planner: &Planner) -> Vec<(Purpose, Token)> {
         ledgers.any(|ledger| ledger.state == LedgerState::Revoking && ledger.holds(token))
     };
     let node = node.into_iter().map(|token| (Purpose::Node, token));
+    let named = text(Role::AgentConfig, Field::Values).and_then(values::token_name_in);
     let agent = agent
         .into_iter()
         .flatten()
+        .chain(named)
         .map(|token| (Purpose::Agent, token));
     node.chain(agent)
         .filter(|(_, token)| !is_being_revoked(token))

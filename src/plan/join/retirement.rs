@@ -12,7 +12,7 @@ use crate::{
     plan::{
         adoption,
         core::{Planner, Progress, Request, Subject, TokenCall, schedule},
-        finalizer,
+        eviction, finalizer,
     },
 };
 
@@ -136,19 +136,21 @@ pub(super) fn advance(planner: &mut Planner, stored: &Arc<Stored>) -> Vec<TokenC
         _ => stored.ledger(),
     };
     let revoking = ledger.filter(|it| it.state == LedgerState::Revoking);
-    let mut tokens = revoking.map(|it| it.tokens.clone()).unwrap_or_default();
+    let mut tokens = Vec::from_iter(revoking.into_iter().flat_map(Ledger::all_tokens).cloned());
     ledger::drop_dead(planner, &mut tokens);
     if !tokens.is_empty() {
         return Vec::from_iter(tokens.into_iter().map(|it| TokenCall::Revoke(it.token)));
     }
     let (role, current) = (Role::Ledger, stored.clone());
     let is_needed = stays_with_objects(planner, stored)
-        || ledger.is_some_and(|it| holds_certificates(planner, stored, it));
+        || ledger.is_some_and(|it| {
+            holds_certificates(planner, stored, it) || eviction::is_unfinished(planner, stored, it)
+        });
     match ledger.filter(|it| is_needed || !release_name(planner, stored, it).is_done()) {
         Some(ledger) if ledger.state == LedgerState::Reserving => {}
         Some(ledger) => {
             let mut reservation = ledger.clone().in_state(LedgerState::Reserving);
-            reservation.tokens.clear();
+            (reservation.tokens, reservation.kubernetes_token) = (Vec::new(), None);
             let fields = (stored.fields.clone()).with(Field::Ledger, reservation.to_json());
             planner.rewrite(role, stored, fields);
         }

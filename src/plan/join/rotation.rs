@@ -2,10 +2,13 @@
 
 use chrono::SubsecRound;
 
-use super::{ledger, recovery};
+use super::{
+    kubernetes::{self, Method},
+    ledger, recovery,
+};
 use crate::{
     api::{Entry, EntryState, Ledger, LedgerError, LedgerState, Purpose, Reason, Role},
-    credential::{Registration, Roles},
+    credential::Roles,
     model::{Cluster, Content, Time},
     plan::core::{Planner, Progress, TokenCall, schedule},
 };
@@ -19,6 +22,7 @@ const MAX_REVOKED_TOKENS: usize = 64;
 pub struct Desired<'a> {
     /// `None` while the user values are unknown or unreadable.
     pub agent_roles: Option<Roles>,
+    pub method: &'a Method,
     pub renewal: Option<&'a str>,
     /// The expiry of a kubeconfig that is about to be exported.
     pub exported_until: Option<Time>,
@@ -27,7 +31,7 @@ pub struct Desired<'a> {
 pub struct Rotation {
     /// The ledger as it is stored, less the tokens that have died since.
     pub ledger: Option<Ledger>,
-    /// Done when a registered, living token of each purpose is in the ledger.
+    /// Of writing the ledger, or of what must come before that.
     pub progress: Progress,
     pub calls: Vec<TokenCall>,
 }
@@ -59,7 +63,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, desired: &Desired) -> Rota
     if base.names != planner.seen.naming {
         return without_ledger(ledger::write(planner, &base), Vec::new());
     }
-    let mut next = advance(planner, base, desired);
+    let mut next = advance(planner, cluster, base, desired);
     let inherited = ledger::predecessors(planner).filter_map(|it| it.ledger()?.exported_until);
     next.exported_until = (next.exported_until.max(desired.exported_until)).max(inherited.max());
     // The Secret's UID is recorded only along with another change, to save a write.
@@ -75,19 +79,28 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, desired: &Desired) -> Rota
         return without_ledger(written, Vec::new());
     };
     ledger.tokens.retain(|entry| next.holds(&entry.token));
-    let has_valid = |purpose| ledger.of(purpose).any(Entry::is_registered);
+    ledger
+        .kubernetes_token
+        .take_if(|it| it.entry.expires_at <= planner.now);
+    let mut calls = calls(planner, &ledger);
+    // Once the ledger has stopped changing, or Teleport would get a token that is already replaced.
+    let settled = (ledger.kubernetes_token.as_ref())
+        .filter(|_| ledger.kubernetes_token == next.kubernetes_token);
+    calls.extend(settled.and_then(|it| kubernetes::call(planner, it, desired.method)));
     Rotation {
-        progress: match has_valid(Purpose::Node) && has_valid(Purpose::Agent) {
-            true => Progress::Done,
-            false => written.and(Progress::Pending),
-        },
-        calls: calls(planner, &ledger),
+        progress: written,
+        calls,
         ledger: Some(ledger),
     }
 }
 
 /// The ledger after what Teleport has told us, and with the tokens that are now needed.
-fn advance(planner: &mut Planner, mut ledger: Ledger, desired: &Desired) -> Ledger {
+fn advance(
+    planner: &mut Planner,
+    cluster: &Cluster,
+    mut ledger: Ledger,
+    desired: &Desired,
+) -> Ledger {
     let before = ledger.clone();
     (ledger.state, ledger.deleted_at) = (LedgerState::Active, None);
     ledger::drop_dead(planner, &mut ledger.tokens);
@@ -101,7 +114,24 @@ fn advance(planner: &mut Planner, mut ledger: Ledger, desired: &Desired) -> Ledg
     let agent_roles = desired
         .agent_roles
         .or_else(|| Some(before.of(Purpose::Agent).next_back()?.roles));
-    for (roles, token) in [Some(Roles::Node), agent_roles]
+    let held = ledger.kubernetes_token.take();
+    let wants_secret = match desired.method {
+        Method::Secret | Method::Fallback => true,
+        Method::Kubernetes { .. } => false,
+        Method::Undecided(_) => before
+            .of(Purpose::Agent)
+            .any(|it| ledger::is_in_use(planner, it)),
+    };
+    ledger.kubernetes_token = kubernetes::advance(
+        planner,
+        cluster,
+        held,
+        desired.method,
+        agent_roles,
+        desired.renewal,
+    );
+    let node_roles = planner.settings.makes_node_token.then_some(Roles::Node);
+    for (roles, token) in [node_roles, agent_roles.filter(|_| wants_secret)]
         .into_iter()
         .zip(&planner.seen.spare_tokens)
     {
@@ -149,7 +179,7 @@ fn successor_due(
         || renewal.is_some_and(|renewal| newest.renewal.as_deref() != Some(renewal));
     newest.is_registered().then(|| match is_outdated {
         true => planner.now,
-        false => schedule::between(newest.issued_at, newest.expires_at, 2.0 / 3.0),
+        false => ledger::renewal_time(newest),
     })
 }
 
@@ -159,7 +189,10 @@ fn calls(planner: &Planner, ledger: &Ledger) -> Vec<TokenCall> {
     for entry in &ledger.tokens {
         let token = || entry.token.clone();
         if !entry.is_registered() && memory.registration(&entry.token).is_none() {
-            calls.push(TokenCall::Create(token(), registration(planner, entry)));
+            calls.push(TokenCall::Create(
+                token(),
+                ledger::registration(planner, entry),
+            ));
         } else if memory.is_unlisted(&entry.token) {
             calls.push(TokenCall::LookUp(token()));
         }
@@ -170,13 +203,4 @@ fn calls(planner: &Planner, ledger: &Ledger) -> Vec<TokenCall> {
         calls.extend(unused.map(|entry| TokenCall::Revoke(entry.token.clone())));
     }
     calls
-}
-
-fn registration(planner: &Planner, entry: &Entry) -> Registration {
-    Registration {
-        roles: Some(entry.roles),
-        cluster: Some(entry.cluster.clone()),
-        management_cluster: Some(planner.settings.layout.management_cluster.clone()),
-        expires_at: Some(entry.expires_at),
-    }
 }

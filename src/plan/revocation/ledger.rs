@@ -1,4 +1,5 @@
-//! Keeps the certificates in a Cluster's ledgers up to date, and has Teleport lock those that are due.
+//! Keeps the certificates and evictions in a Cluster's ledgers up to date, and has Teleport lock
+//! what is due.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use crate::{
     model::{Stored, Time},
     plan::{
         core::{Call, Planner, Request, Revocations, Task, checksum},
-        join,
+        eviction, join,
     },
 };
 
@@ -21,6 +22,7 @@ pub fn plan(planner: &mut Planner) {
         };
         let mut next = advance(planner, stored, ledger.clone());
         collect(planner, &next, &mut due);
+        eviction::advance(planner, stored, &mut next);
         if next != *ledger || stored.fields.has(Field::Revoke) {
             // An expired certificate is dropped only along with another change, to save a write.
             next.certificates.retain(|it| it.expires_at > planner.now);
@@ -53,6 +55,7 @@ fn has_work(planner: &Planner, stored: &Stored, ledger: &Ledger) -> bool {
     };
     !ledger.certificates.is_empty()
         || ledger.revocation.is_some()
+        || ledger.deleted_at.is_some()
         || stored.fields.has(Field::Revoke)
         || may_gain()
 }

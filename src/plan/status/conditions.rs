@@ -43,6 +43,12 @@ pub fn next(
         .chain(exported)
         .map(|kind| condition(kind, report.get(kind)))
         .collect();
+    if let (Some(remark), Progress::Done) = (
+        &report.tokens_remark,
+        report.get(ConditionType::TokensReady),
+    ) {
+        conditions[0].message.clone_from(remark);
+    }
     let ready = Progress::from(report.blocker.clone()).then(|| readiness(&conditions));
     conditions.insert(0, condition(ConditionType::Ready, ready));
     let health = match report.get(ConditionType::Healthy) {

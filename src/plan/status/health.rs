@@ -24,6 +24,7 @@ pub fn judge(planner: &Planner, conditions: &[Condition], before: &Status) -> Pr
     let mut probe = problem(ConditionType::Reachable);
     let probing = probe.take_if(|it| it.reason == Reason::InProgress);
     let cause = agent
+        .or_else(|| presence::second_agent(planner))
         .or_else(|| problem(ConditionType::BotReady))
         .or_else(|| planner.health_problem.clone())
         .or(probe);

@@ -15,6 +15,8 @@ pub struct Report {
     pub secrets: Secrets,
     pub published: Option<Credential>,
     pub tokens_expire_at: Option<Time>,
+    /// The message of `TokensReady` while that is true.
+    pub tokens_remark: Option<String>,
     /// The value of `berth.dev/renew`, once it has been carried out.
     pub renewed: Option<String>,
 }
@@ -30,7 +32,7 @@ impl Secrets {
     pub fn of(planner: &Planner) -> Self {
         Self {
             kubeconfig: Some(planner.place(Role::Kubeconfig)),
-            node_token: Some(planner.place(Role::NodeToken)),
+            node_token: (planner.settings.makes_node_token).then(|| planner.place(Role::NodeToken)),
             agent_token: (planner.settings.agent_token_in == TokenHome::Secret)
                 .then(|| planner.place(Role::AgentToken)),
         }
@@ -46,6 +48,7 @@ impl Report {
             secrets: Secrets::default(),
             published: None,
             tokens_expire_at: None,
+            tokens_remark: None,
             renewed: None,
         }
     }

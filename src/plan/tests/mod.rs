@@ -20,8 +20,8 @@ use super::{
 pub use super::{core::*, fill};
 pub use crate::{
     api::{
-        AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger, Level, Naming,
-        Problem, Reason, ReleaseKind, Role, Source, Status, names,
+        AgentJoin, AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger,
+        Level, Naming, Problem, Reason, ReleaseKind, Role, Source, Status, names,
     },
     credential::{
         AgentRoles, BotInstance, KubeEndpoint, Kubeconfig, Registration, Token, fixtures,
@@ -60,7 +60,13 @@ pub fn refusal() -> Problem {
 
 pub fn user_values(text: &str) -> Result<Arc<UserValues>, Problem> {
     let data = BTreeMap::from([("values".into(), text.into())]);
-    UserValues::parse(Installer::None, &Key::new("org", "values"), &data).map(Arc::new)
+    UserValues::parse(
+        Installer::None,
+        AgentJoin::Token,
+        &Key::new("org", "values"),
+        &data,
+    )
+    .map(Arc::new)
 }
 
 impl Scene {
@@ -101,6 +107,7 @@ impl Scene {
             other_ledgers: Vec::new(),
             unlisted: Vec::new(),
             user_values: Ok(None),
+            signing_key: Ok(None),
             namespace_allows_export: Ok(true),
             teleport: Teleport {
                 identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
@@ -113,6 +120,7 @@ impl Scene {
                     address: Address::Advertised,
                 })),
                 agents: Some(Vec::new()),
+                expired_agents: Vec::new(),
             },
             spare_tokens: [0; 2].map(|_| Token::from_entropy([0; 16])),
         };
@@ -121,11 +129,13 @@ impl Scene {
             proxy_addr: "teleport.example.com:443".into(),
             source,
             token_ttl: Duration::from_secs(9 * 3600),
+            makes_node_token: true,
             teleport_version: None,
             agent_token_in: TokenHome::Secret,
             manage_references: true,
             agent: AgentSettings {
                 allowed_roles: "kube,app".parse().unwrap(),
+                join: AgentJoin::Token,
                 installer: Installer::None,
                 chart_repo: "https://charts.example.com".into(),
                 chart_version: None,
@@ -248,7 +258,7 @@ impl Scene {
                 let admitted = (self.admission)(request.clone()).into();
                 simulate::assume(&mut self.seen, &mut self.memory, &admitted, self.now);
             }
-            Step::Call(Call::Tbot(_)) => {
+            Step::Call(Call::Tbot(_) | Call::Evict(..)) => {
                 return simulate::assume(&mut self.seen, &mut self.memory, step, self.now);
             }
             Step::Call(Call::Probe(..)) => {}
@@ -291,6 +301,7 @@ impl Scene {
                     self.ledger().holds(token),
                     "a token was created before it was in the ledger"
                 );
+                self.registered.retain(|(held, _)| held != token);
                 self.registered.push((token.clone(), registration.clone()));
                 token
             }

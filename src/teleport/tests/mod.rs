@@ -114,6 +114,7 @@ fn new_token() -> Token {
 /// Short-lived, so that a failed run against a live Teleport leaves nothing for long.
 fn registration(roles: Roles) -> Registration {
     Registration {
+        trust: None,
         roles: Some(roles),
         cluster: Some("berth-test-cluster".into()),
         management_cluster: Some("berth-test".into()),

@@ -72,6 +72,7 @@ fn every_vector_means_to_us_what_it_means_to_teleport() {
 
 fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2 {
     let expiring = Registration {
+        trust: None,
         roles: Some(agent_roles("kube,app")),
         cluster: Some(CLUSTER.into()),
         management_cluster: None,
@@ -93,6 +94,7 @@ fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2
     assert_eq!(
         tokens::registration(&eternal),
         Registration {
+            trust: None,
             roles: Some(Roles::Node),
             cluster: None,
             management_cluster: None,
@@ -112,6 +114,7 @@ fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2
     vectors.next_is(
         "ListProvisionTokensRequest",
         proto::ListProvisionTokensRequest {
+            filter_roles: Vec::new(),
             limit: 500,
             start_key: "abc".into(),
         },

@@ -66,6 +66,8 @@ async fn every_flag_can_be_set() {
         "copyLabels[0] team --copy-label",
         "agent.app agent --agent-app",
         "agent.teleportVersion 18.7.6 --teleport-version",
+        "agent.join kubernetes --agent-join",
+        "agent.nodeToken false --node-token",
         "agent.tokenIn configmap --agent-token-in",
         "agent.manageReferences false --manage-references",
         "export.to[0] flux --export",

@@ -27,9 +27,9 @@ fn rights(role: &Value) -> Vec<Right> {
         Right::ListTokens => verbs.contains(&json!("list")),
         Right::CreateTokens => verbs.contains(&json!("create")),
         Right::DeleteTokens => verbs.contains(&json!("delete")),
-        Right::CreateLocks | Right::UpdateLocks => false,
         Right::SeeClusters => allow["kubernetes_labels"] == json!({"*": ["*"]}),
         Right::EnterClusters => allow["kubernetes_groups"].is_array(),
+        _ => false,
     };
     let rights: Vec<_> = Right::ALL.into_iter().filter(granted).collect();
     assert_eq!(verbs.len(), 4, "a verb that berth has no use for");

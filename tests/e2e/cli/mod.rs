@@ -2,6 +2,7 @@
 
 mod bootstrap;
 pub mod check;
+mod deep;
 mod gc;
 mod habits;
 mod health;

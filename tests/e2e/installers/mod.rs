@@ -22,6 +22,7 @@ mod chart;
 mod installing;
 mod leaving;
 mod moving;
+mod no_secret;
 mod others;
 mod stand_ins;
 mod tokens;

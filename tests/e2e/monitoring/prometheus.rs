@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 use testbed::process::{Process, Scratch};
-use testbed::teleport::{Fault, Method};
+use testbed::teleport::{Fault, Method, Record};
 use testbed::{Tool, World, eventually, net};
 
 use super::{dashboard, items, rules};
@@ -111,6 +111,8 @@ async fn every_panel_and_every_alert_finds_data_in_a_real_run() {
         .await
         .kubeconfig()
         .await;
+    let other = Record::default().labelled("berth.dev/cluster-uid", "another");
+    world.teleport.register("mc-second", "intruder", other);
     expire_a_grant(&world).await;
     let rival = world.create_namespace("rival").await;
     world.cluster_in(&rival, "first").create().await;

@@ -21,6 +21,9 @@ pub struct Agent {
     pub proxy_addr: String,
     pub kube_cluster_name: String,
     pub auth_token: String,
+    /// With the join method `kubernetes`, what the kubelet has mounted.
+    #[serde(skip)]
+    pub jwt: Option<String>,
     #[serde(default, deserialize_with = "labels")]
     pub labels: BTreeMap<String, String>,
 }
@@ -60,7 +63,14 @@ impl Agent {
         let roles: Vec<&str> = self.roles.split(',').map(str::trim).collect();
         let (cluster, token) = (&self.kube_cluster_name, &self.auth_token);
         hosts.iter().try_for_each(|host| {
-            teleport.join_with_labels(cluster, host, token, &roles, &self.labels)
+            teleport.join_with_labels(
+                cluster,
+                host,
+                token,
+                self.jwt.as_deref(),
+                &roles,
+                &self.labels,
+            )
         })
     }
 

@@ -20,6 +20,8 @@ use crate::{
 
 /// Where the chart's pod reads its token.
 const TOKEN_SECRET: &str = "teleport-kube-agent-join-token";
+/// Helm refuses to take over the Secret above, which an earlier ClusterResourceSet may have left.
+const TOKEN_NAME_SECRET: &str = "teleport-kube-agent-join-token-name";
 const TOKEN_KEY: &str = "auth-token";
 
 pub fn plan(planner: &mut Planner, cluster: &Cluster, inputs: Inputs) -> Progress {
@@ -35,17 +37,24 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, inputs: Inputs) -> Progres
         planner.poll(Role::HelmChartProxy);
         return users_release(planner);
     }
-    let delivered = label(planner, cluster).and(send_token(planner, inputs.token));
+    let secret_token = inputs.secret_token;
+    let delivered = label(planner, cluster)
+        .and(secret_token.map_or(Progress::Done, |it| send_token(planner, it)));
     let chart = Chart::choose(planner, cluster, Role::HelmChartProxy);
     let written = match (chart, inputs.user_values) {
         (Err(waiting), _) => waiting,
         (Ok(chart), Some(user_values)) if delivered.is_done() => {
             let fields = chart.recorded_in(planner.base_fields(Role::HelmChartProxy));
-            let spec = chart_proxy(planner, &chart, user_values, inputs.identity);
+            let spec = chart_proxy(planner, &chart, user_values, inputs);
             ensure_spec(planner, Role::HelmChartProxy, fields, spec)
         }
         (Ok(_), _) => Progress::Pending,
     };
+    if secret_token.is_none() && written.is_done() {
+        planner
+            .remove(Role::ResourceSet)
+            .then(|| planner.remove(Role::JoinManifests));
+    }
     let others = relay(planner, &[Role::HelmChartProxy, Role::ResourceSet]);
     delivered.and(written).and(helm_status(planner)).and(others)
 }
@@ -85,16 +94,21 @@ fn chart_proxy(
     planner: &Planner,
     chart: &Chart,
     user_values: &UserValues,
-    identity: Value,
+    inputs: Inputs,
 ) -> Value {
     let tenants = (user_values.json.as_deref()).and_then(|json| serde_json::from_str(json).ok());
-    let token_elsewhere = values::in_both_layouts(json!({
-        "authToken": "",
-        "secretName": "",
-        "joinTokenSecret": {"create": false, "name": TOKEN_SECRET},
-    }));
+    let secret = match inputs.secret_token {
+        Some(_) => json!({"create": false, "name": TOKEN_SECRET}),
+        None => json!({"create": true, "name": TOKEN_NAME_SECRET}),
+    };
+    let token_elsewhere = values::in_both_layouts(
+        json!({"authToken": "", "secretName": "", "joinTokenSecret": secret}),
+    );
     let mut values = chart.defaults(planner);
-    for layer in tenants.into_iter().chain([identity, token_elsewhere]) {
+    for layer in tenants
+        .into_iter()
+        .chain([inputs.identity, token_elsewhere])
+    {
         helm::merge(&mut values, layer);
     }
     let template = yaml::render_without_template_actions(&values);

@@ -35,13 +35,19 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, inputs: Inputs) -> Progres
             Installer::Flux => (Role::HelmRelease, flux::plan),
             Installer::Caaph => (Role::HelmChartProxy, caaph::plan),
         };
-    match blocker(planner, cluster, role) {
+    match blocker(planner, cluster, role, &inputs) {
         Some(problem) => problem.into(),
         None => install(planner, cluster, inputs).and(viewer::plan(planner, cluster)),
     }
 }
 
 pub use caaph::correct_label;
+
+/// Of the release that berth makes. `None` while it cannot be told.
+pub fn chart_version(planner: &Planner, cluster: &Cluster) -> Option<String> {
+    let role = *planner.settings.agent.installer.roles().last()?;
+    Some(release::Chart::choose(planner, cluster, role).ok()?.version)
+}
 
 /// Removes what an installer reads, and leaves the agent running.
 pub fn remove_values(planner: &mut Planner) -> Progress {
@@ -63,10 +69,11 @@ fn remove(planner: &mut Planner, is_meant: fn(Role) -> bool) -> Progress {
 }
 
 /// Why the release, which has this role, cannot be made yet.
-fn blocker(planner: &Planner, cluster: &Cluster, role: Role) -> Option<Problem> {
+fn blocker(planner: &Planner, cluster: &Cluster, role: Role, inputs: &Inputs) -> Option<Problem> {
     let roles = planner.settings.agent.installer.roles();
     let unknown = roles
         .iter()
+        .filter(|it| **it != Role::ResourceSet || inputs.secret_token.is_some())
         .find_map(|&role| match planner.ownership(role) {
             Ownership::Unknown(problem) => Some(problem.clone()),
             _ => None,

@@ -17,7 +17,8 @@ use crate::{
 pub const CHART: &str = "teleport-kube-agent";
 
 pub struct Inputs<'a> {
-    pub token: &'a Token,
+    /// `None` for an agent that joins by its ServiceAccount.
+    pub secret_token: Option<&'a Token>,
     /// The values that identify the cluster, which win over all others.
     pub identity: Value,
     /// The objects that hold those values and the token.

@@ -11,6 +11,13 @@ joinTokenSecret:
   create: true
   name: teleport-kube-agent-join-token
 secretName: ""
+teleportClusterName: ""
+serviceAccount:
+  create: true
+  name: ""
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 apps: []
 appResources: []

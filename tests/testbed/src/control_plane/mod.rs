@@ -41,10 +41,14 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts one with no CRDs.
     pub async fn start() -> Result<Self> {
+        Self::signing_with(&rcgen::KeyPair::generate()?).await
+    }
+
+    /// The same, with this key for ServiceAccount tokens.
+    pub async fn signing_with(accounts: &rcgen::KeyPair) -> Result<Self> {
         let directory = Scratch::new()?;
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let serving_key = serving.signing_key.serialize_pem();
-        let accounts = rcgen::KeyPair::generate()?;
         let mut token = [0; 16];
         aws_lc_rs::rand::fill(&mut token)
             .ok()

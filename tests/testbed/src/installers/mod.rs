@@ -11,6 +11,7 @@ mod caaph;
 mod charts;
 mod conditions;
 mod flux;
+mod issuer;
 mod management;
 mod pod;
 mod resource_set;
@@ -29,6 +30,7 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::charts::{Charts, TELEPORT_REPOSITORY};
+pub use self::issuer::{Issuer, Projection};
 use self::management::Management;
 pub use self::pod::Pod;
 use self::workload::Workloads;
@@ -170,7 +172,7 @@ impl Shared {
                 Installer::Flux => flux::reconcile(self, &mut flux).await?,
                 Installer::Caaph => caaph::reconcile(self, &clusters).await?,
             };
-        Ok(failing | self.workloads.run_agents(&self.teleport))
+        Ok(failing | self.workloads.run_agents(&self.teleport).await)
     }
 }
 

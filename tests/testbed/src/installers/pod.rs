@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::issuer::Projection;
 use super::management::data;
 use super::workload::Key;
 use super::{entries, text};
@@ -30,6 +31,9 @@ pub struct Pod {
     pub image: String,
     pub namespace: String,
     pub replicas: u64,
+    /// The token that it joins with, with the join method `kubernetes`.
+    pub projection: Option<Projection>,
+    pub env: Vec<String>,
 }
 
 impl Pod {
@@ -47,7 +51,11 @@ impl Pod {
         let config: Value = serde_saphyr::from_str(config)?;
 
         let join = &config["teleport"]["join_params"];
-        ensure!(join["method"] == "token", "unknown join method");
+        let projection = match text(&join["method"]) {
+            "token" => None,
+            "kubernetes" => Some(projection(objects, namespace, spec)?),
+            other => bail!("unknown join method {other:?}"),
+        };
         let token = files.get(text(&join["token_name"]));
         let enabled = SERVICES.iter().filter(|it| config[it.0]["enabled"] == true);
         let service = &config["kubernetes_service"];
@@ -66,6 +74,12 @@ impl Pod {
         check_version(image)?;
         Ok(Self {
             agent,
+            projection,
+            env: Vec::from_iter(
+                entries(&spec["containers"][0]["env"])
+                    .iter()
+                    .map(|it| text(&it["name"]).into()),
+            ),
             image: image.into(),
             namespace: namespace.into(),
             replicas: set["spec"]["replicas"].as_u64().unwrap_or(1),
@@ -107,6 +121,45 @@ fn mounted_files(
         }
     }
     Ok(files)
+}
+
+/// What is mounted at `KUBERNETES_TOKEN_PATH`, or else the token that every pod has.
+fn projection(objects: &BTreeMap<Key, Value>, namespace: &str, pod: &Value) -> Result<Projection> {
+    let (container, account) = (&pod["containers"][0], text(&pod["serviceAccountName"]));
+    let key = ("ServiceAccount".into(), namespace.into(), account.into());
+    ensure!(
+        objects.contains_key(&key),
+        "serviceaccount {account:?} not found"
+    );
+    let mut paths = entries(&container["env"])
+        .iter()
+        .filter(|it| it["name"] == "KUBERNETES_TOKEN_PATH");
+    let find = |variable: &Value| {
+        let (folder, file) = text(&variable["value"]).rsplit_once('/')?;
+        let mount = entries(&container["volumeMounts"])
+            .iter()
+            .find(|it| it["mountPath"] == folder)?;
+        let volume = entries(&pod["volumes"])
+            .iter()
+            .find(|it| it["name"] == mount["name"])?;
+        let sources = entries(&volume["projected"]["sources"]).iter();
+        sources
+            .map(|it| &it["serviceAccountToken"])
+            .find(|it| it["path"] == file)
+    };
+    let source = match (paths.next(), paths.next()) {
+        (None, _) => &Value::Null,
+        (Some(variable), None) => {
+            find(variable).context("nothing is mounted at KUBERNETES_TOKEN_PATH")?
+        }
+        _ => bail!("duplicate entries for the variable KUBERNETES_TOKEN_PATH"),
+    };
+    Ok(Projection {
+        namespace: namespace.into(),
+        account: account.into(),
+        audience: source["audience"].as_str().map(String::from),
+        lifetime_seconds: source["expirationSeconds"].as_u64().unwrap_or(3600),
+    })
 }
 
 /// An agent may be on the server's major version, or one behind.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::charts::Request;
+use super::issuer::Issuer;
 use super::management::{data, name, namespace};
 use super::pod::{Pod, Process};
 use super::{text, text_or};
@@ -38,11 +39,11 @@ impl Workloads {
     }
 
     /// Starts, restarts and stops agents. Says whether one is failing.
-    pub fn run_agents(&self, teleport: &Teleport) -> bool {
-        let mut failing = false;
-        for (server, workload) in lock(&self.0).iter() {
+    pub async fn run_agents(&self, teleport: &Teleport) -> bool {
+        let (mut failing, all) = (false, lock(&self.0).clone());
+        for (server, workload) in &all {
+            let pod = workload.start_pod().await;
             let state = &mut *lock(&workload.0);
-            let pod = Pod::find(&state.objects);
             state.agent.run(pod, teleport, server);
             failing |= state.agent.failure.is_some();
         }
@@ -67,6 +68,7 @@ struct State {
     actions: Vec<Action>,
     refusal: Option<String>,
     agent: Process,
+    issuer: Option<&'static Issuer>,
 }
 
 struct Release {
@@ -119,6 +121,20 @@ impl Workload {
         installed.collect()
     }
 
+    /// Gives it an API server, which signs its pods' tokens.
+    pub fn run_on(&self, issuer: &'static Issuer) {
+        lock(&self.0).issuer = Some(issuer);
+    }
+
+    /// Joins as a replica that has no identity yet would, under a host ID of its own.
+    pub async fn add_replica(&self, teleport: &Teleport) -> Result<Pod> {
+        let pod = self.start_pod().await.context("no agent is installed")??;
+        let host = format!("new-{:x}", fastrand::u64(..));
+        pod.agent.join_as(teleport, std::slice::from_ref(&host))?;
+        teleport.leave(&pod.agent.kube_cluster_name, &host);
+        Ok(pod)
+    }
+
     /// What was applied under this name, in no namespace.
     pub fn cluster_wide(&self, kind: &str, name: &str) -> Option<Value> {
         let key = (kind.into(), String::new(), name.into());
@@ -160,6 +176,26 @@ impl Workload {
 
 /// For controllers.
 impl Workload {
+    async fn start_pod(&self) -> Option<Result<Pod>> {
+        let (pod, issuer) = {
+            let state = lock(&self.0);
+            (Pod::find(&state.objects)?, state.issuer)
+        };
+        let mount = async {
+            let mut pod = pod?;
+            if let Some(projection) = &pod.projection {
+                pod.agent.jwt = Some(
+                    issuer
+                        .context("the cluster has no API server")?
+                        .token(projection)
+                        .await?,
+                );
+            }
+            Ok(pod)
+        };
+        Some(mount.await)
+    }
+
     /// The release's revision, and whether it is the one that `request` asks for.
     pub(super) fn revision(&self, storage: &str, request: &Request) -> Option<(u64, bool)> {
         let state = lock(&self.0);

@@ -9,7 +9,6 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::destination::{Destination, REQUEST_SPACING};
 use super::{Outputs, Shared};
-use crate::teleport::Identity;
 
 /// The pauses between the five attempts of a round, in seconds, before jitter.
 const PAUSES: [f64; 4] = [1.0, 2.0, 4.0, 8.0];
@@ -98,7 +97,7 @@ async fn attempt(shared: &Shared, cluster: &str, secret: &mut Destination) -> Re
     };
     for (key, value) in [
         ("identity", identity.file().as_str()),
-        ("key-cert.pub", Identity::SSH_CERTIFICATE),
+        ("key-cert.pub", &*identity.ssh_certificate),
         ("tlscert", &identity.certificate),
         ("key", &identity.key),
         ("key.pub", &identity.public_key),

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use tower::ServiceExt;
 
 use super::{
-    CLUSTER_NAME, Claims, Deleter, Method, Right, SERVER_VERSION, Shared, Token,
+    CLUSTER_NAME, Claims, Defect, Deleter, Method, Right, SERVER_VERSION, Shared, Token,
     router::Io,
     store::{Events, KUBE_SERVER},
     token,
@@ -78,11 +78,9 @@ impl Connection {
             self.hang_up.cancel();
             return Err(Status::permission_denied("client version is unsupported"));
         }
-        if self
-            .caller
-            .as_ref()
-            .is_some_and(|caller| caller.kubernetes_only)
-        {
+        if self.caller.as_ref().is_some_and(|caller| {
+            caller.kubernetes_only && !self.shared.has(Defect::AuthTakesKubeconfigs)
+        }) {
             return Err(Status::permission_denied(
                 "access denied: invalid client certificate",
             ));
@@ -183,6 +181,40 @@ impl Connection {
         })
     }
 
+    async fn put_token(
+        &self,
+        method: Method,
+        request: Request<proto::CreateTokenV2Request>,
+    ) -> Reply<()> {
+        let token = request.get_ref().token.clone().unwrap_or_default();
+        let name = token.metadata.clone().unwrap_or_default().name;
+        self.call(method, &name, &request, |_| {
+            self.require(Right::CreateTokens, &name)?;
+            if method == Method::UpsertToken {
+                self.require(Right::UpdateTokens, &name)?;
+            }
+            let mut token = Token::validate(token)?;
+            if token.trust.is_some() && self.shared.has(Defect::NoKubernetesTokens) {
+                return Err(Status::invalid_argument("unknown join method"));
+            }
+            token
+                .expires
+                .take_if(|_| self.shared.has(Defect::TokenLosesExpiry));
+            let overwrites =
+                method == Method::UpsertToken || self.shared.has(Defect::CreateOverwrites);
+            self.shared.change(|state| {
+                if state.store.token(&name).is_some() && !overwrites {
+                    return Err(Status::already_exists(format!(
+                        "token {name:?} already exists"
+                    )));
+                }
+                state.store.put_token(token);
+                Ok(())
+            })
+        })
+        .await
+    }
+
     fn watch(&self, watch: &proto::Watch) -> Result<Events, Status> {
         self.caller()?;
         let readable = |watched: &&types::WatchKind| match watched.kind.as_str() {
@@ -200,6 +232,11 @@ impl Connection {
         if kinds.is_empty() {
             return Err(Status::invalid_argument("none of the kinds can be watched"));
         }
+        let kinds = Vec::from_iter(
+            kinds
+                .into_iter()
+                .filter(|it| it.kind != token::KIND || !self.shared.has(Defect::TokensUnwatched)),
+        );
         Ok(self.shared.change(|state| state.store.watch(kinds)))
     }
 }
@@ -210,7 +247,12 @@ impl AuthService for Connection {
         self.call(Method::Ping, "", &request, |_| {
             Ok(proto::PingResponse {
                 cluster_name: CLUSTER_NAME.into(),
-                server_version: SERVER_VERSION.into(),
+                server_version: if self.shared.has(Defect::OldVersion) {
+                    "16.5.0"
+                } else {
+                    SERVER_VERSION
+                }
+                .into(),
                 proxy_public_addr: self.shared.setup().settings.public_addr.clone(),
             })
         })
@@ -262,9 +304,15 @@ impl AuthService for Connection {
             self.require_listing()?;
             let size = self.page_size(request.limit);
             let state = self.shared.state();
+            let roles = &request.filter_roles;
+            let is_shown = |it: &&Token| {
+                (roles.is_empty() || roles.iter().any(|role| it.grants(role)))
+                    && setup.settings.defect != Some(Defect::TokensUnlisted)
+            };
             let mut tokens = state
                 .store
-                .tokens(&request.start_key, setup.settings.list_lag);
+                .tokens(&request.start_key, setup.settings.list_lag)
+                .filter(is_shown);
             Ok(proto::ListProvisionTokensResponse {
                 tokens: tokens.by_ref().take(size).map(Token::to_wire).collect(),
                 next_key: tokens
@@ -277,26 +325,11 @@ impl AuthService for Connection {
     }
 
     async fn create_token_v2(&self, request: Request<proto::CreateTokenV2Request>) -> Reply<()> {
-        let token = request.get_ref().token.clone().unwrap_or_default();
-        let name = token
-            .metadata
-            .as_ref()
-            .map(|metadata| metadata.name.clone())
-            .unwrap_or_default();
-        self.call(Method::CreateToken, &name, &request, |_| {
-            self.require(Right::CreateTokens, &name)?;
-            let token = Token::validate(token)?;
-            self.shared.change(|state| {
-                if state.store.token(&name).is_some() {
-                    return Err(Status::already_exists(format!(
-                        "token {name:?} already exists"
-                    )));
-                }
-                state.store.put_token(token);
-                Ok(())
-            })
-        })
-        .await
+        self.put_token(Method::CreateToken, request).await
+    }
+
+    async fn upsert_token_v2(&self, request: Request<proto::CreateTokenV2Request>) -> Reply<()> {
+        self.put_token(Method::UpsertToken, request).await
     }
 
     async fn delete_token(&self, request: Request<types::ResourceRequest>) -> Reply<()> {
@@ -312,6 +345,9 @@ impl AuthService for Connection {
             let deleted = self
                 .shared
                 .change(|state| state.store.delete_token(name, by));
+            if !deleted && self.shared.has(Defect::AbsentTokenIsInvalid) {
+                return Err(missing(""));
+            }
             deleted.then_some(()).ok_or_else(|| missing(name))
         })
         .await
@@ -370,6 +406,42 @@ impl AuthService for Connection {
         self.call(Method::GetClusterCaCert, "", &request, |()| {
             Ok(proto::GetClusterCaCertResponse {
                 tls_ca: self.shared.setup().authorities.host_pems().into(),
+            })
+        })
+        .await
+    }
+
+    async fn delete_kubernetes_server(
+        &self,
+        request: Request<proto::DeleteKubernetesServerRequest>,
+    ) -> Reply<()> {
+        let proto::DeleteKubernetesServerRequest { host_id, name } = request.get_ref();
+        self.call(Method::DeleteKubernetesServer, name, &request, |_| {
+            self.require(Right::DeleteAgents, KUBE_SERVER)?;
+            let is_blank = host_id.is_empty() || name.is_empty();
+            match self
+                .shared
+                .change(|state| state.store.delete_replica(name, host_id))
+            {
+                true => Ok(()),
+                false if is_blank || self.shared.has(Defect::AbsentAgentIsInvalid) => {
+                    Err(Status::invalid_argument("a host ID and a name are needed"))
+                }
+                false => Err(Status::not_found("no such kube_server")),
+            }
+        })
+        .await
+    }
+
+    async fn get_locks(
+        &self,
+        request: Request<proto::GetLocksRequest>,
+    ) -> Reply<proto::GetLocksResponse> {
+        self.call(Method::GetLocks, "", &request, |request| {
+            self.require(Right::ListLocks, "lock")?;
+            self.require(Right::ReadLocks, "lock")?;
+            Ok(proto::GetLocksResponse {
+                locks: self.shared.list_locks(request.in_force_only),
             })
         })
         .await

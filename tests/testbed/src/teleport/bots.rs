@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Right, Teleport};
+use super::{Right, Teleport, Trust};
 
 /// What a role allows in Kubernetes.
 #[derive(Clone, Debug, Default)]
@@ -19,10 +19,7 @@ pub struct Access {
 #[derive(Clone, Debug)]
 pub struct BotToken {
     pub bot: String,
-    /// Each as `namespace:name`.
-    pub accounts: Vec<String>,
-    /// Not parsed until someone joins.
-    pub jwks: String,
+    pub trust: Trust,
 }
 
 // A field that the stand-in does not know is refused, so that none is silently without effect.
@@ -122,6 +119,9 @@ impl Allow {
                     ("token", "delete") => Right::DeleteTokens,
                     ("lock", "create") => Right::CreateLocks,
                     ("lock", "update") => Right::UpdateLocks,
+                    ("lock", "read") => Right::ReadLocks,
+                    ("lock", "list") => Right::ListLocks,
+                    ("kube_server", "delete") => Right::DeleteAgents,
                     _ => bail!("berth has no use for {verb} on {resource}"),
                 });
             }
@@ -152,7 +152,6 @@ fn bot_token(spec: &Value) -> Result<BotToken> {
     ensure!(!jwks.is_empty(), "the JWKS is empty");
     Ok(BotToken {
         bot: String::deserialize(&spec["bot_name"])?,
-        accounts,
-        jwks,
+        trust: Trust { accounts, jwks },
     })
 }

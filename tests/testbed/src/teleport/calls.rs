@@ -20,6 +20,9 @@ pub enum Method {
     GetRole,
     GetClusterCaCert,
     UpsertLock,
+    GetLocks,
+    UpsertToken,
+    DeleteKubernetesServer,
     /// Over HTTPS. The call is named after its token.
     Join,
     /// Any request to the Kubernetes proxy.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -95,14 +95,16 @@ impl Teleport {
 impl Teleport {
     /// Joins with a token, which must be live and grant each of `roles`, as the chart spells them.
     pub fn join(&self, cluster: &str, host: &str, token: &str, roles: &[&str]) -> Result<()> {
-        self.join_with_labels(cluster, host, token, roles, &BTreeMap::new())
+        self.join_with_labels(cluster, host, token, None, roles, &BTreeMap::new())
     }
 
+    /// `jwt` is given with the join method `kubernetes`, and only then.
     pub fn join_with_labels(
         &self,
         cluster: &str,
         host: &str,
         token: &str,
+        jwt: Option<&str>,
         roles: &[&str],
         labels: &BTreeMap<String, String>,
     ) -> Result<()> {
@@ -114,6 +116,15 @@ impl Teleport {
         let token = self
             .token(token)
             .context("the token has expired or does not exist")?;
+        match (&token.trust, jwt) {
+            (None, None) => {}
+            (Some(trust), Some(jwt)) => trust.admit(jwt)?,
+            _ => bail!("the token has another join method"),
+        }
+        ensure!(
+            !self.is_host_locked(host),
+            "a lock on this host is in force"
+        );
         for role in roles {
             let role = system_role(role).with_context(|| format!("unknown role {role:?}"))?;
             ensure!(

@@ -50,23 +50,20 @@ pub struct Identity {
     pub certificate: String,
     pub host_cas: String,
     pub user_ca: String,
+    pub ssh_certificate: String,
+    /// A line of `known_hosts`.
+    pub ssh_ca: String,
     pub expires: DateTime<Utc>,
 }
 
 impl Identity {
-    /// The SSH parts of an identity have the right shape and no meaning: nothing here speaks SSH.
-    pub const SSH_CERTIFICATE: &str = "ssh-ed25519-cert-v01@openssh.com AAAAIHNzaC1lZDI1NTE5\n";
-
     /// The identity file.
     pub fn file(&self) -> String {
-        let ssh_ca = format!(
-            "@cert-authority {CLUSTER_NAME},*.{CLUSTER_NAME} ssh-ed25519 AAAAC3NzaC1l type=host\n"
-        );
         [
-            &self.key,
-            Self::SSH_CERTIFICATE,
+            &*self.key,
+            &self.ssh_certificate,
             &self.certificate,
-            &ssh_ca,
+            &self.ssh_ca,
             &self.host_cas,
         ]
         .concat()
@@ -176,7 +173,10 @@ impl Teleport {
             join_token: BOT_ROLE.into(),
             expires: pki::expiry(spec.lifetime),
         };
+        let [ssh_certificate, ssh_ca] = super::ssh::lines(&key.public, BOT_USER, claims.expires)?;
         Ok(Identity {
+            ssh_certificate,
+            ssh_ca,
             certificate: authorities.user().issue(&claims, &key.public)?,
             public_key: pki::pem("PUBLIC KEY", &key.public),
             key: key.pem,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 
 use super::{
-    CLUSTER_NAME, Claims, Method, Shared, jwt, pki,
+    CLUSTER_NAME, Claims, Defect, Method, Shared, pki,
     router::{Body, respond},
 };
 
@@ -95,7 +95,13 @@ fn join(shared: &Shared, asked: &Asked) -> Result<Value, Status> {
     if !asked.public_ssh_key.is_empty() && !is_authorized_key(&asked.public_ssh_key) {
         return Err(invalid("ssh: no key found"));
     }
-    let token = (setup.settings.bot_tokens.get(&asked.token))
+    let any = setup
+        .settings
+        .bot_tokens
+        .values()
+        .next()
+        .filter(|_| shared.has(Defect::AnyTokenJoins));
+    let token = (setup.settings.bot_tokens.get(&asked.token).or(any))
         .ok_or_else(|| Status::permission_denied("token expired or not found"))?;
     if asked.role != "Bot" {
         return Err(invalid(format!(
@@ -103,14 +109,7 @@ fn join(shared: &Shared, asked: &Asked) -> Result<Value, Status> {
             asked.role
         )));
     }
-    if !token
-        .accounts
-        .contains(&jwt::verify(&asked.id_token, &token.jwks)?)
-    {
-        return Err(Status::permission_denied(
-            "kubernetes token did not match any allow rules",
-        ));
-    }
+    token.trust.admit(&asked.id_token)?;
     if !setup.settings.bots.contains_key(&token.bot) {
         return Err(Status::not_found(format!("bot {:?} not found", token.bot)));
     }
@@ -123,7 +122,11 @@ fn join(shared: &Shared, asked: &Asked) -> Result<Value, Status> {
         kubernetes_only: false,
         may_reissue: true,
         is_impersonated: false,
-        instance: instance_id(),
+        instance: if shared.has(Defect::OneInstance) {
+            "one".into()
+        } else {
+            instance_id()
+        },
         join_token: asked.token.clone(),
         expires: (asked.expires.unwrap_or(pki::expiry(TimeDelta::hours(1))))
             .min(pki::expiry(MAX_LIFETIME)),

@@ -11,7 +11,7 @@ use serde_json::json;
 use tonic::{Code, Status};
 
 use super::{
-    CLUSTER_NAME, Claims, Method, Record, Right, Shared,
+    CLUSTER_NAME, Claims, Defect, Method, Record, Right, Shared,
     router::{Body, respond},
 };
 
@@ -46,8 +46,10 @@ async fn forward(
         .filter(|caller| caller.expires > Utc::now())
         .ok_or_else(|| Status::permission_denied("a valid client certificate is required"))?;
     let (parts, body) = request.into_parts();
+    let is_pinned = !shared.has(Defect::IgnoresPin);
     let (cluster, path) = destination(
         &caller,
+        is_pinned,
         parts.uri.path_and_query().map_or("/", |it| it.as_str()),
     )?;
     let (api_server, groups) = shared
@@ -83,7 +85,11 @@ async fn forward(
 }
 
 /// The cluster that a request is for, and its path there.
-fn destination<'a>(caller: &Claims, path: &'a str) -> Result<(String, &'a str), Status> {
+fn destination<'a>(
+    caller: &Claims,
+    is_pinned: bool,
+    path: &'a str,
+) -> Result<(String, &'a str), Status> {
     let Some(routed) = path.strip_prefix("/v1/teleport/") else {
         let pin = caller
             .pin
@@ -99,7 +105,12 @@ fn destination<'a>(caller: &Claims, path: &'a str) -> Result<(String, &'a str), 
     };
     let (teleport, cluster, path) =
         parse().ok_or_else(|| Status::invalid_argument("malformed route"))?;
-    if teleport != CLUSTER_NAME || caller.pin.as_ref().is_some_and(|pin| *pin != cluster) {
+    if teleport != CLUSTER_NAME
+        || caller
+            .pin
+            .as_ref()
+            .is_some_and(|pin| is_pinned && *pin != cluster)
+    {
         return Err(Status::permission_denied(
             "the certificate is routed to another cluster",
         ));

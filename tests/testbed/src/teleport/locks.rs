@@ -1,14 +1,16 @@
 //! Locks, and whom they stop.
 
+use std::collections::HashMap;
+
 use chrono::{DateTime, Utc};
 use tonic::Status;
 
 use super::{
-    Claims, Shared, Teleport,
+    Claims, Defect, Shared, Teleport,
     token::is_made_of,
     wire::{
         self,
-        types::{LockTarget, LockV2},
+        types::{LockSpecV2, LockTarget, LockV2, Metadata},
     },
 };
 
@@ -16,6 +18,7 @@ use super::{
 pub struct Lock {
     pub target: LockTarget,
     pub message: String,
+    pub labels: HashMap<String, String>,
     /// When it loses its force.
     pub expires: Option<DateTime<Utc>>,
     /// When its record is removed.
@@ -23,6 +26,13 @@ pub struct Lock {
 }
 
 impl Lock {
+    fn is_in_force(&self) -> bool {
+        [self.expires, self.removed]
+            .into_iter()
+            .flatten()
+            .all(|at| at > Utc::now())
+    }
+
     /// Any one field of the target is enough.
     pub fn matches(&self, claims: &Claims) -> bool {
         let LockTarget {
@@ -61,6 +71,11 @@ impl Shared {
         let lock = Lock {
             target,
             message: spec.message,
+            labels: if self.has(Defect::LockLosesLabels) {
+                HashMap::new()
+            } else {
+                metadata.labels
+            },
             expires: wire::time(spec.expires),
             removed: wire::time(metadata.expires),
         };
@@ -69,11 +84,47 @@ impl Shared {
     }
 
     pub(super) fn lock_on(&self, claims: &Claims) -> Option<Lock> {
-        let lasts = |until: Option<DateTime<Utc>>| until.is_none_or(|at| at > Utc::now());
+        let hits = |lock: &&Lock| match self.setup().settings.defect {
+            Some(Defect::IgnoresLocks) => false,
+            Some(Defect::LocksEveryone)
+                if claims.kubernetes_only && lock.message.contains("--deep") =>
+            {
+                true
+            }
+            _ => lock.matches(claims),
+        };
+        let locks = Vec::from_iter(
+            self.state()
+                .locks
+                .values()
+                .filter(|it| it.is_in_force())
+                .cloned(),
+        );
+        locks.iter().find(hits).cloned()
+    }
+
+    pub(super) fn list_locks(&self, in_force_only: bool) -> Vec<LockV2> {
+        let to_wire = |(name, lock): (&String, &Lock)| LockV2 {
+            kind: "lock".into(),
+            version: "v2".into(),
+            metadata: Some(Metadata {
+                labels: lock.labels.clone(),
+                expires: lock.removed.map(wire::timestamp),
+                ..wire::metadata(name)
+            }),
+            spec: Some(LockSpecV2 {
+                target: Some(lock.target.clone()),
+                message: lock.message.clone(),
+                expires: lock.expires.map(wire::timestamp),
+            }),
+        };
         let state = self.state();
-        let mut in_force =
-            (state.locks.values()).filter(|it| lasts(it.expires) && lasts(it.removed));
-        in_force.find(|it| it.matches(claims)).cloned()
+        state
+            .locks
+            .iter()
+            .filter(|(_, it)| it.is_in_force() || !in_force_only)
+            .map(to_wire)
+            .collect()
     }
 
     /// A locked client is not told why.
@@ -88,6 +139,16 @@ impl Teleport {
         self.shared.state().locks.values().cloned().collect()
     }
 
+    pub fn clear_locks(&self) {
+        self.shared.state().locks.clear();
+    }
+
+    pub fn is_host_locked(&self, host: &str) -> bool {
+        self.locks()
+            .iter()
+            .any(|it| it.is_in_force() && it.target.server_id == host)
+    }
+
     pub fn is_locked(&self, claims: &Claims) -> bool {
         self.shared.lock_on(claims).is_some()
     }
@@ -98,6 +159,7 @@ impl Teleport {
         let lock = Lock {
             target,
             message,
+            labels: HashMap::new(),
             expires: None,
             removed: None,
         };

@@ -4,7 +4,7 @@ use chrono::Utc;
 use tonic::Status;
 
 use super::{
-    CLUSTER_NAME, Claims, Settings, Shared, pki,
+    CLUSTER_NAME, Claims, Defect, Settings, Shared, pki,
     wire::{
         self,
         proto::{self, user_certs_request::Usage},
@@ -43,7 +43,13 @@ impl Shared {
             limit.min(caller.expires)
         };
         let expires = wire::time(request.expires)
-            .map(|asked| asked.min(limit))
+            .map(|asked| {
+                if self.has(Defect::IgnoresLifetime) {
+                    limit
+                } else {
+                    asked.min(limit)
+                }
+            })
             .filter(|&expires| expires > Utc::now())
             .ok_or_else(|| Status::permission_denied("client credentials have expired"))?;
         if !["", CLUSTER_NAME].contains(&request.route_to_cluster.as_str()) {
@@ -52,7 +58,10 @@ impl Shared {
         let key = pki::public_key(&request.tls_public_key).map_err(|error| {
             Status::invalid_argument(format!("parsing the TLS public key: {error}"))
         })?;
-        if !cluster.is_empty() && !self.state().store.has_agent(cluster) {
+        if !cluster.is_empty()
+            && !self.has(Defect::MintsForAnyName)
+            && !self.state().store.has_agent(cluster)
+        {
             return Err(Status::invalid_argument(format!(
                 "Kubernetes cluster {cluster:?} is not registered"
             )));

@@ -22,6 +22,7 @@ mod mint;
 mod pki;
 mod router;
 mod settings;
+mod ssh;
 mod store;
 mod token;
 mod trust;
@@ -46,9 +47,9 @@ pub use self::{
     credentials::{BOT_USER, Flaw, Identity, IdentitySpec},
     locks::Lock,
     pki::{Claims, KeyKind},
-    settings::{BOT_ROLE, Right, Settings},
+    settings::{BOT_ROLE, Defect, Right, Settings},
     store::Record,
-    token::{Deleter, Deletion, Token},
+    token::{Deleter, Deletion, Token, Trust},
 };
 use self::{
     pki::Authority,
@@ -201,6 +202,10 @@ struct Shared {
 impl Shared {
     fn setup(&self) -> Arc<Setup> {
         lock(&self.setup).clone()
+    }
+
+    fn has(&self, defect: Defect) -> bool {
+        self.setup().settings.defect == Some(defect)
     }
 
     fn set_up(&self, edit: impl FnOnce(&mut Settings, &mut Authorities)) -> Result<()> {

@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 
 use super::{Access, BotToken};
 
-/// The role that identities have by default. It starts with every right.
+/// The role that identities have by default. It starts with [`Right::ALL`].
 pub const BOT_ROLE: &str = "berth";
 
 /// What a Teleport role may allow. Watching and listing `kube_server` is allowed to every role.
@@ -19,8 +19,13 @@ pub enum Right {
     ListTokens,
     CreateTokens,
     DeleteTokens,
+    UpdateTokens,
     CreateLocks,
     UpdateLocks,
+    ReadLocks,
+    ListLocks,
+    /// `delete` on `kube_server`.
+    DeleteAgents,
     /// `kubernetes_labels`. Without it, lists of agents are silently empty.
     SeeClusters,
     /// `kubernetes_groups`.
@@ -28,7 +33,7 @@ pub enum Right {
 }
 
 impl Right {
-    /// All that the role of berth's tbot has.
+    /// All that berth 0.1 asked for.
     pub const ALL: [Self; 6] = [
         Self::ReadTokens,
         Self::ListTokens,
@@ -37,6 +42,29 @@ impl Right {
         Self::SeeClusters,
         Self::EnterClusters,
     ];
+}
+
+/// One way to differ from what berth assumes of Teleport, for `berth check --deep` to find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    OldVersion,
+    NoWebSocket,
+    TokenLosesExpiry,
+    CreateOverwrites,
+    TokensUnlisted,
+    TokensUnwatched,
+    AbsentTokenIsInvalid,
+    NoKubernetesTokens,
+    AbsentAgentIsInvalid,
+    LockLosesLabels,
+    MintsForAnyName,
+    IgnoresLifetime,
+    AuthTakesKubeconfigs,
+    IgnoresPin,
+    OneInstance,
+    AnyTokenJoins,
+    IgnoresLocks,
+    LocksEveryone,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +101,7 @@ pub struct Settings {
     pub list_lag: Duration,
     /// How long every call waits before it is served.
     pub delay: Duration,
+    pub defect: Option<Defect>,
 }
 
 impl Settings {
@@ -96,6 +125,7 @@ impl Settings {
             paged_tokens: true,
             list_lag: Duration::ZERO,
             delay: Duration::ZERO,
+            defect: None,
         }
     }
 

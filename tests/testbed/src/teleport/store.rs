@@ -171,14 +171,17 @@ impl Store {
             .insert(replica_key(cluster, host), (server, record));
     }
 
-    pub fn delete_replica(&mut self, cluster: &str, host: &str) {
-        if self.replicas.remove(&replica_key(cluster, host)).is_some() {
+    /// Says whether it was there.
+    pub fn delete_replica(&mut self, cluster: &str, host: &str) -> bool {
+        let existed = self.replicas.remove(&replica_key(cluster, host)).is_some();
+        if existed {
             let metadata = types::Metadata {
                 description: host.into(),
                 ..wire::metadata(cluster)
             };
             self.announce_deletion(KUBE_SERVER, "v3", metadata);
         }
+        existed
     }
 
     pub fn replica_count(&self) -> usize {

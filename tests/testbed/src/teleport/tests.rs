@@ -210,3 +210,91 @@ async fn each_role_of_the_chart_needs_its_system_role() {
         teleport.join("a", "host", "all", &["kube", role]).unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_upsert_needs_both_rights_and_a_list_obeys_its_filter() {
+    let (teleport, _, mut client) = start(IdentitySpec::default()).await;
+    teleport.insert_token(Token::new("a", &["Node"]));
+    teleport.insert_token(Token::new("b", &["Node"]));
+    let changed = create(&Token::new("a", &["Kube"]));
+    let refusal = client.upsert_token_v2(changed.clone()).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::PermissionDenied);
+    teleport
+        .configure(|it| {
+            it.roles
+                .get_mut(BOT_ROLE)
+                .unwrap()
+                .push(Right::UpdateTokens)
+        })
+        .unwrap();
+    client.upsert_token_v2(changed.clone()).await.unwrap();
+
+    let request = proto::ListProvisionTokensRequest {
+        filter_roles: vec!["Kube".into(), "App".into()],
+        ..Default::default()
+    };
+    let listed = client.list_provision_tokens(request).await.unwrap();
+    assert_eq!(listed.into_inner().tokens, Vec::from_iter(changed.token));
+}
+
+#[tokio::test]
+async fn a_kubernetes_token_needs_an_account_and_a_jwks_that_is_read_only_at_a_join() {
+    let (teleport, _, mut client) = start(IdentitySpec::default()).await;
+    let token = |accounts: &[&str], jwks: &str| {
+        let trust = Trust {
+            accounts: accounts.iter().map(|&it| it.into()).collect(),
+            jwks: jwks.into(),
+        };
+        Token {
+            trust: Some(trust),
+            ..Token::new("named", &["Kube"])
+        }
+    };
+    for bad in [
+        token(&[], "{}"),
+        token(&["agent"], "{}"),
+        token(&["ns:agent"], ""),
+    ] {
+        let error = client.create_token_v2(create(&bad)).await.unwrap_err();
+        assert_eq!(error.code(), Code::InvalidArgument, "{bad:?}");
+    }
+    client
+        .create_token_v2(create(&token(&["ns:agent"], "junk")))
+        .await
+        .unwrap();
+    for jwt in [None, Some("e30.e30.e30")] {
+        let joined =
+            teleport.join_with_labels("a", "host", "named", jwt, &["kube"], &Default::default());
+        assert!(joined.is_err());
+    }
+}
+
+/// OpenSSH checks the certificate's signature as it reads it.
+#[tokio::test]
+async fn openssh_reads_the_ssh_certificate_and_finds_the_identitys_key_in_it() {
+    let (teleport, files) = (Teleport::start().await.unwrap(), Scratch::new().unwrap());
+    let ssh_keygen = async |args: &[&str], text: &str| {
+        let mut command = crate::Tool::SshKeygen.command().await.unwrap();
+        command
+            .args(args)
+            .arg("-f")
+            .arg(files.write("input", text).unwrap());
+        crate::process::run(&mut command).await.unwrap().success()
+    };
+    for key in [KeyKind::Rsa, KeyKind::Ecdsa] {
+        let identity = teleport
+            .identity(&IdentitySpec {
+                key,
+                ..Default::default()
+            })
+            .unwrap();
+        let public = ssh_keygen(&["-i", "-mPKCS8"], &identity.public_key).await;
+        let fingerprint = ssh_keygen(&["-l"], &public).await;
+        let shown = ssh_keygen(&["-L"], &identity.ssh_certificate).await;
+        assert!(
+            shown.contains(fingerprint.split(' ').nth(1).unwrap()),
+            "{shown}"
+        );
+        ssh_keygen(&["-l"], identity.ssh_ca.splitn(3, ' ').last().unwrap()).await;
+    }
+}

@@ -31,6 +31,62 @@ pub struct Token {
     pub roles: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub expires: Option<DateTime<Utc>>,
+    /// Set for the join method `kubernetes`, whose name is no secret.
+    pub trust: Option<Trust>,
+}
+
+/// Of the type `static_jwks`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trust {
+    /// Each as `namespace:name`.
+    pub accounts: Vec<String>,
+    /// Not parsed until someone joins.
+    pub jwks: String,
+}
+
+impl Trust {
+    fn validate(
+        spec: Option<&types::ProvisionTokenSpecV2Kubernetes>,
+    ) -> Result<Self, &'static str> {
+        let spec = spec.ok_or("the join method kubernetes needs its settings")?;
+        let accounts = Vec::from_iter(spec.allow.iter().map(|it| it.service_account.clone()));
+        if accounts.is_empty() || accounts.iter().any(|it| it.matches(':').count() != 1) {
+            return Err("an allow rule of the form namespace:name is needed");
+        }
+        if spec.trust_type != "static_jwks" {
+            return Err("the stand-in knows only static_jwks");
+        }
+        let jwks = spec.static_jwks.as_ref().filter(|it| !it.jwks.is_empty());
+        Ok(Self {
+            accounts,
+            jwks: jwks.ok_or("static_jwks needs a JWKS")?.jwks.clone(),
+        })
+    }
+
+    fn to_wire(&self) -> types::ProvisionTokenSpecV2Kubernetes {
+        use types::provision_token_spec_v2_kubernetes::{Rule, StaticJwks};
+        types::ProvisionTokenSpecV2Kubernetes {
+            allow: Vec::from_iter(self.accounts.iter().map(|it| Rule {
+                service_account: it.clone(),
+            })),
+            trust_type: "static_jwks".into(),
+            static_jwks: Some(StaticJwks {
+                jwks: self.jwks.clone(),
+            }),
+        }
+    }
+
+    pub(super) fn admit(&self, jwt: &str) -> Result<(), Status> {
+        match self
+            .accounts
+            .contains(&super::jwt::verify(jwt, &self.jwks)?)
+        {
+            true => Ok(()),
+            false => Err(Status::permission_denied(
+                "kubernetes token did not match any allow rules",
+            )),
+        }
+    }
 }
 
 impl Token {
@@ -41,6 +97,7 @@ impl Token {
             roles: roles.iter().map(|&role| role.into()).collect(),
             labels: BTreeMap::new(),
             expires: None,
+            trust: None,
         }
     }
 
@@ -76,9 +133,11 @@ impl Token {
         if !["", "default"].contains(&metadata.namespace.as_str()) {
             return Err(invalid("only the default namespace exists"));
         }
-        if !["", "token"].contains(&spec.join_method.as_str()) {
-            return Err(invalid("this join method needs allow rules"));
-        }
+        let trust = match spec.join_method.as_str() {
+            "" | "token" => None,
+            "kubernetes" => Some(Trust::validate(spec.kubernetes.as_ref()).map_err(invalid)?),
+            _ => return Err(invalid("this join method needs allow rules")),
+        };
         let mut roles = Vec::<String>::new();
         for given in &spec.roles {
             match ROLES
@@ -107,6 +166,7 @@ impl Token {
             roles,
             labels,
             expires: wire::time(metadata.expires),
+            trust,
         })
     }
 
@@ -121,7 +181,8 @@ impl Token {
             }),
             spec: Some(types::ProvisionTokenSpecV2 {
                 roles: self.roles.clone(),
-                join_method: "token".into(),
+                join_method: self.trust.as_ref().map_or("token", |_| "kubernetes").into(),
+                kubernetes: self.trust.as_ref().map(Trust::to_wire),
                 bot_name: String::new(),
             }),
         }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
-    CLUSTER_NAME, Port, SERVER_VERSION, Shared, join,
+    CLUSTER_NAME, Defect, Port, SERVER_VERSION, Shared, join,
     router::{self, Body, Stream, respond},
 };
 
@@ -50,7 +50,7 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> R
         ("POST", "/webapi/host/credentials" | "/v1/webapi/host/credentials") => {
             join::answer(&shared, request).await
         }
-        ("GET", "/webapi/connectionupgrade") => {
+        ("GET", "/webapi/connectionupgrade") if !shared.has(Defect::NoWebSocket) => {
             upgrade(&shared, request).unwrap_or_else(|| respond(StatusCode::BAD_REQUEST, None))
         }
         _ => respond(StatusCode::NOT_FOUND, None),

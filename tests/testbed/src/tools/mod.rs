@@ -23,6 +23,7 @@ pub enum Tool {
     Jq,
     Prometheus,
     Promtool,
+    SshKeygen,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +60,7 @@ impl Tool {
             Self::Jq => "jq",
             Self::Prometheus => "prometheus",
             Self::Promtool => "promtool",
+            Self::SshKeygen => "ssh-keygen",
         }
     }
 
@@ -77,6 +79,10 @@ impl Tool {
             Self::CargoDeny => &[Source::CondaForge {
                 prefix: "cargo-deny",
                 packages: &["cargo-deny"],
+            }],
+            Self::SshKeygen => &[Source::CondaForge {
+                prefix: "openssh",
+                packages: &["openssh"],
             }],
             Self::Jq => &[Source::CondaForge {
                 prefix: "jq",

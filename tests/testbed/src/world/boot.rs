@@ -12,6 +12,12 @@ impl Cluster<'_> {
         self.world.secret(&self.namespace, &name)
     }
 
+    /// The Secret with the key that signs the workload cluster's ServiceAccount tokens.
+    pub fn signing_key(&self) -> Object {
+        self.world
+            .secret(&self.namespace, &format!("{}-sa", self.name))
+    }
+
     /// Brings up a new workload cluster, unless the Cluster has a kubeconfig that leads to one.
     pub async fn boot(&self) {
         self.provision().await;

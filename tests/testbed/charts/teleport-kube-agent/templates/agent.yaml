@@ -1,5 +1,16 @@
 {{- $v := .Values }}
 {{- $secret := default $v.joinTokenSecret.name $v.secretName }}
+{{- $account := default .Release.Name $v.serviceAccount.name }}
+{{- /* Older charts ignore teleportClusterName. */}}
+{{- $audience := and (semverCompare ">=18.1.5" .Chart.Version) $v.teleportClusterName }}
+{{- if $v.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  namespace: {{ .Release.Namespace }}
+---
+{{- end }}
 {{- if $v.joinTokenSecret.create }}
 apiVersion: v1
 kind: Secret
@@ -24,12 +35,34 @@ spec:
     metadata:
       labels: {app: {{ .Release.Name }}}
     spec:
+      serviceAccountName: {{ $account }}
       containers:
         - name: teleport
           image: "{{ if $v.enterprise }}{{ $v.enterpriseImage }}{{ else }}{{ $v.image }}{{ end }}:{{ default .Chart.Version $v.teleportVersionOverride }}"
+          env:
+            {{- range $v.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- if $audience }}
+            - {name: KUBERNETES_TOKEN_PATH, value: /var/run/secrets/tokens/join-sa-token}
+            {{- end }}
           volumeMounts:
+            {{- range $v.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- if $audience }}
+            - {name: join, mountPath: /var/run/secrets/tokens}
+            {{- end }}
             - {name: config, mountPath: /etc/teleport}
             - {name: token, mountPath: /etc/teleport-secrets}
       volumes:
+        {{- range $v.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+        {{- if $audience }}
+        - name: join
+          projected:
+            sources: [serviceAccountToken: {path: join-sa-token, expirationSeconds: 600, audience: {{ $audience }}}]
+        {{- end }}
         - {name: config, configMap: {name: {{ .Release.Name }}}}
         - {name: token, secret: {secretName: {{ $secret }}}}
