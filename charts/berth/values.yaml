@@ -122,6 +122,9 @@ copyLabels: []
 
 # Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value. (--watch-filter)
 watchFilter: ""
+# In place of `watchFilter`: values of that label, such as [a, b]. Each gets a Deployment <name>-<shard>, which
+# watches only its share of the fleet. A Cluster with none of these values is not served. (--shards)
+shards: []
 # Serve only namespaces that match this label selector. (--namespace-selector)
 namespaceSelector: ""
 # Take over from giantswarm/teleport-operator, which must be stopped. (--adopt)
@@ -161,7 +164,7 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# One leads; the others keep warm caches.
+# For each shard, if there are any. One leads; the others keep warm caches.
 replicas: 2
 # A replica takes about 20Mi, and 13Ki for each Cluster.
 resources:
@@ -169,7 +172,8 @@ resources:
   limits: {memory: 256Mi}
 podDisruptionBudget:
   enabled: true
-# Replaces the default, which prefers different nodes and zones.
+# Replaces the default, which prefers different nodes and zones for each shard's replicas. For your own to
+# count each shard apart, give them `matchLabelKeys: [berth.dev/shard]`.
 topologySpreadConstraints: []
 revisionHistoryLimit: 10
 
@@ -186,7 +190,7 @@ commonAnnotations: {}
 # berth's own, which identity.joinToken must admit. Its tbot has another, which identity.tbot.joinToken must admit.
 serviceAccount:
   create: true
-  # The Deployment's name if empty.
+  # The Deployment's name, less any shard's, if empty.
   name: ""
   # For other pods that use the account. berth's always get its token.
   automount: true

@@ -275,6 +275,34 @@ agent.roles must include kube, the role that serves the cluster
 {{- end }}
 {{- end }}
 
+{{- define "berth.faults.shards" }}
+{{- with $shards := .Values.shards }}
+{{- if $.Values.watchFilter }}
+shards and watchFilter each say which Clusters to serve: leave one out
+{{- end }}
+{{- range $shard := uniq $shards }}
+{{- $name := include "berth.shardName" (list $ $shard) }}
+{{- with include "berth.check" (list "an entry of shards" $shard "shard") }}
+{{- . }}
+{{- else }}
+{{- if gt (len $name) 63 }}
+the shard {{ $shard }} would have the Deployment {{ $name }}, whose name is over 63 characters: shorten the shard's name, or set fullnameOverride
+{{- else if eq $shard "tbot" }}
+the shard tbot would have the Deployment {{ $name }}, whose name is kept for berth's tbot: choose another
+{{- end }}
+{{- end }}
+{{- if gt (sub (len $shards) (len (without $shards $shard))) 1 }}
+shards has {{ quote $shard }} more than once: give each shard a name of its own
+{{- end }}
+{{- end }}
+{{- range $.Values.extraEnv }}
+{{- if has .name (list "BERTH_SHARDS" "BERTH_WATCH_FILTER") }}
+{{ .name }} in extraEnv says what shards already does: leave one out
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "berth.faults.pods" }}
 {{- with .Values }}
 {{- if eq (toString .enabled) "false" }}

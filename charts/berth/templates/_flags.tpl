@@ -1,9 +1,11 @@
-{{/* The flags of `berth run`, as a YAML list. */}}
+{{/* The flags of `berth run`, as a YAML list. Takes the root context and a shard. */}}
 {{- define "berth.flags" -}}
-{{- with .Values }}
+{{- $root := first . }}
+{{- $shard := last . }}
+{{- with $root.Values }}
 {{- $chart := .agent.chart | default dict }}
 {{- $flags := dict
-  "namespace" (include "berth.namespace" $)
+  "namespace" (include "berth.namespace" $root)
   "output-namespace" .outputNamespace
   "proxy-addr" .teleport.proxyAddr
   "management-cluster" .teleport.managementClusterName
@@ -21,11 +23,11 @@
   "join-token" .identity.joinToken
   "join-jwt-file" .identity.joinJWTFile
   "cluster-names" .clusterNames
-  "install-agent" (include "berth.installer" $)
+  "install-agent" (include "berth.installer" $root)
   "agent-chart-repo" $chart.repo
   "agent-chart-version" $chart.version
   "agent-namespace" .agent.namespace
-  "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $)))
+  "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $root)))
   "agent-roles" (join "," .agent.roles)
   "agent-join" (eq (toString .agent.join) "kubernetes" | ternary "kubernetes" "")
   "node-token" (eq (toString .agent.nodeToken) "false" | ternary "false" "")
@@ -35,7 +37,8 @@
   "manage-references" .agent.manageReferences
   "export" (join "," .export.to)
   "argocd-namespace" .export.argocdNamespace
-  "watch-filter" .watchFilter
+  "watch-filter" ($shard | default .watchFilter)
+  "shards" (join "," .shards)
   "namespace-selector" .namespaceSelector
   "adopt" .adopt
   "dry-run" .dryRun
@@ -64,7 +67,7 @@
 - {{ printf "--%s=%v" $flag $value | quote }}
 {{- end }}
 {{- end }}
-{{- range $level, $token := include "berth.accessLevels" $ | fromJson }}
+{{- range $level, $token := include "berth.accessLevels" $root | fromJson }}
 - {{ printf "--access-level=%s=%s" $level $token | quote }}
 {{- end }}
 {{- range .copyLabels }}

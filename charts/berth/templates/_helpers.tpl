@@ -82,6 +82,28 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: operator
 {{- end }}
 
+{{/* The shard of each operator Deployment, in JSON. Without `shards` there is one, whose shard is "". */}}
+{{- define "berth.shards" -}}
+{{ .Values.shards | default (list "") | toJson }}
+{{- end }}
+
+{{- define "berth.shardLabel" -}}
+berth.dev/shard
+{{- end }}
+
+{{/* Takes the root context and a shard. */}}
+{{- define "berth.shardName" -}}
+{{ include "berth.fullname" (first .) }}{{ with last . }}-{{ . }}{{ end }}
+{{- end }}
+
+{{/* Takes the root context and a shard. */}}
+{{- define "berth.shardSelector" -}}
+{{ include "berth.operatorSelector" (first .) }}
+{{- with last . }}
+{{ include "berth.shardLabel" . }}: {{ quote . }}
+{{- end }}
+{{- end }}
+
 {{- define "berth.labels" -}}
 {{ include "berth.selector" . }}
 app.kubernetes.io/version: {{ include "berth.version" .Chart.AppVersion | quote }}

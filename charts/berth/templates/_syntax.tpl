@@ -32,6 +32,12 @@ a level's name: at most 63 lower-case letters, digits and inner '-'
 {{- end }}
 {{- end }}
 
+{{- define "berth.syntax.shard" }}
+{{- if not (include "berth.matches" (list "dnsLabel" .)) -}}
+a shard's name: at most 63 lower-case letters, digits and inner '-'
+{{- end }}
+{{- end }}
+
 {{- define "berth.syntax.joinToken" }}
 {{- if not (regexMatch `^[^\s,]+$` .) -}}
 the name of a Teleport join token, with no space or comma

@@ -61,7 +61,8 @@
 
 {{- define "berth.warnings.overruled" }}
 {{- with .Values }}
-{{- $selector := include "berth.operatorSelector" $ | fromYaml }}
+{{- $anyShard := list $ (include "berth.shards" $ | fromJsonArray | first) }}
+{{- $selector := include "berth.shardSelector" $anyShard | fromYaml }}
 {{- range $path, $own := dict "podLabels" $selector "commonLabels" (merge (include "berth.labels" $ | fromYaml) $selector) }}
 {{- range $key, $_ := index $.Values $path }}
 {{- if hasKey $own $key }}
@@ -69,7 +70,7 @@
 {{- end }}
 {{- end }}
 {{- end }}
-{{- $flags := include "berth.flags" $ }}
+{{- $flags := include "berth.flags" $anyShard }}
 {{- range .extraEnv }}
 {{- $flag := toString .name | trimPrefix "BERTH_" | lower | replace "_" "-" }}
 {{- if and (hasPrefix "BERTH_" (toString .name)) (contains (printf `"--%s=` $flag) $flags) }}

@@ -1,6 +1,6 @@
 {{- /* Renders nothing. It refuses, all at once and in words, the values that could not work. */}}
 {{- $faults := list }}
-{{- range list "required" "texts" "durations" "images" "metadata" "readers" "join" "agent" "roles" "pods" }}
+{{- range list "required" "texts" "durations" "images" "metadata" "readers" "join" "agent" "roles" "shards" "pods" }}
 {{- $faults = include (print "berth.faults." .) $ | splitList "\n" | compact | concat $faults }}
 {{- end }}
 {{- with $faults }}

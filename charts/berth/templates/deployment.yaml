@@ -1,5 +1,4 @@
 {{- $namespace := include "berth.namespace" . }}
-{{- $name := include "berth.fullname" . }}
 {{- $volumes := .Values.extraVolumes | default list }}
 {{- $mounts := .Values.extraVolumeMounts | default list }}
 {{- $checksums := dict }}
@@ -13,25 +12,28 @@
 {{- $token := dict "path" "token" "audience" .Values.teleport.teleportClusterName "expirationSeconds" 600 }}
 {{- $volumes = append $volumes (dict "name" "berth-join-token" "projected" (dict "sources" (list (dict "serviceAccountToken" $token)))) }}
 {{- $mounts = append $mounts (dict "name" "berth-join-token" "mountPath" (include "berth.jwtFolder" .) "readOnly" true) }}
-{{- end -}}
+{{- end }}
+{{- range $shard := include "berth.shards" . | fromJsonArray }}
+{{- $selector := include "berth.shardSelector" (list $ $shard) }}
+---
 apiVersion: apps/v1
 kind: Deployment
-{{ include "berth.metadata" (list . $name $namespace) }}
+{{ include "berth.metadata" (list $ (include "berth.shardName" (list $ $shard)) $namespace) }}
 spec:
-  replicas: {{ .Values.replicas }}
-  revisionHistoryLimit: {{ include "berth.revisionHistoryLimit" . }}
+  replicas: {{ $.Values.replicas }}
+  revisionHistoryLimit: {{ include "berth.revisionHistoryLimit" $ }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
-      {{- include "berth.operatorSelector" . | nindent 6 }}
+      {{- $selector | nindent 6 }}
   template:
-    {{- include "berth.podMetadata" (list . (include "berth.operatorSelector" . | fromYaml) $checksums) | nindent 4 }}
+    {{- include "berth.podMetadata" (list $ (fromYaml $selector) $checksums) | nindent 4 }}
     spec:
-      serviceAccountName: {{ include "berth.serviceAccount" . | quote }}
-      {{- include "berth.podSettings" . | nindent 6 }}
+      serviceAccountName: {{ include "berth.serviceAccount" $ | quote }}
+      {{- include "berth.podSettings" $ | nindent 6 }}
       topologySpreadConstraints:
-        {{- with .Values.topologySpreadConstraints }}
+        {{- with $.Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
         {{- else }}
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
@@ -40,22 +42,22 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
-              {{- include "berth.operatorSelector" $ | nindent 14 }}
+              {{- $selector | nindent 14 }}
         {{- end }}
         {{- end }}
       containers:
         - name: berth
-          {{- include "berth.containerSettings" (list . .Values) | nindent 10 }}
+          {{- include "berth.containerSettings" (list $ $.Values) | nindent 10 }}
           args:
             - run
-            {{- include "berth.flags" . | trim | nindent 12 }}
-          {{- with .Values.extraEnv }}
+            {{- include "berth.flags" (list $ $shard) | trim | nindent 12 }}
+          {{- with $.Values.extraEnv }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
-            - {name: probes, containerPort: {{ .Values.ports.probes }}}
+            - {name: metrics, containerPort: {{ $.Values.ports.metrics }}}
+            - {name: probes, containerPort: {{ $.Values.ports.probes }}}
           livenessProbe:
             httpGet: {path: /healthz, port: probes}
             timeoutSeconds: 5
@@ -70,3 +72,4 @@ spec:
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- end }}

@@ -13,12 +13,31 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .interval }}
+      {{- if $.Values.shards }}
+      {{- /* The alerts keep this label, so that a healthy shard does not hide another. */}}
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_{{ regexReplaceAll `\W` (include "berth.shardLabel" $) "_" }}]
+          targetLabel: shard
+      {{- end }}
 {{- end }}
 {{- end }}
 
 {{- with .Values.monitoring.prometheusRule }}
 {{- if .enabled }}
 {{- $alerts := $.Files.Get "dashboards/alerts.yaml" | fromYaml }}
+{{- /* A shard with no pod has no series. Only the chart's own PodMonitor is known to set this label. */}}
+{{- if ($.Values.monitoring.podMonitor).enabled }}
+{{- range $alerts.groups }}
+{{- range $rule := .rules }}
+{{- if eq $rule.alert "BerthNoLeader" }}
+{{- range $.Values.shards }}
+{{- $_ := set $rule "expr" (printf "%s or absent(berth_leader{shard=%q})" $rule.expr .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- /* A published chart knows where its own runbook is. */}}
 {{- with $url := .runbookURL | default (index $.Chart.Annotations "berth.dev/runbook") }}
 {{- range $alerts.groups }}

@@ -1,11 +1,14 @@
-{{- if .Values.podDisruptionBudget.enabled -}}
+{{- if .Values.podDisruptionBudget.enabled }}
+{{- range $shard := include "berth.shards" . | fromJsonArray }}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-{{ include "berth.metadata" (list . (include "berth.fullname" .) (include "berth.namespace" .)) }}
+{{ include "berth.metadata" (list $ (include "berth.shardName" (list $ $shard)) (include "berth.namespace" $)) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "berth.operatorSelector" . | nindent 6 }}
+      {{- include "berth.shardSelector" (list $ $shard) | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -8,7 +8,7 @@ use super::{CHART, Helm, Manifest};
 
 const DEPLOYMENTS: [&str; 2] = ["berth", "berth-tbot"];
 
-fn every_object() -> Value {
+pub fn every_object() -> Value {
     let on = json!({"enabled": true});
     json!({
         "agent": {"install": "flux", "values": {"replicas": 2}},

@@ -7,6 +7,7 @@ mod installer;
 mod permissions;
 mod refusals;
 mod roots;
+mod shards;
 mod tenants;
 mod upgrade;
 mod values;
@@ -99,9 +100,13 @@ impl Manifest {
         &self.pod(deployment)["spec"]["containers"][0]
     }
 
-    /// The flags that follow `run`, by name.
     fn flags(&self) -> BTreeMap<String, String> {
-        let args = self.container("berth")["args"].as_array().unwrap();
+        self.flags_of("berth")
+    }
+
+    /// The flags that follow `run`, by name.
+    fn flags_of(&self, deployment: &str) -> BTreeMap<String, String> {
+        let args = self.container(deployment)["args"].as_array().unwrap();
         assert_eq!(args[0], "run");
         let flags = args[1..].iter().map(|arg| {
             let (flag, value) = arg.as_str().unwrap().split_once('=').unwrap();

@@ -14,7 +14,7 @@ fn at(path: &str, value: impl Into<Value>) -> Value {
     path.rsplit('.').fold(value.into(), nest)
 }
 
-async fn refusal(helm: &Helm, values: Value) -> String {
+pub(super) async fn refusal(helm: &Helm, values: Value) -> String {
     let output = helm.template(values.clone()).await;
     assert!(!output.status.success(), "{values} is accepted");
     for raw in ["pattern", "[a-z", "[0-9", "nil pointer", "error calling"] {
@@ -24,7 +24,7 @@ async fn refusal(helm: &Helm, values: Value) -> String {
 }
 
 /// Whether `berth run` gets past these flags, as far as looking for a kubeconfig.
-async fn berth_takes(helm: &Helm, flags: &[String]) -> bool {
+pub(super) async fn berth_takes(helm: &Helm, flags: &[String]) -> bool {
     let mut berth = Command::new(env!("CARGO_BIN_EXE_berth"));
     berth.env_clear().env("HOME", helm.home.path());
     let output = run(berth.arg("run").args(flags)).await.unwrap();
@@ -226,7 +226,7 @@ async fn odd_values_that_worked_in_0_1_0_still_render() {
     }
 }
 
-async fn notes(values: Value) -> String {
+pub(super) async fn notes(values: Value) -> String {
     // Only an install prints the notes, and Helm 3 wants an API server even for a dry run.
     let world = world().start().await;
     let install = ["install", "berth", CHART, "-nberth", "--dry-run=client"];

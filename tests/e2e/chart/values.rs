@@ -113,6 +113,8 @@ async fn every_flag_can_be_set() {
     ] {
         assert!(settable.insert(flag.into()));
     }
+    // This one gives way to the watch filter.
+    assert!(settable.insert("--shards".into()));
     assert_eq!(settable, flags_in_help().await.into_keys().collect());
 }
 
