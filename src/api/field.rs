@@ -44,6 +44,8 @@ fields! {
         ClusterUid = "berth.dev/cluster-uid",
         GrantUid = "berth.dev/grant-uid",
         State = "berth.dev/state",
+        /// With `--shards`, so that the other shards need not watch the object.
+        Shard = "berth.dev/shard",
         FluxWatch = "reconcile.fluxcd.io/watch",
         ArgoSecretType = "argocd.argoproj.io/secret-type",
         /// Only ever read: setting it on a Secret that tbot writes makes tbot crash.

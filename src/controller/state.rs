@@ -10,11 +10,11 @@ use chrono::Utc;
 
 use super::{
     Options,
-    cache::{Availability, Cache, TeleportState, Wakes, namespace_key},
+    cache::{Availability, Cache, TeleportState, namespace_key},
     queue::Lane,
 };
 use crate::{
-    api::{Key, Kind, Layout, Naming, ReleaseKind, Role, names},
+    api::{ConditionType, Key, Kind, Layout, Naming, Reason, ReleaseKind, Role, names},
     credential::Token,
     model::{Cluster, Grant, Stored},
     plan::{
@@ -60,7 +60,7 @@ impl OperatorState {
     }
 
     /// Whether these are Clusters that no operator has touched.
-    pub fn is_all_new(&self, wakes: &Wakes) -> bool {
+    pub fn is_all_new(&self, wakes: &[(Key, Lane)]) -> bool {
         wakes.iter().all(|(key, _)| {
             self.cache
                 .clusters
@@ -98,9 +98,18 @@ impl OperatorState {
             !is_rivals && !settings.is_anothers(stored)
         };
         let mut objects = Role::ALL.into_iter().filter_map(held).chain(ledgers);
+        // A shard sees every grant. One whose Cluster exists, and that has no Secret here, is another's.
+        let may_be_ours = |grant: &Grant| {
+            let ready = grant.status.condition(ConditionType::Ready);
+            settings.shard().is_none()
+                || ready.is_none_or(|it| it.problem() == Some(Reason::ClusterMissing))
+                || cache.objects(Kind::Secret).get(&grant.secret).is_some()
+        };
         let has_grants = || {
             cache.is_in_scope(&key.namespace)
-                && cache.grants_of(settings.limits, key).next().is_some()
+                && cache
+                    .grants_of(settings.limits, key)
+                    .any(|(_, it)| may_be_ours(it))
         };
         (self.records.contains_key(key) || objects.any(is_ours) || has_grants()).then_some(asked)
     }
@@ -137,7 +146,13 @@ impl OperatorState {
 
     pub fn observe(&self, options: &Options, key: &Key) -> Observed {
         let (cache, layout) = (&self.cache, &options.settings.layout);
-        let subject = match cache.clusters.get(key) {
+        let memory = self.records.get(key).map(|it| &it.memory);
+        let peers = memory.and_then(Memory::namesakes);
+        let subject = match cache
+            .clusters
+            .get(key)
+            .or(memory.and_then(Memory::peers_cluster))
+        {
             Some(cluster) if self.serves(options, cluster) => Subject::InScope(cluster.clone()),
             Some(cluster) => Subject::OutOfScope(cluster.clone()),
             None if cache.clusters.availability == Availability::Listed => Subject::Gone,
@@ -180,7 +195,13 @@ impl OperatorState {
             |it: &Stored| naming.is_global() && it.ledger().is_none_or(|it| it.names.is_global());
         let ledgers = (namesakes.ledgers.iter())
             .filter(|(of, it)| of == key || is_contested(it))
-            .map(|(_, ledger)| ledger);
+            .map(|(_, ledger)| ledger)
+            .chain(
+                peers
+                    .into_iter()
+                    .flat_map(|it| &it.ledgers)
+                    .filter(|it| is_contested(it)),
+            );
         let unlisted = |kind| {
             let store = cache.objects(kind);
             let problem = store.problem().cloned().or_else(|| {
@@ -193,7 +214,11 @@ impl OperatorState {
             key: key.clone(),
             cluster_api_version: (cache.served.get("Cluster"))
                 .map_or_else(Arc::default, |it| it.api_version.as_str().into()),
-            namesakes: others.clone().cloned().collect(),
+            namesakes: others
+                .clone()
+                .chain(peers.into_iter().flat_map(|it| &it.clusters))
+                .cloned()
+                .collect(),
             secret_clash: self.secret_clash(layout, naming, key),
             rivals: others
                 .filter(|rival| self.serves(options, rival))

@@ -1,4 +1,4 @@
-//! Requests that only the command line makes: whole lists, reviews of access, and tokens.
+//! Requests that are read whole: lists that no watch follows, reviews of access, and tokens.
 
 use k8s_openapi::{api::core::v1::ServiceAccount, apimachinery::pkg::apis::meta::v1::ListMeta};
 use kube::core::{

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -57,6 +58,13 @@ impl Cluster {
 
     pub fn revoke_digest(&self) -> Option<String> {
         self.revoke.as_ref().map(|value| digest([value]))
+    }
+
+    /// Whether it is recent, and no operator has touched it.
+    pub fn is_newcomer(&self, now: Time) -> bool {
+        /// Longer than a restart. An older Cluster without our finalizer is most likely paused or refused.
+        const MAX_AGE: TimeDelta = TimeDelta::minutes(1);
+        now - self.created_at < MAX_AGE && !self.is_enrolled()
     }
 
     pub fn is_enrolled(&self) -> bool {

@@ -129,13 +129,14 @@ impl Fields {
 
     /// Keeps only what says whose it is, and sets `state`.
     pub fn emptied(&self, state: State) -> Self {
-        const KEPT: [Field; 10] = [
+        const KEPT: [Field; 11] = [
             Field::Role,
             Field::ClusterName,
             Field::ClusterNamespace,
             Field::ClusterUid,
             Field::Cluster,
             Field::Instance,
+            Field::Shard,
             Field::GrantUid,
             Field::Grant,
             Field::DataKey,

@@ -4,6 +4,7 @@ use super::{
     adoption,
     core::{Ownership, Planner, Progress, SecretClash, schedule},
     kubeconfig::{CLUSTER_SECRET, source},
+    shard,
 };
 use crate::{
     api::{LedgerState, Problem, Reason, Role, names},
@@ -29,7 +30,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster) -> Progress {
         return problem.into();
     }
     match secret {
-        Ownership::Ours(secret) if secret.belongs_to(cluster) => Progress::Done,
+        Ownership::Ours(secret) if secret.belongs_to(cluster) => shard::knows_namesakes(planner),
         _ if cluster.deleted_at.is_some()
             || (cluster.paused
                 && planner.place(Role::Kubeconfig).namespace == cluster.key.namespace) =>

@@ -3,7 +3,7 @@
 use super::{
     adoption, claim,
     core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
-    grant, lifecycle,
+    grant, lifecycle, shard,
     status::{self, Summary},
 };
 use crate::{
@@ -39,7 +39,10 @@ pub fn plan(mut planner: Planner) -> Plan {
     let (memory, now) = (planner.memory, planner.now);
     let before = status::recorded(&planner);
     let (mut summary, mut reached) = (None, Vec::new());
-    let (report, grants) = lifecycle::plan(&mut planner, &before);
+    let (report, grants) = match shard::prepare(&mut planner) {
+        true => lifecycle::plan(&mut planner, &before),
+        false => Default::default(),
+    };
     if let Some((report, cluster)) = report.zip(planner.cluster()) {
         summary = Some(status::plan(&mut planner, cluster, &report, &before));
         let mut stages = memory.stages().clone();
@@ -52,6 +55,9 @@ pub fn plan(mut planner: Planner) -> Plan {
     // Reads go first and alone, since their results may change every other step.
     if steps.iter().any(Step::is_read) {
         steps.retain(Step::is_read);
+    } else if steps.iter().any(Step::is_awaited) {
+        // A round lasts as long as its slowest write, and writes slow each other down.
+        steps.retain(|step| !step.can_wait());
     }
     let mut problems = (retained.wanted.iter()).filter_map(|&task| memory.problem(task));
     let failing = problems.any(|problem| problem.reason.waiting() == Waiting::Error);
@@ -67,7 +73,9 @@ pub fn plan(mut planner: Planner) -> Plan {
 
 /// The writes that give a Cluster and its grants their placeholders, if that is what they need next.
 pub fn placeholders(mut planner: Planner) -> Vec<Request> {
-    if let Some(cluster) = planner.seen.subject.served() {
+    if let Some(cluster) = planner.seen.subject.served()
+        && !shard::is_handed_over(&planner, cluster)
+    {
         claim::plan(&mut planner, cluster);
     }
     grant::placeholders(&mut planner);

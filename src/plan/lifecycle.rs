@@ -9,7 +9,7 @@ use super::{
     grant::{self, Outcomes},
     join::{self, Desired, retirement},
     kubeconfig::{self, CLUSTER_SECRET, export, source},
-    naming, revocation, scope,
+    naming, revocation, scope, shard,
     status::{self, Report, Secrets},
 };
 use crate::{
@@ -42,6 +42,11 @@ fn by_state(planner: &mut Planner, before: &Status) -> Option<Report> {
                 Progress::Blocked(problem) => refused(planner, cluster, problem),
             }),
         },
+        Subject::OutOfScope(_) if shard::is_peers(planner) => {
+            kubeconfig::expire(planner);
+            retirement::resume(planner);
+            None
+        }
         Subject::OutOfScope(cluster) => out_of_scope(planner, cluster, before),
         Subject::Gone => {
             planner.after_confirmation(gone);

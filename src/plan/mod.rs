@@ -17,6 +17,7 @@ pub mod naming;
 pub mod pass;
 mod revocation;
 mod scope;
+mod shard;
 pub mod status;
 #[cfg(test)]
 mod tests;

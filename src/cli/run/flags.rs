@@ -1,6 +1,6 @@
 //! The operator's flags, and the options that they stand for.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, env, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, error::ErrorKind};
 use tracing::Level;
@@ -54,6 +54,16 @@ pub struct Args {
     /// Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value
     #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE", value_parser = label_value)]
     watch_filter: Option<String>,
+    /// The --watch-filter of every shard, separated by commas. Each then watches only its own share
+    #[arg(
+        long,
+        env = "BERTH_SHARDS",
+        value_name = "VALUES",
+        requires = "watch_filter"
+    )]
+    #[arg(value_delimiter = ',', value_parser = label_value)]
+    shards: Vec<String>,
+
     /// Serve only Clusters in namespaces that match this label selector
     #[arg(long, env = "BERTH_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
     namespace_selector: Option<String>,
@@ -204,6 +214,7 @@ impl Args {
                 adopt: self.adopt,
                 exports: self.export.clone(),
                 watch_filter: self.watch_filter.clone(),
+                peers: self.peers()?,
                 tbot_restart_after: self.tbot_restart_after,
                 probe_interval: self.probe_interval,
                 kubeconfig_ttl: self.kubeconfig_ttl,
@@ -258,6 +269,22 @@ impl Args {
         ]
         .into_iter()
         .filter_map(|(is_idle, warning)| is_idle.then_some(warning))
+    }
+
+    fn peers(&self) -> Result<Vec<String>, clap::Error> {
+        let mut peers = BTreeSet::from_iter(self.shards.iter().cloned());
+        match peers.is_empty()
+            || self
+                .watch_filter
+                .as_ref()
+                .is_some_and(|own| peers.remove(own))
+        {
+            true => Ok(Vec::from_iter(peers)),
+            false => Err(clap::Error::raw(
+                ErrorKind::ArgumentConflict,
+                "'--shards' must include the value of '--watch-filter'",
+            )),
+        }
     }
 
     fn layout(&self) -> Result<Layout, clap::Error> {
@@ -351,6 +378,8 @@ mod tests {
             ("--resync=30d", "a day is 24h"),
             ("--output-namespace=Ops", "lower-case"),
             ("--watch-filter=a,b", "at most 63"),
+            ("--shards=a,b --watch-filter=c", "must include"),
+            ("--shards=a,(b --watch-filter=a", "at most 63"),
             ("--agent-roles=app", "expected kube"),
             ("--agent-roles=kube,auth", "expected kube"),
             (

@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use chrono::TimeDelta;
 use kube::core::ApiResource;
 
 use super::store::{Availability, Change, Store};
@@ -16,9 +15,6 @@ use crate::{
     model::{Cluster, Grant, OpenLevels, Release, ReleaseState, Stored, Time},
     plan::{core::Settings, naming},
 };
-
-/// Longer than a restart. An older Cluster without our finalizer is most likely paused or refused.
-const NEWCOMER_AGE: TimeDelta = TimeDelta::minutes(1);
 
 /// The Clusters to requeue, each with its lane.
 pub type Wakes = Vec<(Key, Lane)>;
@@ -168,11 +164,8 @@ impl Cache {
             .flat_map(|namesakes| &namesakes.ledgers)
     }
 
-    /// Recent Clusters that no operator has touched.
     pub fn newcomers(&self, now: Time) -> Vec<Key> {
-        self.oldest_first(|cluster| {
-            now - cluster.created_at < NEWCOMER_AGE && !cluster.is_enrolled()
-        })
+        self.oldest_first(|cluster| cluster.is_newcomer(now))
     }
 
     /// Every Cluster, and then every Cluster of which only objects are left.

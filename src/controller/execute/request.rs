@@ -20,7 +20,7 @@ use crate::{
             kinds::{Clusters, GrantObjects, Own, SigningKeys, UsersReleases, Watched},
         },
     },
-    kubernetes::{Client, Error, ErrorKind},
+    kubernetes::{Client, Error, ErrorKind, Query},
     model::{
         Cluster, ClusterObject, Fields, Grant, OwnObject, ReferenceEdit, Release, ReleaseObject,
         SigningKeyObject, Stored, UserValues,
@@ -105,6 +105,7 @@ impl Executor<'_> {
             Request::Read(role, at) => self.read(key, *role, at).await,
             Request::ReadUserValues => self.read_user_values(key).await,
             Request::ReadSigningKey => self.read_signing_key(key).await,
+            Request::ReadNamesakes => self.read_namesakes(key).await,
             Request::EditReferences(edit) => self.edit_references(edit).await,
             Request::SetFinalizers(cluster, finalizers) => {
                 self.set_finalizers(cluster, finalizers).await
@@ -299,8 +300,30 @@ impl Executor<'_> {
     }
 
     async fn confirm(&self, key: &Key) -> Result<(), Failure> {
-        self.refresh(&Clusters, &*self.served("Cluster")?, key)
-            .await?;
+        let known = self.operator.state().cache.clusters.version(key);
+        let peers = match self
+            .client
+            .get::<ClusterObject>(&*self.served("Cluster")?, key)
+            .await?
+        {
+            Some(object)
+                if self
+                    .operator
+                    .settings()
+                    .is_peer(object.metadata.label(names::WATCH_FILTER_LABEL)) =>
+            {
+                self.evict(&Clusters, key, object.metadata.resource_version);
+                Some(Arc::new(object.summary(&[], Utc::now())))
+            }
+            Some(object) => {
+                self.store(&Clusters, object);
+                None
+            }
+            None => {
+                self.evict(&Clusters, key, known);
+                None
+            }
+        };
         let is_doubtful = {
             let cache = &self.operator.state().cache;
             cache.clusters.get(key).is_some()
@@ -314,7 +337,7 @@ impl Executor<'_> {
                 Reason::KubernetesError.because("the watch on namespaces is behind"),
             ));
         }
-        self.operator.learn(key, Feedback::Confirmed);
+        self.operator.learn(key, Feedback::Confirmed(peers));
         Ok(())
     }
 
@@ -334,6 +357,40 @@ impl Executor<'_> {
             .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;
         self.operator
             .learn(key, Feedback::UserValues(known, values.map(Arc::new)));
+        Ok(())
+    }
+
+    async fn read_namesakes(&self, key: &Key) -> Result<(), Failure> {
+        let (settings, secrets) = (self.operator.settings(), Kind::Secret.resource());
+        // The API server has checked the name, so it cannot break out of the selector.
+        let labels = format!("{}={}", Field::ClusterName.key(), key.name);
+        let query = Query {
+            namespace: Some(&settings.layout.namespace),
+            labels: Some(&labels),
+            ..Query::default()
+        };
+        let found: Vec<OwnObject> = match names::is_label_value(&key.name) {
+            true => self.client.list(&secrets, query).await?,
+            false => Vec::new(),
+        };
+        let is_rivals = |it: &Stored| {
+            let is_theirs = |(role, cluster)| role == Role::Ledger && cluster != *key;
+            settings.is_peer(it.shard()) && it.recognise(&settings.layout).is_some_and(is_theirs)
+        };
+        let ledgers = Vec::from_iter(
+            found
+                .into_iter()
+                .map(|it| it.summary(Kind::Secret))
+                .filter(is_rivals)
+                .map(Arc::new),
+        );
+        let (mut clusters, resource) = (Vec::new(), self.served("Cluster")?);
+        for holder in ledgers.iter().filter_map(|it| it.labelled_cluster()) {
+            let object: Option<ClusterObject> = self.client.get(&resource, &holder).await?;
+            clusters.extend(object.map(|it| Arc::new(it.summary(&[], Utc::now()))));
+        }
+        self.operator
+            .learn(key, Feedback::Namesakes(ledgers, clusters));
         Ok(())
     }
 
@@ -394,12 +451,12 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// An object without our labels is not watched, so it goes in `Memory` and not in the cache.
+    /// An object without our labels, or another shard's, is not watched. So it goes in `Memory`.
     fn store_own(&self, key: &Key, role: Role, object: OwnObject) {
         let stored = object.summary(role.kind());
         let (at, version) = (stored.at.clone(), stored.revision.version);
-        let layout = &self.operator.settings().layout;
-        if stored.recognise(layout).is_some() {
+        let settings = self.operator.settings();
+        if stored.recognise(&settings.layout).is_some() && !settings.is_peer(stored.shard()) {
             let value = Some(stored);
             self.apply(&Own(role.kind()), Update { at, version, value });
             self.operator.learn(key, Feedback::Cached(role));

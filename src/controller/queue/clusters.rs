@@ -13,8 +13,8 @@ use tokio::{
 
 use crate::api::Key;
 
-/// Routine work competes with placeholders for the API server, so it waits for this long without
-/// any. A short pause may be a gap in a burst, so each further worker waits as long again.
+/// Routine work competes with placeholders for the API server, so after a burst it waits for this
+/// long without any. A short pause may be a gap in the burst, so each further worker waits as long again.
 const LULL: Duration = Duration::from_millis(20);
 /// After waiting this long for a lull, routine work goes on, one Cluster at a time.
 const MAX_ROUTINE_WAIT: Duration = Duration::from_secs(10);
@@ -53,6 +53,8 @@ struct State {
     running: [usize; 3],
     timers: BTreeSet<(Instant, Key)>,
     last_placeholder: Option<Instant>,
+    /// Whether the last two placeholders came within a lull of each other.
+    is_burst: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -84,6 +86,11 @@ impl Lane {
 impl Queue {
     pub fn is_open(&self) -> bool {
         self.state().open
+    }
+
+    pub fn is_placing(&self) -> bool {
+        let (state, lane) = (self.state(), Lane::Placeholder as usize);
+        state.running[lane] > 0 || !state.lanes[lane].is_empty()
     }
 
     pub fn set_open(&self, open: bool) {
@@ -136,7 +143,10 @@ impl State {
         let key = &item.key;
         self.running[item.lane as usize] -= 1;
         if item.lane == Lane::Placeholder {
-            self.last_placeholder = Some(now);
+            self.is_burst = self
+                .last_placeholder
+                .replace(now)
+                .is_some_and(|last| now < last + LULL);
         }
         let Some(entry) = self.entries.get_mut(key) else {
             return;
@@ -205,8 +215,11 @@ impl State {
         }
         let running = self.running[lane as usize] as u32;
         let after_lull = |last| last + LULL * (running + 1);
-        let lull = (self.running[Lane::Placeholder as usize] == 0)
-            .then(|| self.last_placeholder.map_or(now, after_lull));
+        let lull = (self.running[Lane::Placeholder as usize] == 0).then(|| {
+            self.last_placeholder
+                .filter(|_| self.is_burst)
+                .map_or(now, after_lull)
+        });
         let overdue = (running == 0).then(|| queued_at + MAX_ROUTINE_WAIT);
         let stalled = self
             .last_placeholder
@@ -269,14 +282,16 @@ mod tests {
     }
 
     #[test]
-    fn a_placeholder_passes_a_backlog_which_then_waits_for_a_lull() {
+    fn a_burst_of_placeholders_passes_a_backlog_which_then_waits_for_a_lull() {
         let (mut queue, now) = open();
         (0..100).for_each(|index| queue.push(key(&index.to_string()), Lane::Routine, now));
         let running: Vec<_> = std::iter::from_fn(|| queue.pop(now).ok()).collect();
-        queue.push(key("99"), Lane::Placeholder, now);
-        let placeholder = queue.pop(now).unwrap();
-        assert_eq!(placeholder.key, key("99"));
-        queue.done(&placeholder, None, now);
+        for name in ["98", "99"] {
+            queue.push(key(name), Lane::Placeholder, now);
+            let placeholder = queue.pop(now).unwrap();
+            assert_eq!(placeholder.key, key(name));
+            queue.done(&placeholder, None, now);
+        }
         running.iter().for_each(|pass| queue.done(pass, None, now));
         for lull in [LULL, LULL * 2, LULL * 3] {
             assert_eq!(queue.pop(now).err(), Some(Some(now + lull)));
@@ -285,10 +300,24 @@ mod tests {
     }
 
     #[test]
+    fn a_lone_placeholder_holds_nothing_back() {
+        let (mut queue, start) = open();
+        for now in [start, start + LULL] {
+            queue.push(key("a"), Lane::Placeholder, now);
+            let placeholder = queue.pop(now).unwrap();
+            queue.push(key("a"), Lane::Routine, now);
+            queue.done(&placeholder, None, now);
+            let rest = queue.pop(now).unwrap();
+            queue.done(&rest, None, now);
+        }
+    }
+
+    #[test]
     fn a_stream_of_placeholders_does_not_starve_the_rest() {
         let (mut queue, start) = open();
         queue.push(key("a"), Lane::Routine, start);
         let mut now = start;
+        queue.last_placeholder = Some(start);
         while now < start + MAX_ROUTINE_WAIT {
             queue.push(key("new"), Lane::Placeholder, now);
             let placeholder = queue.pop(now).unwrap();

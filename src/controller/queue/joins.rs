@@ -83,18 +83,19 @@ impl JoinQueue {
             .sum()
     }
 
-    /// Hands out the turns.
-    pub async fn serve(&self) -> Infallible {
+    /// Hands out the turns. The shards of a fleet share one address, and so the limit.
+    pub async fn serve(&self, shards: u32) -> Infallible {
+        let (interval, burst) = (INTERVAL * shards, BURST.div_ceil(shards));
         // When the joins so far would have been sent at an even pace.
         let mut even = Instant::now();
         loop {
-            let earliest = even.checked_sub(INTERVAL * (BURST - 1));
+            let earliest = even.checked_sub(interval * (burst - 1));
             let due = earliest.max(self.state().paused_until);
             if let Some(due) = due.filter(|due| *due > Instant::now()) {
                 sleep_until(due).await;
             } else if let Some(turn) = self.next() {
                 let _ = turn.send(());
-                even = even.max(Instant::now()) + INTERVAL;
+                even = even.max(Instant::now()) + interval;
             } else {
                 self.changed.notified().await;
             }
@@ -129,7 +130,7 @@ mod tests {
     fn served() -> Arc<JoinQueue> {
         let queue = Arc::new(JoinQueue::default());
         let server = queue.clone();
-        tokio::spawn(async move { server.serve().await });
+        tokio::spawn(async move { server.serve(1).await });
         queue
     }
 

@@ -7,7 +7,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     api::{AgentJoin, Discovery, Field, Installer, Key, Kind, ReleaseKind, kind, names},
-    controller::cache::{Cache, Change, Store, Wakes, routine},
+    controller::{
+        cache::{Cache, Change, Store, Update, Via, Wakes, routine},
+        state::OperatorState,
+    },
     kubernetes::watch::{Freshness, Source},
     model::{
         Cluster, ClusterObject, Grant, GrantObject, Head, Metadata, OpenLevels, OwnObject, Release,
@@ -21,6 +24,11 @@ pub trait Watched: Send + Sync + 'static {
     type Summary: PartialEq + Send;
 
     fn source(&self) -> Source;
+
+    /// The label by which other shards' objects are left out.
+    fn shard_label(&self) -> Option<&'static str> {
+        None
+    }
     fn metadata(object: &Self::Object) -> &Metadata;
     fn key(_settings: &Settings, metadata: &Metadata) -> Key {
         metadata.key()
@@ -52,6 +60,49 @@ pub enum Namespaces {
     Exporting,
 }
 
+/// What is requested, less what other shards have.
+pub fn source<F: Watched>(watched: &F, settings: &Settings) -> Source {
+    let mut source = watched.source();
+    let terms = source.labels.take().into_iter().chain(
+        watched
+            .shard_label()
+            .and_then(|it| settings.without_peers(it)),
+    );
+    source.labels = terms.reduce(|all, term| format!("{all},{term}"));
+    source
+}
+
+/// Separate from `apply`, so that decoding happens outside the lock.
+pub fn update<F: Watched>(
+    watched: &F,
+    settings: &Settings,
+    object: F::Object,
+) -> Update<F::Summary> {
+    let metadata = F::metadata(&object);
+    Update {
+        at: F::key(settings, metadata),
+        version: metadata.resource_version,
+        value: watched.summarise(settings, object),
+    }
+}
+
+pub fn apply<F: Watched>(
+    watched: &F,
+    settings: &Settings,
+    state: &mut OperatorState,
+    mut update: Update<F::Summary>,
+    via: Via,
+) -> Wakes {
+    let store = watched.store(&mut state.cache);
+    if let Some((new, old)) = update.value.as_mut().zip(store.get(&update.at)) {
+        F::inherit(new, old);
+    }
+    let change = store.apply(update, via);
+    change
+        .map(|change| watched.changed(&mut state.cache, settings, change))
+        .unwrap_or_default()
+}
+
 fn everywhere(label: &'static str, kind: Discovery) -> Source {
     Source {
         label,
@@ -68,9 +119,13 @@ impl Watched for Clusters {
     type Object = ClusterObject;
     type Summary = Cluster;
 
-    /// Unfiltered, so that a Cluster that leaves our scope does not look deleted.
+    /// Not filtered by our scope, so that a Cluster that leaves it does not look deleted.
     fn source(&self) -> Source {
         everywhere("clusters", kind::CLUSTER)
+    }
+
+    fn shard_label(&self) -> Option<&'static str> {
+        Some(names::WATCH_FILTER_LABEL)
     }
 
     fn metadata(object: &ClusterObject) -> &Metadata {
@@ -86,7 +141,7 @@ impl Watched for Clusters {
         // Where nothing uses this flag, it stays false and triggers no pass.
         cluster.is_initialized &= settings.agent.installer != Installer::None
             || settings.agent.join == AgentJoin::Kubernetes;
-        Some(cluster)
+        (!settings.is_peer(cluster.watch_filter.as_deref())).then_some(cluster)
     }
 
     fn inherit(new: &mut Cluster, old: &Cluster) {
@@ -110,6 +165,10 @@ impl Watched for Own {
             labels: (self.0 != Kind::ClusterAccess).then(|| Field::Role.key().to_owned()),
             ..everywhere(self.0.watch_label(), self.0.discovery())
         }
+    }
+
+    fn shard_label(&self) -> Option<&'static str> {
+        Some(Field::Shard.key())
     }
 
     fn metadata(object: &OwnObject) -> &Metadata {
@@ -140,6 +199,10 @@ impl Watched for UsersReleases {
             ReleaseKind::App => "apps",
         };
         everywhere(label, self.0.discovery())
+    }
+
+    fn shard_label(&self) -> Option<&'static str> {
+        Some(Field::Shard.key())
     }
 
     fn metadata(object: &ReleaseObject) -> &Metadata {

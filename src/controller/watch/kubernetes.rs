@@ -2,50 +2,49 @@
 
 use std::sync::Arc;
 
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::kinds::{
-    CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
-    UsersReleases, Watched,
+use super::{
+    kinds::{
+        CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
+        UsersReleases, Watched, apply, source, update,
+    },
+    newcomers,
 };
 use crate::{
     api::{AgentJoin, Kind, Reason, ReleaseKind, Role},
     controller::{
         cache::{Availability, Update, Via, Wakes},
-        operator::{Error, Operator, Tasks},
-        state::OperatorState,
+        operator::{Error, Operator, Tasks, forever},
     },
     kubernetes::watch::{self, Event, Sink},
-    plan::core::Settings,
 };
 
 struct StoreWriter<F> {
     operator: Arc<Operator>,
     watched: F,
-    /// Cancelled once the first list has succeeded or failed.
-    tried: CancellationToken,
 }
 
-/// Starts the watches one after another. Each list keeps one of the API server's cores busy, so
-/// parallel first lists would slow down placeholders.
-struct StaggeredWatches<'a> {
+struct Watches<'a> {
     operator: &'a Arc<Operator>,
     tasks: &'a mut Tasks,
-    previous: Option<CancellationToken>,
+    /// The first lists keep the API server busy, so Clusters that have just been created go first.
+    may_list: CancellationToken,
 }
 
 pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
-    let mut watches = StaggeredWatches {
-        operator,
-        tasks,
-        previous: None,
-    };
-    // Namespaces and Clusters go first, since a placeholder needs only those.
+    // A placeholder needs only the scope and its Cluster.
     match operator.options.namespace_selector.clone() {
-        Some(selector) => watches.follow(Namespaces::Scope(selector)),
+        Some(selector) => drop(tasks.spawn(follow(operator.clone(), Namespaces::Scope(selector)))),
         None => operator.state().cache.scope.availability = Availability::NoSuchKind,
     }
+    let may_list = CancellationToken::new();
+    forever(tasks, newcomers::find(operator.clone(), may_list.clone()));
+    let mut watches = Watches {
+        operator,
+        tasks,
+        may_list,
+    };
     watches.follow(Clusters);
     let settings = operator.settings();
     for kind in Kind::ALL {
@@ -62,29 +61,18 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     let operator = operator.clone();
     tasks.spawn(async move {
         (operator.until(|it| it.cache.grants.availability == Availability::Listed)).await;
-        follow(operator, Levels, CancellationToken::new()).await
+        follow(operator, Levels).await
     });
 }
 
-async fn follow<F: Watched>(
-    operator: Arc<Operator>,
-    watched: F,
-    tried: CancellationToken,
-) -> Error {
-    let (client, source, silence) = (
-        operator.client.clone(),
-        watched.source(),
-        operator.options.watch_timeout,
-    );
-    let sink = Arc::new(StoreWriter {
-        operator,
-        watched,
-        tried,
-    });
+async fn follow<F: Watched>(operator: Arc<Operator>, watched: F) -> Error {
+    let (client, silence) = (operator.client.clone(), operator.options.watch_timeout);
+    let source = source(&watched, operator.settings());
+    let sink = Arc::new(StoreWriter { operator, watched });
     Error::Watch(watch::follow(client, source, silence, sink).await)
 }
 
-impl StaggeredWatches<'_> {
+impl Watches<'_> {
     fn follow_if<F: Watched>(&mut self, is_needed: bool, watched: F) {
         if is_needed {
             return self.follow(watched);
@@ -93,47 +81,12 @@ impl StaggeredWatches<'_> {
     }
 
     fn follow<F: Watched>(&mut self, watched: F) {
-        let (operator, tried) = (self.operator.clone(), CancellationToken::new());
-        let previous = self.previous.replace(tried.clone());
+        let (operator, may_list) = (self.operator.clone(), self.may_list.clone());
         self.tasks.spawn(async move {
-            // The timeout keeps one hanging list from blocking the others.
-            if let Some(previous) = previous {
-                let _ = timeout(operator.options.request_timeout, previous.cancelled()).await;
-            }
-            follow(operator, watched, tried).await
+            may_list.cancelled().await;
+            follow(operator, watched).await
         });
     }
-}
-
-/// Separate from `apply`, so that decoding happens outside the lock.
-pub fn update<F: Watched>(
-    watched: &F,
-    settings: &Settings,
-    object: F::Object,
-) -> Update<F::Summary> {
-    let metadata = F::metadata(&object);
-    Update {
-        at: F::key(settings, metadata),
-        version: metadata.resource_version,
-        value: watched.summarise(settings, object),
-    }
-}
-
-pub fn apply<F: Watched>(
-    watched: &F,
-    settings: &Settings,
-    state: &mut OperatorState,
-    mut update: Update<F::Summary>,
-    via: Via,
-) -> Wakes {
-    let store = watched.store(&mut state.cache);
-    if let Some((new, old)) = update.value.as_mut().zip(store.get(&update.at)) {
-        F::inherit(new, old);
-    }
-    let change = store.apply(update, via);
-    change
-        .map(|change| watched.changed(&mut state.cache, settings, change))
-        .unwrap_or_default()
 }
 
 impl<F: Watched> StoreWriter<F> {
@@ -164,13 +117,8 @@ impl<F: Watched> StoreWriter<F> {
         let wakes: Wakes = dropped.into_iter().flat_map(concerned).collect();
         self.operator.wake(&state, wakes);
         if has_changed {
-            self.availability_changed(&state);
+            self.operator.availability_changed(&state);
         }
-    }
-
-    fn availability_changed(&self, state: &OperatorState) {
-        self.tried.cancel();
-        self.operator.availability_changed(state);
     }
 }
 
@@ -205,7 +153,7 @@ impl<F: Watched> Sink for StoreWriter<F> {
                 if store.availability == Availability::Untried {
                     store.availability =
                         Availability::Failing(Reason::KubernetesError.because(error));
-                    self.availability_changed(&state);
+                    self.operator.availability_changed(&state);
                 }
             }
         }

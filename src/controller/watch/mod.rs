@@ -5,6 +5,7 @@ pub mod bots;
 pub mod identity;
 pub mod kinds;
 mod kubernetes;
+pub mod newcomers;
 pub mod teleport;
 mod tokens;
 
@@ -12,14 +13,15 @@ use std::sync::Arc;
 
 use super::operator::{Operator, Tasks, forever};
 
-pub use self::kubernetes::{apply, update};
+pub use self::kinds::{apply, update};
 
 pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     kubernetes::start(operator, tasks);
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
     let server = operator.clone();
-    forever(tasks, async move { server.joins.serve().await });
+    let shards = 1 + operator.settings().peers.len() as u32;
+    forever(tasks, async move { server.joins.serve(shards).await });
     for level in operator.settings().levels.keys() {
         forever(tasks, bots::keep_spares(operator.clone(), level.clone()));
     }

@@ -14,6 +14,7 @@ impl fmt::Display for Request {
                 write!(f, "set the status of {current}")
             }
             Self::ReadSigningKey => f.write_str("read the cluster's public signing key"),
+            Self::ReadNamesakes => f.write_str("read other shards' ledgers of this name"),
             Self::ReadUserValues => f.write_str("read the user values"),
             Self::Create(role, at, _) => write!(f, "create {:?} {at}", role.kind()),
             Self::Update(_, current, fields) => {

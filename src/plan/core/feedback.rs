@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{EvictionState, Key, Problem, Role, Uid},
     credential::{BotInstance, Jwks, Registration, Token},
-    model::{Stored, UserValues},
+    model::{Cluster, Stored, UserValues},
 };
 
 pub enum Feedback<'a> {
@@ -28,8 +28,10 @@ pub enum Feedback<'a> {
     /// A call has ended that was made for an earlier Cluster of this name.
     Discarded(Task),
     PassBegan,
-    /// The API server agrees with the cache about the Cluster.
-    Confirmed,
+    /// The API server agrees with the cache about the Cluster, or has it under another shard's label.
+    Confirmed(Option<Arc<Cluster>>),
+    /// The ledgers and Clusters of this name that other shards have, in other namespaces.
+    Namesakes(Vec<Arc<Stored>>, Vec<Arc<Cluster>>),
     /// The API server agrees with the cache about the grant with this UID.
     GrantConfirmed(Uid),
     /// The placeholder of a new Cluster has been written.

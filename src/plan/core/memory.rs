@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{CertificateState, EvictionState, Problem, Reason, Role, Status, Uid, Waiting, retry},
     credential::{BotInstance, Jwks, Kubeconfig, Registration, Token},
-    model::{Content, Stored, Time, UserValues},
+    model::{Cluster, Content, Stored, Time, UserValues},
 };
 
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -33,6 +33,8 @@ const TBOT_RESTART_TIME: Duration = Duration::from_secs(300);
 pub struct Memory {
     uid: Option<Uid>,
     is_confirmed: bool,
+    peers_cluster: Option<Arc<Cluster>>,
+    namesakes: Option<Box<PeersNamesakes>>,
     backoffs: SmallMap<Task, Backoff>,
     /// Background calls that have not answered yet, with their start times.
     pending_calls: SmallMap<Task, Time>,
@@ -76,6 +78,15 @@ pub struct UncachedRead {
     pub count: u32,
 }
 
+/// The last read of what other shards have under the Cluster's name. Dropped once it has a ledger.
+#[derive(Clone, Debug)]
+pub struct PeersNamesakes {
+    pub ledgers: Vec<Arc<Stored>>,
+    pub clusters: Vec<Arc<Cluster>>,
+    pub at: Time,
+    pub count: u32,
+}
+
 #[derive(Clone, Debug)]
 pub struct LastProbe {
     /// The checksum of the kubeconfig that was probed.
@@ -100,6 +111,15 @@ impl Memory {
     /// Whether the API server confirmed, in this pass, what the cache says of the Cluster.
     pub fn is_confirmed(&self) -> bool {
         self.is_confirmed
+    }
+
+    /// The Cluster as it was last read, if it is another shard's.
+    pub fn peers_cluster(&self) -> Option<&Arc<Cluster>> {
+        self.peers_cluster.as_ref()
+    }
+
+    pub fn namesakes(&self) -> Option<&PeersNamesakes> {
+        self.namesakes.as_deref()
     }
 
     pub fn backoff(&self, task: Task) -> Option<&Backoff> {
@@ -234,7 +254,18 @@ impl Memory {
             Feedback::Finished(step, outcome, jitter) => self.finish(step, outcome, now, jitter),
             Feedback::Discarded(task) => self.pending_calls.remove(&task),
             Feedback::PassBegan => self.is_confirmed = false,
-            Feedback::Confirmed => self.is_confirmed = true,
+            Feedback::Confirmed(peers) => (self.is_confirmed, self.peers_cluster) = (true, peers),
+            Feedback::Namesakes(ledgers, clusters) => {
+                let count = self
+                    .namesakes()
+                    .map_or(1, |last| last.count.saturating_add(1));
+                self.namesakes = Some(Box::new(PeersNamesakes {
+                    ledgers,
+                    clusters,
+                    at: now,
+                    count,
+                }));
+            }
             Feedback::GrantConfirmed(uid) => self.confirmed_grants.insert(uid, now),
             Feedback::PlaceholderWritten => self.stages.reach_placeholder(now),
             Feedback::ReadUncached(role, object) => {
@@ -309,6 +340,12 @@ impl Memory {
             }
             !seen.objects.contains_key(role)
         });
+        self.namesakes
+            .take_if(|_| seen.objects.contains_key(&Role::Ledger));
+        // If the Cluster comes back, its objects may have changed in the other shard's hands.
+        if self.peers_cluster.is_some() && seen.subject.served().is_none() {
+            (self.uncached, self.last_intact, self.published) = Default::default();
+        }
         self.forget_tokens(seen);
         self.forget_grants(seen);
         let evictions = || {

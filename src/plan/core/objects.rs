@@ -40,7 +40,8 @@ impl Planner<'_> {
             .with(Field::ClusterNamespace, &*key.namespace)
             .with_optional(Field::ClusterUid, uid.map(|uid| &**uid))
             .with(Field::Cluster, key.to_string())
-            .with(Field::Instance, self.settings.instance());
+            .with(Field::Instance, self.settings.instance())
+            .with_optional(Field::Shard, self.settings.shard());
         fields.owner = uid.filter(|_| role.is_beside_cluster()).map(|uid| Owner {
             uid: uid.clone(),
             api_version: self.seen.cluster_api_version.clone(),
@@ -146,7 +147,7 @@ impl Planner<'_> {
     }
 
     fn conflict(&mut self, role: Role, holder: &Key) -> Progress {
-        // The watch misses an unlabelled object, so restore its owner's labels.
+        // The watch misses another shard's object, and one whose owner's labels need restoring.
         let uncached = self.memory.uncached(role).and_then(|it| it.object.clone());
         if let Some(current) = uncached.filter(|_| !self.seen.objects.contains_key(&role)) {
             let fields = current
@@ -155,7 +156,10 @@ impl Planner<'_> {
                 .with_optional(Field::Role, role.label())
                 .with(Field::ClusterName, &*holder.name)
                 .with(Field::ClusterNamespace, &*holder.namespace);
-            self.attempt(Request::Update(role, current, fields));
+            match self.settings.is_peer(current.shard()) {
+                true => self.poll(role),
+                false => drop(self.attempt(Request::Update(role, current, fields))),
+            }
         }
         let cause = format!(
             "{:?} {} belongs to the Cluster of this name in namespace {}",

@@ -23,6 +23,8 @@ pub struct Settings {
     pub adopt: bool,
     pub exports: Vec<Export>,
     pub watch_filter: Option<String>,
+    /// The other shards, whose Clusters and objects are not watched.
+    pub peers: Vec<String>,
     pub tbot_restart_after: Duration,
     pub probe_interval: Duration,
     pub kubeconfig_ttl: Duration,
@@ -117,6 +119,25 @@ impl Settings {
     /// Whether the Cluster's own labels put it in scope. Its namespace's must too.
     pub fn selects(&self, cluster: &Cluster) -> bool {
         !cluster.is_ignored && cluster.passes(self.watch_filter.as_deref())
+    }
+
+    /// The value of `berth.dev/shard` on what this instance makes.
+    pub fn shard(&self) -> Option<&str> {
+        self.watch_filter
+            .as_deref()
+            .filter(|_| !self.peers.is_empty())
+    }
+
+    /// Takes a Cluster's watch filter, or an object's shard.
+    pub fn is_peer(&self, label: Option<&str>) -> bool {
+        label.is_some_and(|label| self.peers.iter().any(|peer| peer == label))
+    }
+
+    /// A label selector. It lets through what has no such label, as objects of earlier releases do.
+    pub fn without_peers(&self, label: &str) -> Option<String> {
+        // The flag's parser has made sure that each is a label's value.
+        self.shard()
+            .map(|_| format!("{label} notin ({})", self.peers.join(",")))
     }
 
     pub fn is_anothers(&self, stored: &Stored) -> bool {

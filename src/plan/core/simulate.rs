@@ -28,9 +28,12 @@ pub fn assume(seen: &mut Observed, memory: &mut Memory, step: &Step, now: Time) 
 
 fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, now: Time) {
     match request.clone() {
-        Request::Confirm => memory.apply(Feedback::Confirmed, now),
+        Request::Confirm => memory.apply(Feedback::Confirmed(None), now),
         Request::ConfirmGrant(_, uid) => memory.apply(Feedback::GrantConfirmed(uid), now),
-        Request::Read(..) | Request::ReadUserValues | Request::ReadSigningKey => {}
+        Request::Read(..)
+        | Request::ReadUserValues
+        | Request::ReadSigningKey
+        | Request::ReadNamesakes => {}
         Request::SetGrantStatus(grant, status) => {
             for held in (seen.grants.all.iter_mut()).filter(|it| it.grant.id == grant.id) {
                 Arc::make_mut(&mut held.grant).status = (*status).clone();

@@ -6,7 +6,7 @@ use super::credential::{Credential, Issued, Origin};
 use crate::{
     api::{
         Eviction, Field, GrantId, GrantStatus, Key, Ledger, LedgerState, Level, Role, Status, Uid,
-        names::FINALIZER,
+        names::{FINALIZER, VIEWER_LABEL},
     },
     credential::{BotInstance, KubeEndpoint, Kubeconfig, Registration, Token},
     model::{Cluster, Fields, Grant, Reference, ReferenceEdit, Release, Stored, Time},
@@ -31,6 +31,8 @@ pub enum Request {
     Read(Role, Key),
     ReadUserValues,
     ReadSigningKey,
+    /// Reads what other shards have under the Cluster's name.
+    ReadNamesakes,
     Create(Role, Key, Fields),
     Update(Role, Arc<Stored>, Fields),
     /// Deletes an immutable object and creates it again at once, with all that others put on it.
@@ -129,6 +131,7 @@ pub enum Task {
     Object(Role),
     UserValues,
     SigningKey,
+    Namesakes,
     Finalizers,
     Labels,
     References,
@@ -168,6 +171,42 @@ impl Step {
         matches!(self, Self::Call(Call::Issue(_))) || self.request().is_some_and(Request::fills)
     }
 
+    /// Whether machines, an installer or a user wait for this write, or for the one that follows it.
+    pub fn is_awaited(&self) -> bool {
+        match self.request() {
+            Some(Request::Create(role, ..)) => {
+                role.holds_token()
+                    || matches!(
+                        role,
+                        Role::Ledger
+                            | Role::AgentDefaults
+                            | Role::HelmRepository
+                            | Role::HelmRelease
+                            | Role::HelmChartProxy
+                    )
+            }
+            request => request.is_some_and(Request::fills),
+        }
+    }
+
+    /// Whether nothing is lost if it waits for a round or two.
+    pub fn can_wait(&self) -> bool {
+        match self.request() {
+            Some(Request::Create(role, ..)) => matches!(
+                role,
+                Role::Access
+                    | Role::FluxExport
+                    | Role::ArgoExport
+                    | Role::ViewerManifests
+                    | Role::ViewerResourceSet
+            ),
+            Some(Request::SetLabel(_, label)) => *label == VIEWER_LABEL,
+            // No token is created in Teleport before the finalizer is there.
+            Some(request @ Request::SetFinalizers(..)) => !request.withdraws(),
+            _ => false,
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(
             self,
@@ -177,6 +216,7 @@ impl Step {
                     | Request::Read(..)
                     | Request::ReadUserValues
                     | Request::ReadSigningKey
+                    | Request::ReadNamesakes
             )
         )
     }
@@ -241,6 +281,7 @@ impl Request {
             | Self::Delete(role, _) => Task::Object(*role),
             Self::ReadUserValues => Task::UserValues,
             Self::ReadSigningKey => Task::SigningKey,
+            Self::ReadNamesakes => Task::Namesakes,
             Self::SetFinalizers(..) => Task::Finalizers,
             Self::SetLabel(..) => Task::Labels,
             Self::EditReferences(_) => Task::References,

@@ -15,13 +15,14 @@ use super::{
     agent::presence,
     core::{Planner, Progress, Ranked, Subject},
     kubeconfig::{self, KubeconfigSecret, Obtained},
-    scope,
+    scope, shard,
 };
 use crate::{
     api::{Field, Problem, Reason, Role},
     model::{Cluster, Grant},
 };
 
+#[derive(Default)]
 pub struct Outcomes<'a>(Vec<(&'a Arc<Grant>, Outcome)>);
 
 /// What the Cluster can do for its grants.
@@ -92,6 +93,7 @@ fn supply<'a>(
                 false => Supply::Stopped(blocker.cloned().unwrap_or_else(unenrolled)),
             })
         }
+        Subject::OutOfScope(_) if shard::is_peers(planner) => None,
         Subject::OutOfScope(cluster) if cluster.is_ignored => {
             let problem = Reason::OutOfScope.because("The Cluster has the label berth.dev/ignore.");
             is_ours().then_some(Supply::Withdrawn(problem))

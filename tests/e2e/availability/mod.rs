@@ -3,6 +3,7 @@
 mod catching_up;
 mod fencing;
 mod handover;
+mod shards;
 mod sharing;
 
 use k8s_openapi::api::coordination::v1::Lease;

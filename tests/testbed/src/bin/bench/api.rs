@@ -24,6 +24,7 @@ pub const CONFIG_MAPS: Kind = Kind("/api/v1", "configmaps");
 pub const CLUSTERS: Kind = Kind("/apis/cluster.x-k8s.io/v1beta2", "clusters");
 pub const ACCESSES: Kind = Kind("/apis/berth.dev/v1alpha1", "clusteraccesses");
 pub const RELEASES: Kind = Kind("/apis/helm.toolkit.fluxcd.io/v2", "helmreleases");
+pub const GRANTS: Kind = Kind("/apis/berth.dev/v1alpha1", "kubeconfiggrants");
 pub const APPS: Kind = Kind("/apis/application.giantswarm.io/v1alpha1", "apps");
 
 impl Kind {

@@ -14,6 +14,7 @@ use crate::api::{Api, CLUSTERS, RELEASES};
 use crate::sightings::Sightings;
 
 pub const CLIENTS: usize = 8;
+pub const SHARDS: [&str; 4] = ["a", "b", "c", "d"];
 /// A run fails if nothing that it waits for happens for so long.
 pub const STALL: Duration = Duration::from_mins(5);
 
@@ -23,6 +24,15 @@ pub fn names(count: u32) -> Vec<String> {
     let first = NEXT.fetch_add(count, Ordering::Relaxed);
     let name = |number| format!("workload-{number:07}");
     (first..first + count).map(name).collect()
+}
+
+/// Consecutive names go to each of [`SHARDS`] in turn.
+pub fn shard_of(name: &str) -> &'static str {
+    let number = name
+        .rsplit('-')
+        .next()
+        .and_then(|it| it.parse::<usize>().ok());
+    SHARDS[number.unwrap_or_default() % SHARDS.len()]
 }
 
 /// Does `work` for each item, `width` at a time.
@@ -56,6 +66,7 @@ fn cluster(name: &str) -> String {
             "app.kubernetes.io/version": "3.2.1",
             "example.com/organization": "platform",
             "example.com/stage": "production",
+            "cluster.x-k8s.io/watch-filter": shard_of(name),
         }},
         "spec": {
             "clusterNetwork": {
@@ -107,15 +118,17 @@ pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
 /// Creates Clusters whose agents are prepared, and says how long they took to be all Ready.
 pub async fn enrol(world: &World, names: &[String]) -> Result<Duration> {
     let sending = each(names, CLIENTS, async |name| send(world, name).await);
-    time_to_ready(world, names, sending).await
+    time_to(world, "Ready", names, sending).await
 }
 
-pub async fn time_to_ready<T>(
+/// From now until each Cluster has the condition.
+pub async fn time_to<T>(
     world: &World,
+    condition: &'static str,
     names: &[String],
     work: impl Future<Output = Result<T>>,
 ) -> Result<Duration> {
-    let mut ready = Sightings::of_ready(world).await?;
+    let mut ready = Sightings::of_condition(world, condition).await?;
     let start = Instant::now();
     work.await?;
     let mut end = start;

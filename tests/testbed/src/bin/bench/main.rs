@@ -50,6 +50,10 @@ struct Options {
 enum Scenario {
     /// Cluster sent to placeholder seen, one at a time
     Placeholder,
+    /// Cluster sent to node token and agent values seen, alone and 200 at once
+    Enrol,
+    /// Each wait of a Cluster and of a grant, with every feature on
+    Teams,
     /// Agent joined to filled Secret seen
     Fill,
     /// The same with the tbot source, and a model of today's practice
@@ -62,6 +66,8 @@ enum Scenario {
     Churn,
     /// Memory at a start among large user values
     UserValues,
+    /// One shard of four, against a lone berth with a quarter of the fleet
+    Shard,
     /// Time and memory as the fleet grows; the scenarios below include it
     Growth,
     /// Memory beside other people's Secrets and ConfigMaps

@@ -45,7 +45,15 @@ struct Metadata {
 impl Sightings {
     /// Of kubeconfig Secrets whose state is `state`.
     pub async fn of_secrets(world: &World, state: &'static str) -> Result<Self> {
-        let secrets = SECRETS.within(&world.output);
+        Self::of_secrets_in(world, &world.output, state).await
+    }
+
+    pub async fn of_secrets_in(
+        world: &World,
+        namespace: &str,
+        state: &'static str,
+    ) -> Result<Self> {
+        let secrets = SECRETS.within(namespace);
         let lines = Api::of(world).watch(&secrets, METADATA).await?;
         Ok(Self::start(lines, move |secret| {
             let label = secret.metadata.labels.get("berth.dev/state");
@@ -53,12 +61,21 @@ impl Sightings {
         }))
     }
 
-    pub async fn of_ready(world: &World) -> Result<Self> {
+    /// Of all objects in a collection, whatever their state.
+    pub async fn of_any(world: &World, collection: &str) -> Result<Self> {
+        Ok(Self::start(
+            Api::of(world).watch(collection, METADATA).await?,
+            |_| true,
+        ))
+    }
+
+    /// Of ClusterAccesses whose condition `kind` is true.
+    pub async fn of_condition(world: &World, kind: &'static str) -> Result<Self> {
         let accesses = ACCESSES.within(&world.tenant);
         let lines = Api::of(world).watch(&accesses, WHOLE).await?;
-        Ok(Self::start(lines, |access| {
+        Ok(Self::start(lines, move |access| {
             let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
-            conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+            conditions.any(|it| it["type"] == kind && it["status"] == "True")
         }))
     }
 
@@ -97,8 +114,13 @@ impl Sightings {
 
     /// The milliseconds from `start` until a Cluster's Secret was seen.
     pub async fn since(&mut self, start: Instant, cluster: &str) -> Result<f64> {
-        let seen = self.of(&secret_name(cluster)).await?;
-        ensure!(seen > start, "{cluster} was seen before its time began");
+        self.until(start, &secret_name(cluster)).await
+    }
+
+    /// The same for any object.
+    pub async fn until(&mut self, start: Instant, name: &str) -> Result<f64> {
+        let seen = self.of(name).await?;
+        ensure!(seen > start, "{name} was seen before its time began");
         Ok((seen - start).as_secs_f64() * 1e3)
     }
 

@@ -1,20 +1,23 @@
-//! The writes that take one Cluster to Ready: recorded from `berth`, and sent again without it.
+//! The writes that `berth` makes for one Cluster: recorded from it, and sent again without it.
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 use http::Method;
 use serde_json::Value;
 use testbed::World;
 use testbed::proxy::{Match, Request, Verb};
+use testbed::world::Launch;
 
 use crate::api::Api;
 use crate::load;
-use crate::operator::{Operator, launch};
+use crate::operator::Operator;
 
 /// Clusters in flight: enough to keep the API server busy.
 const WIDTH: usize = 32;
 /// Stands for the version of the ClusterAccess, without which its status cannot be replaced.
 const VERSION: &str = "<version>";
 
+#[derive(Clone)]
 pub struct Recording {
     world: String,
     cluster: String,
@@ -22,19 +25,26 @@ pub struct Recording {
     writes: Vec<Write>,
 }
 
+#[derive(Clone)]
 struct Write {
+    /// The `berth.dev/role` of the object that it creates.
+    role: Option<String>,
     method: Method,
     path: String,
     body: String,
 }
 
 impl Recording {
-    /// This `berth` is not timed, and is the only one that goes through a proxy.
-    pub async fn make(world: &World) -> Result<Self> {
-        let operator = Operator::start(world, launch(world).endpoint(world.api.endpoint())).await?;
+    /// Of what `berth` writes while `prepare` takes a Cluster as far as it should go. This `berth` is
+    /// not timed, and is the only one that goes through a proxy.
+    pub async fn make(
+        world: &World,
+        launch: Launch,
+        prepare: impl AsyncFnOnce(&[String]) -> Result<()>,
+    ) -> Result<Self> {
+        let operator = Operator::start(world, launch.endpoint(world.api.endpoint())).await?;
         let mut names = load::names(1);
-        load::prepare_agents(world, &names).await?;
-        load::enrol(world, &names).await?;
+        prepare(&names).await?;
         operator.settled(world).await?;
         let cluster = names.remove(0);
         let requests = world.api.requests(Match::writes());
@@ -47,17 +57,47 @@ impl Recording {
         })
     }
 
+    fn reword(&self, text: &str, world: &str, name: &str, uid: &str) -> String {
+        (text.replace(&self.cluster, name).replace(&self.uid, uid)).replace(&self.world, world)
+    }
+
+    /// Creates the objects of each round's roles side by side, one round after another.
+    pub async fn create(
+        &self,
+        api: &Api,
+        world: &str,
+        [name, uid]: [&str; 2],
+        rounds: &[&[&str]],
+    ) -> Result<()> {
+        for roles in rounds {
+            let create = async |role: &&str| {
+                let write = self
+                    .writes
+                    .iter()
+                    .find(|it| it.role.as_deref() == Some(role));
+                let Write { path, body, .. } =
+                    write.with_context(|| format!("berth made no {role}"))?;
+                let [path, body] =
+                    [path, body].map(|text| self.reword(text, &format!("{world}-"), name, uid));
+                api.create(&path, body).await
+            };
+            try_join_all(roles.iter().map(create)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn replay(&self, world: &World, names: &[String]) -> Result<()> {
         let (api, id) = (Api::of(world), format!("{}-", world.id));
         let replay = async |name: &String| {
             load::send(world, name).await?;
             let uid = format!("{name:0>width$}", width = self.uid.len());
             let mut version = String::new();
-            for Write { method, path, body } in &self.writes {
+            for Write {
+                method, path, body, ..
+            } in &self.writes
+            {
                 let [path, body] = [path, body].map(|text| {
-                    text.replace(&self.cluster, name)
-                        .replace(&self.uid, &uid)
-                        .replace(&self.world, &id)
+                    self.reword(text, &id, name, &uid)
                         .replace(VERSION, &version)
                 });
                 let reply = api.write(method.clone(), &path, body).await?;
@@ -95,6 +135,9 @@ impl Write {
                 Verb::Delete => Method::DELETE,
                 _ => Method::PATCH,
             },
+            role: (body["metadata"]["labels"]["berth.dev/role"].as_str())
+                .filter(|_| request.verb == Verb::Create)
+                .map(String::from),
             path: request.path.clone(),
             body: body.to_string(),
         }

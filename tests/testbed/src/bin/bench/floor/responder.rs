@@ -1,4 +1,5 @@
-//! A bare operator. A Cluster in, a placeholder out; an agent in, then a key, a call and a write.
+//! A bare operator. A Cluster or a grant in, a placeholder out; an agent in, then a key, a call and a
+//! write; a request to revoke in, a lock out.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -6,29 +7,46 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{TimeDelta, Utc};
-use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use http::Method;
 use serde::Deserialize;
+use serde_json::json;
 use testbed::teleport::client::{self, Client};
 use testbed::teleport::wire::proto::{Event, Watch, event::Resource};
-use testbed::teleport::wire::types::WatchKind;
+use testbed::teleport::wire::types::{LockSpecV2, LockTarget, LockV2, Metadata, WatchKind};
 use testbed::teleport::{Identity, IdentitySpec};
 use testbed::world::{secret_name, teleport_name};
 use testbed::{Endpoint, World};
 use tokio::sync::oneshot;
 
-use crate::api::{Api, CLUSTERS, METADATA, SECRETS, WHOLE};
+use super::Recording;
+use crate::api::{Api, CLUSTERS, GRANTS, METADATA, SECRETS, WHOLE};
 
 const WARM_CONNECTIONS: usize = 32;
+const LEDGER: &str = "ledger";
 
 /// Runs on a thread of its own, so that it never waits behind the load. Dropping it stops it.
 pub struct Responder {
     _stop: oneshot::Sender<()>,
 }
 
+/// What it does besides that.
+#[derive(Clone, Default)]
+pub enum Duties {
+    #[default]
+    None,
+    /// Creates the ledger, and then the node token and the agent's values.
+    Enrol(Recording),
+    /// Installs the agent, serves grants, and records each certificate before it publishes it.
+    Teams(Recording),
+}
+
 struct Setup {
+    duties: Duties,
+    world: String,
+    ledgers: String,
     api_server: Endpoint,
     teleport: SocketAddr,
     identity: Identity,
@@ -41,7 +59,8 @@ struct Setup {
 }
 
 #[derive(Deserialize)]
-struct ClusterEvent {
+struct Change {
+    r#type: String,
     object: Object,
 }
 
@@ -57,12 +76,15 @@ struct Cluster {
 }
 
 impl Responder {
-    pub async fn start(world: &World) -> Result<Self> {
+    pub async fn start(world: &World, duties: Duties) -> Result<Self> {
         let sample = world.teleport.kubeconfig("floor", TimeDelta::hours(1))?;
         let (head, _) = sample
             .split_once("client-certificate-data")
             .context("a kubeconfig has a certificate")?;
         let setup = Setup {
+            duties,
+            world: world.id.clone(),
+            ledgers: SECRETS.within(&world.operator),
             api_server: world.plane.admin(),
             teleport: world.teleport.proxy_addr(),
             identity: world.teleport.identity(&IdentitySpec::default())?,
@@ -93,6 +115,7 @@ impl Setup {
         let api = Api(self.api_server.client()?);
         let clusters = CLUSTERS.within(&self.tenant);
         let mut clusters = api.watch(&clusters, METADATA).await?;
+        let mut grants = api.watch(&GRANTS.within(&self.tenant), METADATA).await?;
         let warm = |_| api.drain(Method::GET, "/version", WHOLE);
         try_join_all((0..WARM_CONNECTIONS).map(warm)).await?;
         let mut auth = client::connect(self.teleport, &self.identity).await?;
@@ -102,31 +125,104 @@ impl Setup {
             allow_partial_success: false,
         };
         let mut agents = auth.watch_events(watch).await?.into_inner();
+        api.create(
+            &self.ledgers,
+            json!({"metadata": {"name": LEDGER}}).to_string(),
+        )
+        .await?;
         let _ = ready.send(());
 
-        let mut known = HashMap::new();
-        let (mut reserving, mut filling) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (api, beside) = (&api, &SECRETS.within(&self.tenant));
+        let (mut known, mut work) = (HashMap::new(), FuturesUnordered::new());
         loop {
             tokio::select! {
                 biased;
-                Some(done) = reserving.next() => done?,
-                Some(done) = filling.next() => done?,
+                Some(done) = work.next() => done?,
                 line = clusters.next() => {
-                    let cluster = serde_json::from_slice::<ClusterEvent>(&line?)?.object.metadata;
+                    let change: Change = serde_json::from_slice(&line?)?;
+                    let cluster = &change.object.metadata;
                     known.insert(teleport_name(&cluster.name), cluster.clone());
-                    reserving.push(api.create(&self.secrets, self.secret(&cluster, "pending", "")));
+                    work.push(self.on_cluster(api, change).boxed_local());
+                }
+                line = grants.next() => {
+                    let change = serde_json::from_slice(&line?)?;
+                    work.push(self.on_grant(api, auth.clone(), beside, change).boxed_local());
                 }
                 event = agents.message() => {
                     let joined = joined(event?.context("Teleport's watch has ended")?);
                     if let Some(cluster) = joined.and_then(|name| known.remove(&name)) {
-                        filling.push(self.fill(&api, auth.clone(), cluster));
+                        work.push(self.fill(api, auth.clone(), &self.secrets, cluster).boxed_local());
                     }
                 }
             }
         }
     }
 
-    async fn fill(&self, api: &Api, mut auth: Client, cluster: Cluster) -> Result<()> {
+    /// The only change that the load makes to a Cluster is to initialise its control plane.
+    async fn on_cluster(&self, api: &Api, change: Change) -> Result<()> {
+        let (cluster, is_new) = (change.object.metadata, change.r#type == "ADDED");
+        if is_new {
+            api.create(&self.secrets, self.secret(&cluster, "pending", ""))
+                .await?;
+        }
+        let (recording, rounds): (_, &[&[&str]]) = match (&self.duties, is_new) {
+            (Duties::Enrol(it), true) => (
+                it,
+                &[&["ledger"], &["node-token", "agent-config", "agent-token"]],
+            ),
+            (Duties::Teams(it), false) => (
+                it,
+                &[&["agent-defaults", "agent-source"], &["agent-release"]],
+            ),
+            _ => return Ok(()),
+        };
+        recording
+            .create(api, &self.world, [&cluster.name, &cluster.uid], rounds)
+            .await
+    }
+
+    /// A grant has its Cluster's name, and its only change is a request to revoke.
+    async fn on_grant(
+        &self,
+        api: &Api,
+        mut auth: Client,
+        secrets: &str,
+        change: Change,
+    ) -> Result<()> {
+        let grant = change.object.metadata;
+        if change.r#type == "ADDED" {
+            api.create(secrets, self.secret(&grant, "pending", ""))
+                .await?;
+            return self.fill(api, auth, secrets, grant).await;
+        }
+        let target = Some(LockTarget {
+            bot_instance_id: grant.uid.clone(),
+            ..Default::default()
+        });
+        let spec = Some(LockSpecV2 {
+            target,
+            ..Default::default()
+        });
+        let metadata = Some(Metadata {
+            name: grant.uid,
+            ..Default::default()
+        });
+        auth.upsert_lock(LockV2 {
+            metadata,
+            spec,
+            ..Default::default()
+        })
+        .await?;
+        Ok(())
+    }
+
+    async fn fill(
+        &self,
+        api: &Api,
+        mut auth: Client,
+        secrets: &str,
+        cluster: Cluster,
+    ) -> Result<()> {
         let key = rcgen::KeyPair::generate()?;
         let request = client::reissue_request(
             &teleport_name(&cluster.name),
@@ -142,7 +238,17 @@ impl Setup {
         );
         let data = BASE64_STANDARD.encode(kubeconfig);
         let secret = self.secret(&cluster, "ready", &format!(r#""kubeconfig.yaml":"{data}""#));
-        let path = format!("{}/{}", self.secrets, secret_name(&cluster.name));
+        if matches!(self.duties, Duties::Teams(_)) {
+            // A ledger with two tokens and a certificate is about this long.
+            let ledger = json!({"metadata": {"name": LEDGER}, "stringData": {"ledger.json": &data[data.len() - 800..]}});
+            api.write(
+                Method::PUT,
+                &format!("{}/{LEDGER}", self.ledgers),
+                ledger.to_string(),
+            )
+            .await?;
+        }
+        let path = format!("{secrets}/{}", secret_name(&cluster.name));
         api.write(Method::PUT, &path, secret).await.map(drop)
     }
 

@@ -19,9 +19,10 @@ use crate::floor;
 use crate::load::{self, CLIENTS};
 use crate::operator::{self, Operator};
 use crate::report::{Figure, MAX, P50, Unit};
+use crate::sightings::Sightings;
 
 const WAVES: u32 = 10;
-const MEMORY_TARGETS: [(usize, f64); 3] = [(0, 20.0), (1_000, 40.0), (10_000, 150.0)];
+const MEMORY_TARGETS: [(usize, f64); 3] = [(0, 20.0), (1_000, 40.0), (10_000, 90.0)];
 const FOREIGN_OBJECT_BYTES: usize = 100_000;
 /// Shorter than a kubeconfig would live, so that each ends with the identity and waits for the next.
 const IDENTITY_LIFETIME: TimeDelta = TimeDelta::hours(4);
@@ -54,6 +55,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     }
     if wants(Restart) {
         fleet.restart().await?;
+        fleet.new_cluster_at_start().await?;
         fleet.new_clusters_in_restart().await?;
     }
     if wants(SlowTeleport) {
@@ -67,7 +69,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
 }
 
 /// As the chart runs it.
-fn launch(world: &World) -> Launch {
+pub fn launch(world: &World) -> Launch {
     operator::launch(world)
         .without("BERTH_NAMESPACE_SELECTOR")
         .args(["--leader-elect"])
@@ -251,7 +253,7 @@ impl<'a> Fleet<'a> {
         bench.report.add([
             time("to ready")
                 .against_rounds("bare list", &lists)
-                .at_most(1.5),
+                .at_most(1.3),
             time("to ready, against lists in turn").against_rounds("bare list", &lists_in_turn),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
             Figure::repeated(&format!("{what}: peak memory"), Unit::Mebibytes, &peaks),
@@ -278,6 +280,44 @@ impl<'a> Fleet<'a> {
         self.bench
             .report
             .add([figure(P50).at_most(2.0), figure(MAX)])
+    }
+
+    /// The process is started, and the Cluster sent, at the same moment.
+    async fn new_cluster_at_start(&mut self) -> Result<()> {
+        let (bench, size) = (self.bench, self.size());
+        let what = format!("A Cluster created as berth starts with {size}, to placeholder seen");
+        self.operator.stop().await;
+        let empty = bench.world(Builder::private).await?;
+        let turn = async |contender| {
+            let world = if contender == Contender::Berth {
+                &self.world
+            } else {
+                &empty
+            };
+            let (mut placeholders, name) = (
+                Sightings::of_secrets(world, "pending").await?,
+                load::names(1).remove(0),
+            );
+            Api::of(world).collect_garbage().await?;
+            let sending = async {
+                placeholders
+                    .since(load::send(world, &name).await?, &name)
+                    .await
+            };
+            let (operator, took) = tokio::join!(Operator::spawn(launch(world)), sending);
+            operator.ready().await?;
+            world.cluster(&name).condition("TokensReady").await;
+            operator.stop().await;
+            Ok(vec![took?])
+        };
+        let [large, none] = bench
+            .in_turns(&what, bench.options.rounds * 2, turn)
+            .await?;
+        self.start_again().await?;
+        let figure = Figure::sampled(&what, P50, Unit::Milliseconds, &large);
+        bench
+            .report
+            .add([figure.against_rounds("with none", &none).at_most(2.0)])
     }
 
     /// From when the process listens until it has visited every Cluster.

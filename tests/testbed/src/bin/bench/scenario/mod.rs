@@ -2,6 +2,8 @@
 
 mod churn;
 mod fleet;
+mod shard;
+mod teams;
 mod turns;
 mod user_values;
 
@@ -34,6 +36,9 @@ pub async fn run(options: &Options, binary: &Path, report: &Report) -> Result<()
     };
     turns::run(&bench).await?;
     fleet::run(&bench).await?;
+    if options.wants(Scenario::Shard) {
+        shard::run(&bench).await?;
+    }
     if options.wants(Scenario::Churn) {
         churn::run(&bench).await?;
     }

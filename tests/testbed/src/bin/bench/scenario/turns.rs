@@ -10,9 +10,9 @@ use testbed::world::{Builder, teleport_name};
 use testbed::{World, tbot};
 
 use super::{Bench, Contender};
-use crate::Scenario::{Burst, Fill, Placeholder, Ready, Tbot};
-use crate::api::Api;
-use crate::floor::{Recording, Responder};
+use crate::Scenario::{Burst, Enrol, Fill, Placeholder, Ready, Tbot, Teams};
+use crate::api::{Api, CONFIG_MAPS, SECRETS};
+use crate::floor::{Duties, Recording, Responder};
 use crate::load::{self, CLIENTS};
 use crate::operator::{Operator, launch};
 use crate::report::{Figure, P50, P99, Unit};
@@ -24,11 +24,12 @@ const WARM_UP: u32 = 5;
 const LULL: Duration = Duration::from_millis(50);
 /// Short turns are taken so many times as often, or drift and single stalls would decide the ratio.
 const SHORT_ROUNDS: u32 = 4;
+const AT_ONCE: u32 = 200;
 const BOOT: Duration = Duration::from_mins(1);
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let wants = |scenario| bench.options.wants(scenario);
-    if ![Placeholder, Fill, Tbot, Burst, Ready]
+    if ![Placeholder, Enrol, Fill, Teams, Tbot, Burst, Ready]
         .into_iter()
         .any(wants)
     {
@@ -37,6 +38,13 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let host = &bench.world(Builder::private).await?;
     if wants(Placeholder) {
         placeholder(bench, host).await?;
+    }
+    if wants(Enrol) {
+        enrol(bench, host).await?;
+        enrol_at_once(bench, host).await?;
+    }
+    if wants(Teams) {
+        super::teams::run(bench, host).await?;
     }
     if wants(Fill) {
         fill(bench, host, 0).await?;
@@ -58,8 +66,15 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
 async fn start(contender: Contender, world: &World) -> Result<Box<dyn Any>> {
     Ok(match contender {
         Contender::Berth => Box::new(Operator::start(world, launch(world)).await?),
-        Contender::Floor => Box::new(Responder::start(world).await?),
+        Contender::Floor => Box::new(Responder::start(world, Duties::None).await?),
     })
+}
+
+pub async fn await_quiet(world: &World) -> Result<()> {
+    Api::of(world).quiet(LULL).await?;
+    // Lets the server finish with the request that found it quiet.
+    tokio::time::sleep(LULL / 10).await;
+    Ok(())
 }
 
 /// Times each Cluster from `cause` until its Secret has `state`, starting on a quiet server.
@@ -72,9 +87,7 @@ async fn one_at_a_time(
     let mut secrets = Sightings::of_secrets(world, state).await?;
     let mut samples = Vec::new();
     for name in names {
-        Api::of(world).quiet(LULL).await?;
-        // Lets the server finish with the request that found it quiet.
-        tokio::time::sleep(LULL / 10).await;
+        await_quiet(world).await?;
         samples.push(secrets.since(cause(name).await?, name).await?);
     }
     Ok(samples)
@@ -100,6 +113,97 @@ async fn placeholder(bench: &Bench<'_>, host: &World) -> Result<()> {
                 .against_rounds("floor", &floor)
                 .at_most(limit)
         }))
+}
+
+/// Of a Cluster whose agent has not joined.
+async fn record_enrolment(bench: &Bench<'_>, host: &World) -> Result<Recording> {
+    let world = &bench.world(|it| it.beside(host)).await?;
+    let enrol = async |names: &[String]| {
+        load::time_to(world, "TokensReady", names, send_all(world, names))
+            .await
+            .map(drop)
+    };
+    Recording::make(world, launch(world), enrol).await
+}
+
+async fn enrol(bench: &Bench<'_>, host: &World) -> Result<()> {
+    let what = "Cluster sent to node token and agent values seen";
+    let recording = record_enrolment(bench, host).await?;
+    let mut placeholder_floor = Vec::new();
+    let turn = async |contender| {
+        let world = &bench.world(|it| it.beside(host)).await?;
+        let _running: Box<dyn Any> = match contender {
+            Contender::Berth => start(contender, world).await?,
+            Contender::Floor => {
+                // Before the floor of the same writes starts, which would answer these too.
+                let bare = &bench.world(|it| it.beside(host)).await?;
+                let (_running, names) = (
+                    start(contender, bare).await?,
+                    load::names(WARM_UP + bench.options.samples / 2),
+                );
+                let mut samples = one_at_a_time(bare, &names, "pending", async |name: &str| {
+                    load::send(bare, name).await
+                })
+                .await?;
+                placeholder_floor.push(samples.split_off(WARM_UP as usize));
+                Box::new(Responder::start(world, Duties::Enrol(recording.clone())).await?)
+            }
+        };
+        let mut secrets = Sightings::of_any(world, &SECRETS.within(&world.tenant)).await?;
+        let mut values = Sightings::of_any(world, &CONFIG_MAPS.within(&world.tenant)).await?;
+        let mut samples = Vec::new();
+        for name in load::names(WARM_UP + bench.options.samples / 2) {
+            await_quiet(world).await?;
+            let (cluster, sent) = (world.cluster(&name), load::send(world, &name).await?);
+            let node = secrets.until(sent, &cluster.node_token().name).await?;
+            let token = secrets.until(sent, &cluster.agent_token().name).await?;
+            samples.push(
+                values
+                    .until(sent, &cluster.agent_config().name)
+                    .await?
+                    .max(node)
+                    .max(token),
+            );
+        }
+        Ok(samples.split_off(WARM_UP as usize))
+    };
+    let [berth, floor] = bench
+        .in_turns(what, bench.options.rounds * SHORT_ROUNDS, turn)
+        .await?;
+    let figure = || Figure::sampled(what, P50, Unit::Milliseconds, &berth);
+    bench.report.add([
+        figure()
+            .against_rounds("the placeholder's floor", &placeholder_floor)
+            .at_most(2.2),
+        figure().against_rounds("floor of the same writes", &floor),
+    ])
+}
+
+async fn enrol_at_once(bench: &Bench<'_>, host: &World) -> Result<()> {
+    let what = format!("{AT_ONCE} Clusters at once, all enrolled");
+    let recording = record_enrolment(bench, host).await?;
+    let turn = async |contender| {
+        let (world, names) = (
+            &bench.world(|it| it.beside(host)).await?,
+            &load::names(AT_ONCE),
+        );
+        let took = if contender == Contender::Berth {
+            let operator = Operator::start(world, launch(world)).await?;
+            let took = load::time_to(world, "TokensReady", names, send_all(world, names)).await?;
+            operator.settled(world).await?;
+            took
+        } else {
+            load::time_to(world, "TokensReady", names, recording.replay(world, names)).await?
+        };
+        Ok(vec![took.as_secs_f64()])
+    };
+    let [berth, replay] = bench
+        .in_turns(&what, bench.options.rounds * 2, turn)
+        .await?;
+    let figure = Figure::repeated(&what, Unit::Seconds, &berth);
+    bench
+        .report
+        .add([figure.against_rounds("replay", &replay).at_most(1.15)])
 }
 
 /// Creates Clusters, and times each from its agent's joining.
@@ -193,7 +297,12 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
 async fn ready(bench: &Bench<'_>, host: &World) -> Result<()> {
     let count = bench.options.small_fleet();
     let what = format!("{count} Clusters all Ready");
-    let recording = Recording::make(&bench.world(|it| it.beside(host)).await?).await?;
+    let recorded = &bench.world(|it| it.beside(host)).await?;
+    let to_ready = async |names: &[String]| {
+        load::prepare_agents(recorded, names).await?;
+        load::enrol(recorded, names).await.map(drop)
+    };
+    let recording = Recording::make(recorded, launch(recorded), to_ready).await?;
     let mut writes = [Vec::new(), Vec::new()];
     let turn = async |contender| {
         let world = bench.world(|it| it.beside(host)).await?;
@@ -206,7 +315,7 @@ async fn ready(bench: &Bench<'_>, host: &World) -> Result<()> {
             operator.settled(&world).await?;
             took
         } else {
-            load::time_to_ready(&world, &names, recording.replay(&world, &names)).await?
+            load::time_to(&world, "Ready", &names, recording.replay(&world, &names)).await?
         };
         writes[contender as usize].push(vec![(api.writes().await? - before) / f64::from(count)]);
         Ok(vec![took.as_secs_f64()])
@@ -218,7 +327,7 @@ async fn ready(bench: &Bench<'_>, host: &World) -> Result<()> {
         Figure::repeated(&what, Unit::Seconds, &berth)
             .against_rounds("replay", &replay)
             .at_most(1.5),
-        writes("API writes a Cluster, Events included", &by_berth).at_most(14.0),
+        writes("API writes a Cluster, Events included", &by_berth).at_most(12.0),
         writes("API writes a Cluster in the replay", &by_replay),
     ])
 }

@@ -1,0 +1,231 @@
+//! `--shards`: each instance watches only its own share of the fleet.
+
+use serde_json::json;
+use testbed::World;
+use testbed::proxy::{ApiProxy, Match, Verb};
+use testbed::world::{Berth, Cluster, Snapshot};
+
+use crate::enrolment::{assert_opens, live_tokens, published_tokens};
+use crate::teams::{REVOKE, bootstrapped, gets_locked};
+
+const FILTER: &str = "cluster.x-k8s.io/watch-filter";
+
+struct Shard {
+    berth: Berth,
+    api: ApiProxy,
+}
+
+async fn shard(world: &World, name: &str, flags: &[String]) -> Shard {
+    let api = ApiProxy::start(&world.plane).await.unwrap();
+    let launch = world.berth().endpoint(api.endpoint()).args(flags);
+    let berth = launch
+        .args(["--shards=red,blue", "--watch-filter", name])
+        .start()
+        .await;
+    Shard { berth, api }
+}
+
+async fn create<'w>(cluster: Cluster<'w>, shard: &str) -> Cluster<'w> {
+    cluster
+        .create_with(json!({"metadata": {"labels": {FILTER: shard}}}))
+        .await
+}
+
+async fn enrol<'w>(cluster: Cluster<'w>, shard: &str) -> Cluster<'w> {
+    let cluster = create(cluster, shard).await;
+    cluster.join().await;
+    cluster.condition("Reachable").await;
+    cluster
+}
+
+fn is_with(shard: &'static str) -> impl Fn(&Snapshot) -> bool {
+    move |now| now.label("berth.dev/shard") == Some(shard)
+}
+
+#[tokio::test]
+async fn the_api_server_filters_and_objects_without_the_label_are_picked_up() {
+    let world = crate::world().start().await;
+    let earlier = world.berth().args(["--watch-filter=red"]).start().await;
+    let cluster = enrol(world.cluster("a"), "red").await;
+    let (tokens, kubeconfig) = (published_tokens(&cluster).await, cluster.kubeconfig().await);
+    assert_eq!(
+        cluster.secret().exists().await.label("berth.dev/shard"),
+        None
+    );
+    earlier.stop().await;
+
+    let (blue, _red) = (
+        shard(&world, "blue", &[]).await,
+        shard(&world, "red", &[]).await,
+    );
+    for object in [
+        cluster.secret(),
+        cluster.access(),
+        cluster.ledger().await,
+        cluster.node_token(),
+        cluster.agent_token(),
+        cluster.agent_config(),
+    ] {
+        object.until("is labelled", is_with("red")).await;
+    }
+    assert_eq!(
+        (published_tokens(&cluster).await, cluster.kubeconfig().await),
+        (tokens, kubeconfig)
+    );
+    assert_eq!(blue.api.requests(Match::writes()).len(), 0);
+    for resource in ["clusters", "secrets", "clusteraccesses"] {
+        let watches = blue
+            .api
+            .requests(Match::verb(Verb::Watch).resource(resource).namespace(""));
+        assert!(
+            !watches.is_empty()
+                && watches
+                    .iter()
+                    .all(|it| it.query.contains("notin+%28red%29")),
+            "{watches:#?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn relabelling_hands_a_cluster_over_with_no_gap_and_no_new_token() {
+    let world = bootstrapped(crate::world()).await;
+    let flags = world.join_flags();
+    let (red, blue) = (
+        shard(&world, "red", &flags).await,
+        shard(&world, "blue", &flags).await,
+    );
+    let cluster = enrol(world.cluster("a"), "red").await;
+    let grant = world.grant("ci").ask("a", "default").await;
+    let (granted, tokens) = (grant.kubeconfig().await, published_tokens(&cluster).await);
+    let held = [
+        cluster.secret(),
+        grant.secret.clone(),
+        cluster.node_token(),
+        cluster.agent_token(),
+    ];
+    let mut records = Vec::new();
+    for object in &held {
+        records.push(object.record().await);
+    }
+    let access = cluster.access().record().await;
+
+    for (to, is_paused) in [("blue", false), ("red", true), ("blue", false)] {
+        cluster.set_paused(is_paused).await;
+        cluster.label(FILTER, Some(to)).await;
+        for object in held
+            .iter()
+            .chain([&cluster.ledger().await, &cluster.access()])
+        {
+            object.until("is handed over", is_with(to)).await;
+        }
+    }
+    for record in records {
+        let revisions = Vec::from_iter(
+            record
+                .all()
+                .await
+                .into_iter()
+                .map(|it| it.expect("it is never deleted")),
+        );
+        assert!(
+            revisions
+                .iter()
+                .all(|it| it["data"] == revisions[0]["data"] && it.state() == revisions[0].state())
+        );
+    }
+    assert!(
+        access
+            .all()
+            .await
+            .iter()
+            .all(|it| it.as_ref().unwrap().condition("Ready")["status"] == "True")
+    );
+    assert_eq!(
+        (live_tokens(&world, &cluster), world.teleport.locks().len()),
+        (tokens, 0)
+    );
+
+    red.berth.stop().await;
+    grant.annotate(REVOKE, Some("1")).await;
+    gets_locked(&world, &granted).await;
+    cluster.delete().await;
+    cluster.gone().await;
+    assert_eq!(live_tokens(&world, &cluster).len(), 0);
+    drop(blue);
+}
+
+#[tokio::test]
+async fn a_cluster_whose_new_shard_is_down_keeps_everything_and_a_closed_level_still_locks() {
+    let world = bootstrapped(crate::world()).await;
+    let red = shard(&world, "red", &world.join_flags()).await;
+    let cluster = enrol(world.cluster("a"), "red").await;
+    let grant = world.grant("ci").ask("a", "default").await;
+    let granted = grant.kubeconfig().await;
+    cluster.label(FILTER, Some("blue")).await;
+    enrol(world.cluster("later"), "red").await;
+    red.berth.stop().await;
+    let _red = shard(&world, "red", &world.join_flags()).await;
+    enrol(world.cluster("last"), "red").await;
+
+    assert_opens(
+        &world,
+        &cluster.secret().exists().await.kubeconfig().unwrap(),
+    )
+    .await;
+    assert!(grant.secret.exists().await.kubeconfig() == Some(granted.clone()));
+    assert_eq!(
+        published_tokens(&cluster).await,
+        live_tokens(&world, &cluster)
+    );
+    world
+        .namespace(&world.tenant)
+        .label("level.berth.dev/default", None)
+        .await;
+    gets_locked(&world, &granted).await;
+}
+
+#[tokio::test]
+async fn a_name_is_one_claim_across_shards_even_while_only_a_ledger_holds_it() {
+    let world = crate::world().start().await;
+    let (red, _blue) = (
+        shard(&world, "red", &[]).await,
+        shard(&world, "blue", &[]).await,
+    );
+    let first = enrol(world.cluster("prod"), "red").await;
+    let [second, third] = [
+        world.create_namespace("second").await,
+        world.create_namespace("third").await,
+    ];
+    let rival = create(world.cluster_in(&second, "prod"), "blue").await;
+    rival.reason("Ready", "NameConflict").await;
+    rival.delete().await;
+
+    red.berth.stop().await;
+    first.secret().delete().await;
+    let rival = create(world.cluster_in(&third, "prod"), "blue").await;
+    rival.reason("Ready", "NameConflict").await;
+    assert_eq!(rival.node_token().get().await, None);
+
+    let _red = shard(&world, "red", &[]).await;
+    first.kubeconfig().await;
+    first.delete().await;
+    rival.condition("TokensReady").await;
+}
+
+#[tokio::test]
+async fn a_grant_without_a_cluster_gets_one_placeholder_and_then_its_clusters_shard() {
+    let world = crate::world().start().await;
+    world.open_levels(&world.tenant, &["default"]).await;
+    let _red = shard(&world, "red", &[]).await;
+    let grant = world.grant("ci").ask("a", "default").await;
+    grant.reason("Ready", "ClusterMissing").await;
+    let placeholder = grant.secret.exists().await;
+    let _blue = shard(&world, "blue", &[]).await;
+    enrol(world.cluster("other"), "blue").await;
+    assert_eq!(grant.secret.exists().await, placeholder);
+
+    enrol(world.cluster("a"), "blue").await;
+    assert!(is_with("blue")(&grant.state("ready").await));
+    grant.reason("Ready", "Ready").await;
+}
