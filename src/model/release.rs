@@ -269,10 +269,9 @@ fn inline_values(values: &Value) -> InlineValues {
             .find(|key| found(*key).next().is_some()))
         .or(found("serviceAccount")
             .any(|it| {
-                it.get("name")
-                    .is_some_and(|name| name != names::AGENT_ACCOUNT)
+                (it.get("name")).map_or(it["create"] == false, |name| name != names::AGENT_ACCOUNT)
             })
-            .then_some("serviceAccount.name")),
+            .then_some("serviceAccount")),
         pod_list: POD_LISTS.into_iter().find(|key| values.get(key).is_some()),
     }
 }

@@ -96,8 +96,8 @@ fn live(planner: &mut Planner, cluster: &Cluster, before: &Status) -> Report {
         let finalizer = finalizer::add(planner, cluster);
         let given = agent::given(planner);
         let agent_roles = given.as_ref().ok().map(Given::roles);
-        let method = join::choose_method(planner, cluster, agent::namespace(planner));
-        report.tokens_remark = method.remark(cluster);
+        let method = join::choose_method(planner, cluster, agent::namespace(planner, cluster));
+        report.tokens_remark = method.remark();
         let desired = Desired {
             method: &method,
             agent_roles,

@@ -23,7 +23,7 @@ pub use issue::KubeconfigOrder;
 pub use join::{Bot, JoinRequest};
 pub use locks::HostLock;
 pub use net::NetError;
-pub use probe::{ProbeError, may_delete, probe, probe_cluster};
+pub use probe::{ProbeError, may_on_pods, probe, probe_cluster};
 pub use settings::{Environment, Settings};
 
 mod proto {

@@ -72,14 +72,19 @@ pub async fn probe_cluster(
         .map(drop)
 }
 
-/// Asks the cluster whether the holder may delete pods. It deletes nothing.
-pub async fn may_delete(
+/// Asks the cluster whether the holder may do this to pods, and does not do it.
+pub async fn may_on_pods(
+    verb: &str,
     kubeconfig: &Kubeconfig,
     environment: &Environment,
     timeout: Duration,
 ) -> Result<bool, ProbeError> {
     const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-    let review = json!({"spec": {"resourceAttributes": {"verb": "delete", "resource": "pods"}}});
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": {"verb": verb, "resource": "pods"}},
+    });
     let answer = send(kubeconfig, environment, timeout, REVIEWS, Some(&review)).await?;
     let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
     Ok(answer["status"]["allowed"] != false)

@@ -37,11 +37,11 @@ impl Agents {
         }
         let records = self.live.get_mut(&agent.cluster);
         let mut known = records.into_iter().flatten();
-        // Nearly all updates are heartbeats, which only move the expiry.
+        // Nearly all updates are heartbeats, which matter only where two kinds of agent share a name.
         if let Some(record) = known.find(|it| *it.host == agent.host && *it.labels == agent.labels)
         {
             record.expires_at = agent.expires_at;
-            return false;
+            return (self.of(&agent.cluster).iter()).any(|it| *it.labels != agent.labels);
         }
         let lost_labels = self.remove(agent);
         let records = self.live.entry(agent.cluster.clone()).or_default();

@@ -66,6 +66,14 @@ impl<'a> Handover<'a> {
                     .into(),
             );
         }
+        let config = beside(Role::AgentConfig).and_then(|it| it.fields.text(Field::Values));
+        if config.and_then(values::token_name_in).is_some() {
+            return Err(
+                "its agent joins with no secret, which teleport-operator cannot keep up. \
+                Run berth with --agent-join=token, then stop it and try again"
+                    .into(),
+            );
+        }
         let kubeconfigs: Vec<_> = ours
             .iter()
             .filter(|object| object.claims(Role::Kubeconfig))

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::install;
 use crate::{
-    api::{KubernetesToken, Reason, Role, names},
+    api::{KubernetesToken, Role, names},
     input::helm,
-    model::{Cluster, UserValues, values},
-    plan::core::{Planner, Progress},
+    model::{Cluster, Release, UserValues, values},
+    plan::{core::Planner, join::Method},
 };
 
 /// From this version the chart mounts the ServiceAccount's token by itself.
@@ -18,19 +18,37 @@ const MOUNT_PATH: &str = "/var/run/secrets/berth-join";
 /// The least that Kubernetes issues. Teleport accepts 30 minutes at most.
 const LIFETIME_SECONDS: u32 = 600;
 
-/// Where the agent runs in the workload cluster.
-pub fn namespace<'a>(planner: &Planner<'a>) -> &'a str {
-    let users = (planner.seen.agent_releases.found.first()).filter(|_| !install::is_ours(planner));
-    users.map_or(&planner.settings.agent.namespace, |it| &it.target_namespace)
+/// The agent's namespace in the workload cluster. Fails with the method to use in place of its account.
+pub fn namespace<'a>(planner: &Planner<'a>, cluster: &Cluster) -> Result<&'a str, Method> {
+    let releases = &planner.seen.agent_releases;
+    if install::is_ours(planner) {
+        return Ok(&planner.settings.agent.namespace);
+    }
+    match (releases.found.first(), releases.list_error()) {
+        (Some(release), _) => match overridden_key(planner, cluster, release) {
+            None => Ok(&release.target_namespace),
+            Some(key) => Err(Method::Fallback(format!(
+                "{release} overrides {key}. Move it from spec.values to ConfigMap {}, or take it out.",
+                names::user_values(&planner.seen.key)
+            ))),
+        },
+        (None, Some(problem)) if planner.settings.manage_references => {
+            Err(Method::Undecided(problem.clone().into()))
+        }
+        (None, _) => Ok(&planner.settings.agent.namespace),
+    }
 }
 
-/// `None` while an older chart needs the user values, and they are unknown.
+/// `None` while the release is unknown, or the user values that an older chart needs.
 pub fn values(
     planner: &Planner,
     cluster: &Cluster,
     token: &KubernetesToken,
     user_values: Option<&UserValues>,
 ) -> Option<Value> {
+    if matches!(namespace(planner, cluster), Err(Method::Undecided(_))) {
+        return None;
+    }
     let mut all = values::in_both_layouts(json!({
         "joinParams": {"method": "kubernetes", "tokenName": token.entry.token.expose()},
         "serviceAccount": {"create": true, "name": names::AGENT_ACCOUNT},
@@ -48,20 +66,10 @@ pub fn values(
     Some(all)
 }
 
-/// Blocked if a user's release has values of its own that displace these.
-pub fn overridden(planner: &Planner, cluster: &Cluster) -> Progress {
-    let find = || {
-        let release = planner.seen.agent_releases.found.first()?;
-        let inline = release.inline.as_ref()?;
-        let key = inline
-            .join_key
-            .or(inline.pod_list.filter(|_| is_older_chart(planner, cluster)))?;
-        Some(Reason::AgentValuesUnused.because(format_args!(
-            "{release} overrides {key}, which the agent needs to join. Move it from spec.values to ConfigMap {}, or take it out.",
-            names::user_values(&planner.seen.key)
-        )))
-    };
-    find().into()
+/// A key in the release's own values that would displace ours.
+fn overridden_key(planner: &Planner, cluster: &Cluster, release: &Release) -> Option<&'static str> {
+    let inline = release.inline.as_ref()?;
+    (inline.join_key).or(inline.pod_list.filter(|_| is_older_chart(planner, cluster)))
 }
 
 /// A chart of unknown version is taken to be as new as Teleport.

@@ -166,9 +166,6 @@ fn configure(
         teleport_version: (planner.settings.teleport_version.as_deref())
             .or(adopted_version.as_deref()),
     });
-    let overridden = by_account
-        .as_ref()
-        .map_or(Progress::Done, |_| account::overridden(planner, cluster));
     if let Some(join) = by_account.or_else(|| is_installed.then(config::join_by_our_token)) {
         helm::merge(&mut identity, join);
     }
@@ -204,7 +201,7 @@ fn configure(
         };
         install::plan(planner, cluster, inputs)
     } else {
-        overridden.and(references::plan(planner, sources))
+        references::plan(planner, sources)
     };
     let retired = references::remove(planner, unwanted, &[Maker::User, Maker::Berth]);
     let token_published = match (home, secret_token) {

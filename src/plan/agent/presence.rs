@@ -3,11 +3,16 @@
 //! The name proves nothing: it is reused after a deletion, and two management clusters can
 //! arrive at the same one.
 
+use chrono::TimeDelta;
+
 use crate::{
     api::{ConditionType, Problem, Reason, Role, Status},
     input::relay,
     plan::core::{AgentRecord, Link, Planner, Progress},
 };
+
+/// How long Teleport keeps a record after a heartbeat, at most.
+const RECORD_LIFETIME: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Serves {
@@ -95,9 +100,17 @@ pub fn name_conflict(planner: &Planner) -> Option<Problem> {
     })
 }
 
-/// Set while the agent of another Cluster is listed beside this Cluster's own.
+/// Set while the agent of another Cluster runs beside this Cluster's own. The record of a
+/// predecessor's agent outlasts it, so it counts only after a heartbeat in this Cluster's time.
 pub fn second_agent(planner: &Planner) -> Option<Problem> {
-    let other = find(planner, Serves::AnotherUid).filter(|_| has_agent(planner))?;
+    let created_at = planner.cluster().filter(|_| has_agent(planner))?.created_at;
+    let other = (planner.seen.teleport.agents.iter().flatten())
+        .filter(|it| serves(planner, it) == Serves::AnotherUid)
+        .filter(|it| {
+            it.expires_at
+                .is_none_or(|at| at > created_at + RECORD_LIFETIME)
+        })
+        .min_by_key(|it| &it.host)?;
     Some(Reason::SecondAgent.because(format_args!(
         "An agent with another Cluster's UID (host {}) has joined Teleport as {} too, and gets a share of the requests. Stop it. If it has stopped, its record expires within 15 minutes.",
         other.host.escape_debug(), planner.teleport_name

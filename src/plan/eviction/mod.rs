@@ -15,8 +15,8 @@ use crate::{
 
 /// A running agent announces itself again well within this time.
 const WATCH_TIME: Duration = Duration::from_mins(20);
-/// How long a ledger stays only because Teleport cannot be asked. `berth gc` lists what is left.
-const MAX_OUTAGE: Duration = Duration::from_hours(7 * 24);
+/// How long a ledger stays for a Teleport that is down or fails. `berth gc` lists what is left.
+const MAX_WAIT: Duration = Duration::from_hours(7 * 24);
 /// A tenant's agent can register any number of hosts, and the ledger must fit in its Secret.
 const MAX_HOSTS: usize = 100;
 const MAX_HOST_BYTES: usize = 128;
@@ -44,18 +44,14 @@ pub(super) fn is_unfinished(planner: &mut Planner, stored: &Stored, ledger: &Led
     let Some(deleted_at) = ledger.deleted_at else {
         return false;
     };
-    let teleport = &planner.seen.teleport;
-    if teleport.outage().is_some() || teleport.link == Link::Connecting {
-        return !planner
-            .wait_until(schedule::after(deleted_at, MAX_OUTAGE))
-            .is_done();
-    }
-    next(planner, stored, ledger)
-        .iter()
-        .any(|it| match (it.state, it.watched_until) {
-            (EvictionState::Deleted, Some(until)) => !planner.wait_until(until).is_done(),
-            _ => it.is_due(),
-        })
+    let (teleport, evictions) = (&planner.seen.teleport, next(planner, stored, ledger));
+    let is_unknown = teleport.outage().is_some() || !matches!(teleport.link, Link::Up(_));
+    let is_open = |it: &Eviction| match (it.state, it.watched_until) {
+        (EvictionState::Deleted, Some(until)) => !planner.wait_until(until).is_done(),
+        _ => it.is_due(),
+    };
+    (is_unknown || evictions.iter().any(is_open))
+        && !(planner.wait_until(schedule::after(deleted_at, MAX_WAIT))).is_done()
 }
 
 /// Brings the ledger's evictions up to date, and makes the calls for those that it has stored.

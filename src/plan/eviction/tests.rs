@@ -39,14 +39,17 @@ fn a_record_that_the_cache_still_has_is_no_return_and_the_ledger_goes_after_the_
 
 #[test]
 fn the_ledger_waits_a_week_for_a_teleport_that_cannot_be_asked() {
-    let mut scene = deleted();
-    outage(&mut scene);
-    let start = scene.now;
-    while !scene.seen.other_ledgers.is_empty() {
-        assert!(!evicts(&scene.settle()));
-        scene.now = scene.plan().wake_at.unwrap_or(scene.now);
+    for reason in [Reason::TeleportUnreachable, Reason::TeleportDenied] {
+        let mut scene = deleted();
+        scene.seen.teleport.link = Link::Down(reason.because("down"));
+        scene.seen.teleport.agents = None;
+        let start = scene.now;
+        while !scene.seen.other_ledgers.is_empty() {
+            assert!(!evicts(&scene.settle()));
+            scene.now = scene.plan().wake_at.unwrap_or(scene.now);
+        }
+        assert_eq!(scene.now - start, TimeDelta::days(7));
     }
-    assert_eq!(scene.now - start, TimeDelta::days(7));
 }
 
 #[test]

@@ -13,8 +13,8 @@ use crate::{
 /// How this Cluster's agent is to join.
 pub enum Method {
     Secret,
-    /// A secret token too, since the cluster's key is not to be had.
-    Fallback,
+    /// A secret token too, for this reason.
+    Fallback(String),
     Kubernetes {
         trust: Trust,
         audience: String,
@@ -23,11 +23,12 @@ pub enum Method {
     Undecided(Progress),
 }
 
-/// `namespace` is the agent's, in the workload cluster.
-pub fn choose(planner: &mut Planner, cluster: &Cluster, namespace: &str) -> Method {
-    match planner.settings.agent.join {
-        AgentJoin::Token => Method::Secret,
-        AgentJoin::Kubernetes => {
+/// `namespace` is the agent's in the workload cluster, or else the method that its release forces.
+pub fn choose(planner: &mut Planner, cluster: &Cluster, namespace: Result<&str, Method>) -> Method {
+    match (planner.settings.agent.join, namespace) {
+        (AgentJoin::Token, _) => Method::Secret,
+        (AgentJoin::Kubernetes, Err(forced)) => forced,
+        (AgentJoin::Kubernetes, Ok(namespace)) => {
             by_key(planner, cluster, namespace).unwrap_or_else(Method::Undecided)
         }
     }
@@ -42,7 +43,13 @@ fn by_key(planner: &mut Planner, cluster: &Cluster, namespace: &str) -> Result<M
     {
         Some(Some(key)) => key.clone()?,
         Some(None) => return Err(planner.attempt(Request::ReadSigningKey)),
-        None if cluster.is_initialized => return Ok(Method::Fallback),
+        None if cluster.is_initialized => {
+            return Ok(Method::Fallback(format!(
+                "there is no Secret {} with the label {}, as with a managed control plane.",
+                names::signing_key(&cluster.key),
+                names::CLUSTER_API_LABEL
+            )));
+        }
         None => {
             let at = names::signing_key(&cluster.key);
             return Err(Reason::ControlPlaneNotInitialized
@@ -67,11 +74,11 @@ fn by_key(planner: &mut Planner, cluster: &Cluster, namespace: &str) -> Result<M
 
 impl Method {
     /// What the status says, although all is well.
-    pub fn remark(&self, cluster: &Cluster) -> Option<String> {
-        matches!(self, Self::Fallback).then(|| format!(
-            "The agent joins with a secret token: there is no Secret {} with the label {}, as with a managed control plane.",
-            names::signing_key(&cluster.key), names::CLUSTER_API_LABEL
-        ))
+    pub fn remark(&self) -> Option<String> {
+        match self {
+            Self::Fallback(cause) => Some(format!("The agent joins with a secret token: {cause}")),
+            _ => None,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ mod rotation;
 #[cfg(test)]
 mod tests;
 
-use self::{kubernetes::Method, rotation::Rotation};
+use self::rotation::Rotation;
 use super::core::{Planner, Progress};
 use crate::{
     api::{Entry, Field, KubernetesToken, Ledger, Purpose, Reason, Role},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub use self::{
-    kubernetes::choose as choose_method,
+    kubernetes::{Method, choose as choose_method},
     ledger::{drop_dead, is_in_use, predecessors},
     rotation::Desired,
 };

@@ -116,7 +116,7 @@ fn advance(
         .or_else(|| Some(before.of(Purpose::Agent).next_back()?.roles));
     let held = ledger.kubernetes_token.take();
     let wants_secret = match desired.method {
-        Method::Secret | Method::Fallback => true,
+        Method::Secret | Method::Fallback(_) => true,
         Method::Kubernetes { .. } => false,
         Method::Undecided(_) => before
             .of(Purpose::Agent)

@@ -7,7 +7,8 @@ use testbed::teleport::KeyKind;
 use testbed::world::{Cluster, Snapshot};
 use testbed::{Crd, eventually};
 
-use super::{CHART, Stack, complaint, set_user_values};
+use super::{CHART, Stack, set_user_values};
+use crate::cli::{assert_mentions, failure};
 use crate::enrolment::{assert_opens, message};
 
 const BY_KEY: &str = "--agent-join=kubernetes";
@@ -259,7 +260,7 @@ async fn a_managed_control_plane_falls_back_and_a_malformed_key_stops_no_other()
 }
 
 #[tokio::test]
-async fn a_users_own_release_joins_from_its_own_namespace() {
+async fn a_users_own_release_joins_from_its_namespace_and_falls_back_if_it_overrides_the_account() {
     let stack = Stack::start(Installer::Flux).await;
     let _berth = stack.world.berth().args([BY_KEY]).start().await;
     for (name, version) in [("old", "17.5.4"), ("new", "18.7.6")] {
@@ -290,7 +291,12 @@ async fn a_users_own_release_joins_from_its_own_namespace() {
         release
             .patch(json!({"spec": {"values": {"serviceAccount": {"name": "mine"}}}}))
             .await;
-        complaint(&cluster, "AgentValuesUnused", "serviceAccount.name").await;
+        let says_why = |now: &Snapshot| message(now, "TokensReady").contains("serviceAccount");
+        cluster.access().until("says why", says_why).await;
+        workload
+            .until("has a secret token", |it| it.projection.is_none())
+            .await;
+        a_new_replica_joins(&stack, &workload).await;
     }
 }
 
@@ -309,4 +315,44 @@ async fn caaph_needs_no_cluster_resource_set() {
     cluster.agent_chart_proxy().exists().await;
     cluster.condition("AgentConfigured").await;
     world.berth().args(flags).output(&["check"]).await.success();
+}
+
+#[tokio::test]
+async fn a_node_token_that_is_switched_off_lives_out_its_time_and_its_secret_stays() {
+    let world = crate::world().start().await;
+    let berth = world.berth().args(["--token-ttl=6s"]).start().await;
+    let cluster = world.create_cluster("a").await;
+    let has_token = |now: &Snapshot| now.data("joinToken").is_some_and(|it| !it.is_empty());
+    let before = cluster.node_token().until("has a token", has_token).await;
+    berth.stop().await;
+
+    let _berth = world.berth().args(["--node-token=false"]).start().await;
+
+    let after = cluster
+        .node_token()
+        .until("is empty", |now| !has_token(now))
+        .await;
+    assert_eq!(after.uid(), before.uid());
+    cluster.condition("TokensReady").await;
+}
+
+#[tokio::test]
+async fn an_agent_with_no_secret_is_not_handed_to_the_old_operator() {
+    let stack = Stack::start(Installer::Flux).await;
+    let berth = stack.berth().args([BY_KEY]).start().await;
+    let (cluster, _workload) = boot(&stack, "a", KeyKind::Ecdsa).await;
+    cluster.boot().await;
+    cluster.condition("Ready").await;
+    berth.stop().await;
+
+    let args = [
+        "release",
+        "-n",
+        &stack.world.operator,
+        "--to-teleport-operator",
+        "--dry-run",
+    ];
+    let output = stack.world.cli().output(&args).await;
+
+    assert_mentions(failure(&output, 1), &["is left out", "--agent-join=token"]);
 }

@@ -95,13 +95,18 @@ async fn viewer(trial: &Trial<'_>) -> Tried {
         trial.mint(Some(bot), &trial.cluster(0).await?).await?,
         trial.settings(),
     );
-    let may_delete =
-        teleport::may_delete(&kubeconfig, &settings.environment, settings.timeout).await?;
-    expect(
-        !may_delete,
-        "the level viewer may not delete pods",
-        "the level viewer may delete pods",
-    )
+    let may =
+        |verb| teleport::may_on_pods(verb, &kubeconfig, &settings.environment, settings.timeout);
+    match (may("list").await?, may("delete").await?) {
+        (false, false) => Err(Doubt::Untried(
+            "bind the viewers' group in the fleet's clusters",
+        )),
+        (_, may_delete) => expect(
+            !may_delete,
+            "the level viewer may list pods, and may not delete them",
+            "the level viewer may delete pods",
+        ),
+    }
 }
 
 async fn lock(trial: &Trial<'_>) -> Tried {

@@ -7,7 +7,7 @@ use semver::Version;
 use super::{Doubt, Trial, Tried};
 use crate::teleport::{Client, Settings};
 
-const OLDEST_MAJOR: u64 = 17;
+const OLDEST: Version = Version::new(17, 2, 8);
 
 pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
     vec![
@@ -31,10 +31,10 @@ async fn versions(trial: &Trial<'_>) -> Tried {
         "berth {} with the source {source}, Teleport {version}",
         env!("CARGO_PKG_VERSION")
     );
-    match Version::parse(&version).is_ok_and(|it| it.major >= OLDEST_MAJOR) {
+    match Version::parse(&version).is_ok_and(|it| it >= OLDEST) {
         true => Ok(seen),
         false => Err(Doubt::Broken(format!(
-            "{seen}; berth needs {OLDEST_MAJOR} or later"
+            "{seen}; berth needs {OLDEST} or later"
         ))),
     }
 }

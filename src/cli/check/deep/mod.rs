@@ -16,8 +16,8 @@ use crate::{
     teleport::{self, Client, ProbeError},
 };
 
-pub const NOTICE: &str = "This creates in Teleport: two join tokens, which it deletes; up to three locks that stop \
-    only its own certificates; and a few bot instances and kubeconfigs. All expire within 30 minutes. In a cluster it \
+pub const NOTICE: &str = "This creates in Teleport: three join tokens, which it deletes; up to four locks that stop \
+    nothing but its own certificates; and a few bot instances and kubeconfigs. All expire within 30 minutes. In a cluster it \
     only reads /api and asks what a viewer may do. The report on stdout has no secret, and can be attached to a bug.";
 const REPORT: &str = "berth relies on this; attach this report to a bug";
 /// Of the tokens, locks and kubeconfigs that are made here.

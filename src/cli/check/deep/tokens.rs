@@ -102,7 +102,7 @@ async fn absent(trial: &Trial<'_>, token: &Token) -> Tried {
     let found = trial.teleport.get_token(token).await?;
     expect(
         found.is_none(),
-        "reading or deleting a token that is gone gives NotFound",
+        "a token that is gone cannot be read, and can be deleted again",
         "a deleted token can still be read",
     )
 }
@@ -150,7 +150,7 @@ fn unless_denied(error: teleport::Error) -> Doubt {
 async fn no_agent(trial: &Trial<'_>) -> Tried {
     let name = unused_name();
     (trial.teleport.delete_agent(&name, &name).await).map_err(unless_denied)?;
-    Ok("deleting an agent's record that is gone gives NotFound".into())
+    Ok("an agent's record that is gone can be deleted again".into())
 }
 
 async fn host_lock(trial: &Trial<'_>) -> Tried {

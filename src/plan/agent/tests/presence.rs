@@ -108,3 +108,16 @@ fn a_guessed_address_replaces_no_stored_one() {
     });
     assert_eq!(Vec::from_iter(endpoints), [Arc::new(fixtures::endpoint())]);
 }
+
+#[test]
+fn a_predecessors_agent_is_a_second_agent_only_after_a_heartbeat_in_this_clusters_time() {
+    for (minutes, reason) in [(14, "Healthy"), (16, "SecondAgent")] {
+        let mut scene = Scene::ready();
+        list(&mut scene, &[EARLIER, OURS]);
+        let created_at = scene.seen.subject.cluster().unwrap().created_at;
+        scene.seen.teleport.agents.as_mut().unwrap()[0].expires_at =
+            Some(created_at + TimeDelta::minutes(minutes));
+        scene.settle();
+        assert_eq!(scene.status().health.as_ref().unwrap().reason, reason);
+    }
+}
