@@ -86,14 +86,13 @@ fn prior_claim(planner: &Planner, cluster: &Cluster, secret: &Ownership) -> Opti
         let cause = format!("The Cluster of this name in namespace {namespace} came first");
         planner.name_taken(namespace, &cause)
     };
-    for stored in &planner.seen.other_ledgers {
-        let holder = stored.made_for(&key.name).filter(|holder| holder != key);
-        let (Some(holder), Some(ledger)) = (holder, stored.ledger()) else {
-            continue;
-        };
-        if ledger.state == LedgerState::Active {
-            return Some(conflict(&holder.namespace));
-        }
+    let ledgers = planner.seen.other_ledgers.iter().filter_map(|stored| {
+        (stored.made_for(&key.name).filter(|holder| holder != key)).zip(stored.ledger())
+    });
+    if let Some((holder, _)) = (ledgers.clone()).find(|(_, it)| it.state == LedgerState::Active) {
+        return Some(conflict(&holder.namespace));
+    }
+    for (holder, ledger) in ledgers {
         if let Some(until) = ledger
             .granted_until(planner.now)
             .filter(|_| ledger.exported_until.is_none())

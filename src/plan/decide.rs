@@ -2,7 +2,7 @@
 
 use super::{
     adoption, claim,
-    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
+    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step, Task},
     grant, lifecycle, shard,
     status::{self, Summary},
 };
@@ -52,6 +52,10 @@ pub fn plan(mut planner: Planner) -> Plan {
     grant::write_statuses(&mut planner, grants);
     planner.retain_ownership();
     let (mut steps, wake_at, retained) = (planner.steps, planner.wake_at, planner.retained);
+    // Without the finalizer, a deletion at this moment would leave the agent installed.
+    if steps.iter().any(|step| step.task() == Task::Finalizers) {
+        steps.retain(|step| !step.installs());
+    }
     // Reads go first and alone, since their results may change every other step.
     if steps.iter().any(Step::is_read) {
         steps.retain(Step::is_read);

@@ -21,7 +21,6 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
     cluster.secret().gone().await;
 
     for object in [
-        ledger,
         cluster.access(),
         cluster.node_token(),
         cluster.agent_config(),
@@ -40,7 +39,10 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
         (Verb::Update, &placeholder),
         "{writes:#?}"
     );
-    let deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));
+    // The ledger stays until the Cluster's agents have been seen to.
+    ledger.gone().await;
+    let mut deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));
+    deletes.retain(|it| it.name != ledger.name);
     assert_eq!(deletes.last().unwrap().name, placeholder, "{deletes:#?}");
 }
 

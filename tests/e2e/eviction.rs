@@ -13,6 +13,11 @@ use crate::cli::assert_mentions;
 
 async fn world_with_the_rights() -> World {
     let world = crate::world().start().await;
+    give_the_rights(&world);
+    world
+}
+
+pub fn give_the_rights(world: &World) {
     let rights = [
         Right::DeleteAgents,
         Right::CreateLocks,
@@ -24,7 +29,6 @@ async fn world_with_the_rights() -> World {
         .teleport
         .configure(|it| it.roles.get_mut(BOT_ROLE).unwrap().extend(rights))
         .unwrap();
-    world
 }
 
 async fn is_left_with(world: &World, name: &str, count: usize) {

@@ -41,7 +41,7 @@ pub async fn find(operator: Arc<Operator>, may_list: CancellationToken) -> Infal
 async fn replay(operator: &Operator, may_list: &CancellationToken) -> Option<()> {
     let settings = operator.settings();
     let mut recent = Recent::open(&operator.client, source(&Clusters, settings)).await?;
-    let mut is_new = HashMap::new();
+    let mut is_new = HashMap::<Key, bool>::new();
     while !operator.state().cache.knows_clusters() {
         let wait = if may_list.is_cancelled() && is_new.is_empty() {
             MAX_DELAY
@@ -54,11 +54,9 @@ async fn replay(operator: &Operator, may_list: &CancellationToken) -> Option<()>
             }
             continue;
         }
-        let found = Vec::from_iter(
-            is_new
-                .drain()
-                .filter_map(|(key, is_new)| is_new.then_some(key)),
-        );
+        operator.until(|state| state.cache.scope.is_known()).await;
+        is_new.retain(|key, is_new| *is_new && operator.state().cache.is_in_scope(&key.namespace));
+        let found = Vec::from_iter(std::mem::take(&mut is_new).into_keys());
         if !found.is_empty() {
             join_all(
                 found
@@ -66,7 +64,6 @@ async fn replay(operator: &Operator, may_list: &CancellationToken) -> Option<()>
                     .map(|key| read(operator, &recent.resource, key)),
             )
             .await;
-            operator.until(|state| state.cache.scope.is_known()).await;
             operator.leadership.until(true).await;
             let mut wakes = routine(found);
             let state = operator.state();

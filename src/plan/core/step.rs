@@ -176,17 +176,21 @@ impl Step {
         match self.request() {
             Some(Request::Create(role, ..)) => {
                 role.holds_token()
-                    || matches!(
-                        role,
-                        Role::Ledger
-                            | Role::AgentDefaults
-                            | Role::HelmRepository
-                            | Role::HelmRelease
-                            | Role::HelmChartProxy
-                    )
+                    || matches!(role, Role::Ledger | Role::AgentDefaults)
+                    || self.installs()
             }
             request => request.is_some_and(Request::fills),
         }
+    }
+
+    pub fn installs(&self) -> bool {
+        matches!(
+            self.request(),
+            Some(Request::Create(
+                Role::HelmRepository | Role::HelmRelease | Role::HelmChartProxy,
+                ..
+            ))
+        )
     }
 
     /// Whether nothing is lost if it waits for a round or two.

@@ -13,7 +13,7 @@ const SECONDS: u32 = 3;
 #[track_caller]
 fn assert_paused(world: &World, requests: Match) {
     let requests = world.api.requests(requests);
-    let refused = requests.iter().position(|it| it.status >= Some(429));
+    let refused = requests.iter().rposition(|it| it.status >= Some(429));
     let [refused, next, ..] = &requests[refused.unwrap()..] else {
         panic!("{requests:?}");
     };
@@ -45,7 +45,8 @@ async fn writes_reads_lists_and_watches_wait_for_their_time() {
             ),
         ]
     };
-    let _rules = kinds().map(|(code, kind)| world.api.inject(kind.put_off(code, SECONDS).times(1)));
+    // Twice, since the first list of Clusters only looks for new ones, and is never repeated.
+    let _rules = kinds().map(|(code, kind)| world.api.inject(kind.put_off(code, SECONDS).times(2)));
 
     let _berth = world.start_berth().await;
     world.ready_cluster("alpha").await;

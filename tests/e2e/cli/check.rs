@@ -60,6 +60,7 @@ async fn it_finds_the_charts_deployment_and_tests_its_service_account() {
         .arg("--values")
         .arg(world.files.write("values", values.to_string()).unwrap());
     testbed::process::run(&mut helm).await.unwrap().success();
+    crate::eviction::give_the_rights(&world);
     world.teleport.force_join("mc-a", "host");
     testbed::eventually("the rights to take effect", async || {
         failed(&check(&["-ojson"]).await) == ["deployment"]
@@ -188,6 +189,7 @@ async fn the_fix_is_for_the_cause() {
     let front = TcpProxy::start(world.teleport.proxy_addr()).await.unwrap();
     front.set(Link::Refuse);
     let advertised = front.address().to_string();
+    crate::eviction::give_the_rights(&world);
     world
         .teleport
         .configure(|settings| settings.public_addr = advertised.clone())

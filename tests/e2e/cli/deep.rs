@@ -14,6 +14,7 @@ type Break = Box<dyn Fn(&mut Settings)>;
 /// With an agent in each of two clusters.
 async fn world() -> World {
     let world = bootstrapped(crate::world()).await;
+    world.bind_viewers(testbed::world::viewer_binding()).await;
     for name in ["mc-a", "mc-b"] {
         world.teleport.force_join(name, name);
     }

@@ -93,7 +93,12 @@ async fn deletions_while_teleport_is_down_and_berth_is_dead_are_locked_later() {
     for kubeconfig in [&own, &of_cluster, &of_grant, &of_namesake] {
         gets_locked(&world, kubeconfig).await;
     }
-    ledger.gone().await;
+    let is_done = |now: &Snapshot| {
+        let ledger = now.yaml("ledger.json");
+        let mut certificates = ledger["certificates"].as_array().into_iter().flatten();
+        ledger["tokens"] == json!([]) && certificates.all(|it| it["state"] == "locked")
+    };
+    ledger.until("has nothing left to revoke", is_done).await;
     orphan.reason("Ready", "ClusterMissing").await;
     assert_eq!(orphan.secret.exists().await.kubeconfig(), None);
     assert_opens(&world, &replacement(&recreated.secret, &of_namesake).await).await;

@@ -251,12 +251,12 @@ async fn keep_time(shared: Arc<Shared>) {
     }
 }
 
-/// Each agent announces itself twice in its record's life, and they do so one after another.
+/// Each agent announces itself three times in its record's life, and they do so one after another.
 async fn keep_agents_alive(shared: Arc<Shared>) {
     let (mut due, mut last) = (tokio::time::Instant::now(), String::new());
     loop {
         // Few agents beat more often than they must, so that a fleet that grows is noticed.
-        due += ANNOUNCE_TTL / 2 / shared.state().store.replica_count().max(10) as u32;
+        due += ANNOUNCE_TTL / 3 / shared.state().store.replica_count().max(10) as u32;
         tokio::time::sleep_until(due).await;
         last = shared.state().store.heartbeat_after(&last);
     }

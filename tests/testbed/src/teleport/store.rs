@@ -20,7 +20,7 @@ use super::{
 };
 
 pub(super) const KUBE_SERVER: &str = "kube_server";
-pub(super) const ANNOUNCE_TTL: Duration = Duration::from_secs(600);
+pub(super) const ANNOUNCE_TTL: Duration = Duration::from_mins(15);
 
 pub(super) type Events = mpsc::UnboundedReceiver<Result<Event, Status>>;
 
