@@ -28,7 +28,7 @@ use crate::{
 };
 
 const PAUSE_AFTER_MAX_ROUNDS: Duration = Duration::from_secs(1);
-/// A pause after a fill, so that watchers get the Secret before the probe and status add load.
+/// Lets a lock reach Teleport, and a filled Secret its watchers, before other writes add load.
 const HEAD_START: Duration = Duration::from_millis(1);
 
 pub async fn serve(operator: Arc<Operator>) -> Infallible {
@@ -191,6 +191,8 @@ impl Environment for Live<'_> {
         // Lets the background calls begin before the next plan is made.
         if requests.is_empty() {
             yield_now().await;
+        } else if steps.iter().any(|step| step.task() == Task::Revoke) {
+            tokio::time::sleep(HEAD_START).await;
         }
         let send = |request| execute::request(operator, &operator.client, &self.item.key, request);
         join_all(requests.iter().copied().map(send)).await;

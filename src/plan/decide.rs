@@ -59,8 +59,10 @@ pub fn plan(mut planner: Planner) -> Plan {
     // Reads go first and alone, since their results may change every other step.
     if steps.iter().any(Step::is_read) {
         steps.retain(Step::is_read);
-    } else if steps.iter().any(Step::is_awaited) {
+    } else if steps.iter().filter_map(Step::request).any(Request::fills) {
         // A round lasts as long as its slowest write, and writes slow each other down.
+        steps.retain(|step| step.request().is_none_or(|it| it.fills() || it.withdraws()));
+    } else if steps.iter().any(Step::is_awaited) {
         steps.retain(|step| !step.can_wait());
     }
     let mut problems = (retained.wanted.iter()).filter_map(|&task| memory.problem(task));

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use crate::teleport::Bot;
@@ -16,6 +16,8 @@ use crate::teleport::Bot;
 const WHILE_BUSY: usize = 3;
 /// A spare is replaced this early in its life, which also shows a change of the bot's roles.
 const SHARE_OF_LIFE: u32 = 3;
+/// A join's handshakes would slow down the fill that took the spare, so they come after it.
+const FILL_TIME: Duration = Duration::from_millis(100);
 const LEAST_LIFE: Duration = Duration::from_secs(1);
 
 /// Of one level.
@@ -50,7 +52,9 @@ impl Spares {
     /// Returns once another spare is wanted.
     pub async fn shortage(&self) {
         while let Some(until) = self.enough_until() {
-            let _ = timeout_at(until, self.taken.notified()).await;
+            if timeout_at(until, self.taken.notified()).await.is_ok() {
+                sleep(FILL_TIME).await;
+            }
         }
     }
 

@@ -171,7 +171,7 @@ impl Step {
         matches!(self, Self::Call(Call::Issue(_))) || self.request().is_some_and(Request::fills)
     }
 
-    /// Whether machines, an installer or a user wait for this write, or for the one that follows it.
+    /// Whether machines or an installer wait for this write, or for the one that follows it.
     pub fn is_awaited(&self) -> bool {
         match self.request() {
             Some(Request::Create(role, ..)) => {
@@ -179,7 +179,7 @@ impl Step {
                     || matches!(role, Role::Ledger | Role::AgentDefaults)
                     || self.installs()
             }
-            request => request.is_some_and(Request::fills),
+            _ => false,
         }
     }
 
