@@ -44,8 +44,13 @@ fn is_with(shard: &'static str) -> impl Fn(&Snapshot) -> bool {
 
 #[tokio::test]
 async fn the_api_server_filters_and_objects_without_the_label_are_picked_up() {
+    is_picked_up_from(&["--watch-filter=red"]).await;
+    is_picked_up_from(&[]).await;
+}
+
+async fn is_picked_up_from(flags: &[&str]) {
     let world = crate::world().start().await;
-    let earlier = world.berth().args(["--watch-filter=red"]).start().await;
+    let earlier = world.berth().args(flags).start().await;
     let cluster = enrol(world.cluster("a"), "red").await;
     let (tokens, kubeconfig) = (published_tokens(&cluster).await, cluster.kubeconfig().await);
     assert_eq!(
