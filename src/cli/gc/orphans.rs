@@ -244,9 +244,7 @@ impl<'a> Uses<'a> {
                 ledger.exported_until.is_none_or(has_lapsed)
                     && !ledger.has_outstanding(self.now)
                     && !ledger.evictions.iter().any(|it| {
-                        it.is_due()
-                            || (it.state == EvictionState::Deleted
-                                && it.watched_until > Some(self.now))
+                        it.state != EvictionState::Spared && it.watched_until > Some(self.now)
                     })
                     && !ledger
                         .all_tokens()
