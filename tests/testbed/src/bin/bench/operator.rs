@@ -84,7 +84,8 @@ impl Operator {
         let is_idle = async || {
             let before = self.cpu()?;
             Api::of(world).quiet(Duration::from_millis(500)).await?;
-            Ok(self.cpu()? - before <= TICK)
+            // Not none, since the probes of a large fleet never pause.
+            Ok(self.cpu()? - before <= TICK * 5)
         };
         self.until("to settle", TICK, is_idle).await
     }
