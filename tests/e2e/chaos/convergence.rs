@@ -101,7 +101,7 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
             .any(|(_, current)| owner == Some(current.uid()));
         // A ledger that was put back looks restored from a backup, and waits for its Cluster.
         let may_wait = match left.label("berth.dev/role") {
-            Some("ledger") => run.audit.excuses(&left) || is_reservation(&left),
+            Some("ledger") => run.audit.excuses(&left) || is_retired(&left),
             // So does the export of a Cluster that vanished, without its key.
             Some("export") => {
                 run.audit.excuses(&left) && !left.data("config").unwrap().contains("keyData")
@@ -117,9 +117,15 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
     require(leaked.is_empty(), || format!("{leaked:?} have no owner"))
 }
 
-fn is_reservation(ledger: &Snapshot) -> bool {
-    let text = ledger.data("ledger.json").unwrap_or_default();
-    text.contains("reserving") && text.contains("exportedUntil")
+/// Whether it has nothing left to do but reserve a name, or watch for an agent's return.
+fn is_retired(secret: &Snapshot) -> bool {
+    let text = secret.data("ledger.json").unwrap_or_default();
+    let ledger: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    let evictions = ledger["evictions"].as_array().into_iter().flatten();
+    let states = Vec::from_iter(evictions.filter_map(|it| it["state"].as_str()));
+    ledger["state"] == "reserving"
+        && states.iter().all(|it| ["deleted", "spared"].contains(it))
+        && (ledger["exportedUntil"].is_string() || states.contains(&"deleted"))
 }
 
 async fn is_reserved(cluster: &Cluster<'_>, current: &Snapshot) -> bool {
@@ -211,6 +217,11 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
         .await
         .ok_or("there is no ClusterAccess")?;
     put_references_in_git(cluster, &access).await;
+    // One that joined before berth had replaced a predecessor's values is rightly evicted.
+    let hosts = run.world.teleport.hosts(&cluster.teleport_name());
+    if run.grants.is_some() && !hosts.iter().any(|it| it == current.uid()) {
+        run.join(cluster).await?;
+    }
     let conditions = [
         "Ready",
         "AgentConfigured",
@@ -249,8 +260,5 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
     require(token.is_some_and(|token| token.grants("Node")), || {
         format!("{node:?} has no live token")
     })?;
-    let joined = cluster.try_join().await;
-    joined
-        .map(drop)
-        .map_err(|error| format!("the agent of {current:?} cannot join: {error:#}"))
+    run.join(cluster).await
 }

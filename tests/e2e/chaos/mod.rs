@@ -17,6 +17,7 @@ use self::step::Step;
 const ROUND: usize = 200;
 /// From this many steps on, a run has a control plane of its own, and restarts it now and then.
 const LONG_RUN: usize = 1000;
+const STEPS_PER_LINE: usize = 25;
 
 /// Prints the way to a failure.
 struct Journal {
@@ -30,8 +31,9 @@ impl Drop for Journal {
         if std::thread::panicking() {
             let Self { seed, length, .. } = self;
             eprintln!("---- BERTH_CHAOS_SEED={seed} BERTH_CHAOS_STEPS={length} ----");
-            for (number, step) in self.steps.iter().enumerate() {
-                eprintln!("step {number}: {step:?}");
+            // In few lines, so that the failure above them is still on the screen.
+            for (line, steps) in self.steps.chunks(STEPS_PER_LINE).enumerate() {
+                eprintln!("step {}: {steps:?}", line * STEPS_PER_LINE);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
-use testbed::agent::REPLICAS;
+use testbed::agent::{Agent, REPLICAS};
 use testbed::proxy::{Injected, Link, Match, Verb};
 use testbed::tbot::Tbot;
 use testbed::teleport::{Identity, IdentitySpec};
@@ -178,9 +178,10 @@ impl<'w> Run<'w> {
                 }
             }
             // A grant is filled only for an agent that has the Cluster's values.
-            Change::Join if self.grants.is_some() && cluster.try_join().await.is_ok() => {}
+            Change::Join if self.grants.is_some() && self.join(&cluster).await.is_ok() => {}
             Change::Join => teleport.force_join(&teleport_name, REPLICAS[0]),
-            Change::Leave => REPLICAS
+            Change::Leave => teleport
+                .hosts(&teleport_name)
                 .iter()
                 .for_each(|host| teleport.leave(&teleport_name, host)),
             Change::Renew => renew(&cluster).await,
@@ -216,6 +217,30 @@ impl<'w> Run<'w> {
                 }
             }
         }
+    }
+
+    /// Starts an agent with the values that are there now, and stops every other of its name. Its
+    /// host is the UID in those values, since berth may lock the host of a deleted Cluster.
+    pub async fn join(&self, cluster: &Cluster<'_>) -> Result<(), String> {
+        let World {
+            client, teleport, ..
+        } = self.world;
+        let failed = |error| format!("the agent of {} cannot join: {error:#}", cluster.name);
+        let release = cluster.agent_helm_release().name;
+        let agent = Agent::install(client, &cluster.namespace, &release)
+            .await
+            .map_err(failed)?;
+        let (name, host) = (
+            &agent.kube_cluster_name,
+            &agent.labels["berth.dev/cluster-uid"],
+        );
+        agent
+            .join_as(teleport, std::slice::from_ref(host))
+            .map_err(failed)?;
+        let mut others = teleport.hosts(name);
+        others.retain(|it| it != host);
+        others.iter().for_each(|it| teleport.leave(name, it));
+        Ok(())
     }
 
     async fn create(&mut self, cluster: &Cluster<'w>) {

@@ -49,7 +49,7 @@ impl Agent {
         self.join_as(teleport, &REPLICAS.map(String::from))
     }
 
-    pub(crate) fn join_as(&self, teleport: &Teleport, hosts: &[String]) -> Result<()> {
+    pub fn join_as(&self, teleport: &Teleport, hosts: &[String]) -> Result<()> {
         let (dialled, public) = (&self.proxy_addr, teleport.public_addr());
         ensure!(
             [

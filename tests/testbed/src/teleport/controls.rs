@@ -164,6 +164,10 @@ impl Teleport {
         state.store.records(cluster).cloned().collect()
     }
 
+    pub fn hosts(&self, cluster: &str) -> Vec<String> {
+        self.shared.state().store.hosts(cluster)
+    }
+
     pub fn leave(&self, cluster: &str, host: &str) {
         self.shared
             .change(|state| state.store.delete_replica(cluster, host));

@@ -133,6 +133,12 @@ impl Store {
             .map(|(_, (_, record))| record)
     }
 
+    pub fn hosts(&self, cluster: &str) -> Vec<String> {
+        let prefix = replica_key(cluster, "");
+        let keys = self.replicas.keys();
+        Vec::from_iter(keys.filter_map(|key| Some(key.strip_prefix(&prefix)?.into())))
+    }
+
     pub fn has_agent(&self, cluster: &str) -> bool {
         self.records(cluster).next().is_some()
     }
