@@ -5,6 +5,7 @@ mod cache;
 mod dry_run;
 mod execute;
 mod gauges;
+mod newcomers;
 mod operator;
 mod options;
 mod queue;
@@ -19,7 +20,6 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    cache::routine,
     operator::{Operator, Tasks, forever},
     state::OperatorState,
 };
@@ -77,7 +77,8 @@ pub async fn run(
     };
     let operator = Operator::new(options, &config, metrics, leadership)?;
     let mut tasks = Tasks::new();
-    watch::start(&operator, &mut tasks);
+    let may_list = watch::start(&operator, &mut tasks);
+    forever(&mut tasks, newcomers::place(operator.clone(), may_list));
     operator.start_working(&mut tasks, readiness);
     let campaign = async {
         match &mut elector {
@@ -109,7 +110,6 @@ impl Operator {
         forever(tasks, gauges::report_scope(self.clone()));
         forever(tasks, execute::tbot::serve_references(self.clone()));
         forever(tasks, execute::tbot::serve_restarts(self.clone()));
-        forever(tasks, self.clone().place_newcomers());
         forever(tasks, self.clone().serve_terms(readiness));
         let operator = self.clone();
         self.metrics.set_fleet_source(Box::new(move || {
@@ -118,17 +118,6 @@ impl Operator {
                 .is_open()
                 .then(|| gauges::fleet(&operator, Utc::now()))
         }));
-    }
-
-    /// Gives new Clusters their placeholders once Clusters are listed, ahead of the other lists.
-    async fn place_newcomers(self: Arc<Self>) -> Infallible {
-        self.until(|state| state.cache.knows_clusters()).await;
-        self.leadership.until(true).await;
-        {
-            let state = self.state();
-            self.wake(&state, routine(state.cache.newcomers(Utc::now())));
-        }
-        std::future::pending().await
     }
 
     /// Each term as leader starts with empty records, and reconciles every Cluster.

@@ -2,8 +2,8 @@
 
 use super::{
     adoption, claim,
-    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step, Task},
-    grant, lifecycle, shard,
+    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
+    grant, lifecycle, order, shard,
     status::{self, Summary},
 };
 use crate::{
@@ -52,19 +52,7 @@ pub fn plan(mut planner: Planner) -> Plan {
     grant::write_statuses(&mut planner, grants);
     planner.retain_ownership();
     let (mut steps, wake_at, retained) = (planner.steps, planner.wake_at, planner.retained);
-    // Without the finalizer, a deletion at this moment would leave the agent installed.
-    if steps.iter().any(|step| step.task() == Task::Finalizers) {
-        steps.retain(|step| !step.installs());
-    }
-    // Reads go first and alone, since their results may change every other step.
-    if steps.iter().any(Step::is_read) {
-        steps.retain(Step::is_read);
-    } else if steps.iter().filter_map(Step::request).any(Request::fills) {
-        // A round lasts as long as its slowest write, and writes slow each other down.
-        steps.retain(|step| step.request().is_none_or(|it| it.fills() || it.withdraws()));
-    } else if steps.iter().any(Step::is_awaited) {
-        steps.retain(|step| !step.can_wait());
-    }
+    order::keep_first(&mut steps);
     let mut problems = (retained.wanted.iter()).filter_map(|&task| memory.problem(task));
     let failing = problems.any(|problem| problem.reason.waiting() == Waiting::Error);
     Plan {

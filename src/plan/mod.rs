@@ -14,6 +14,7 @@ mod join;
 mod kubeconfig;
 mod lifecycle;
 pub mod naming;
+mod order;
 pub mod pass;
 mod revocation;
 mod scope;

@@ -3,8 +3,11 @@
 pub mod call;
 pub mod events;
 mod eviction;
+mod executor;
 mod failure;
+mod read;
 mod request;
 pub mod tbot;
+mod write;
 
-pub use self::request::request;
+pub use self::{executor::Executor, request::request};

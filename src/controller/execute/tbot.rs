@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::request::Executor;
+use super::executor::Executor;
 use crate::{
     api::names,
     controller::{operator::Operator, queue::Reply},

@@ -4,18 +4,15 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    kinds::{
-        CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
-        UsersReleases, Watched, apply, source, update,
-    },
-    newcomers,
+use super::kinds::{
+    CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
+    UsersReleases, Watched, apply, source, update,
 };
 use crate::{
     api::{AgentJoin, Kind, Reason, ReleaseKind, Role},
     controller::{
         cache::{Availability, Update, Via, Wakes},
-        operator::{Error, Operator, Tasks, forever},
+        operator::{Error, Operator, Tasks},
     },
     kubernetes::watch::{self, Event, Sink},
 };
@@ -28,18 +25,15 @@ struct StoreWriter<F> {
 struct Watches<'a> {
     operator: &'a Arc<Operator>,
     tasks: &'a mut Tasks,
-    /// The first lists keep the API server busy, so Clusters that have just been created go first.
     may_list: CancellationToken,
 }
 
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks, may_list: CancellationToken) {
     // A placeholder needs only the scope and its Cluster.
     match operator.options.namespace_selector.clone() {
         Some(selector) => drop(tasks.spawn(follow(operator.clone(), Namespaces::Scope(selector)))),
         None => operator.state().cache.scope.availability = Availability::NoSuchKind,
     }
-    let may_list = CancellationToken::new();
-    forever(tasks, newcomers::find(operator.clone(), may_list.clone()));
     let mut watches = Watches {
         operator,
         tasks,

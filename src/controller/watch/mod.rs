@@ -5,18 +5,22 @@ pub mod bots;
 pub mod identity;
 pub mod kinds;
 mod kubernetes;
-pub mod newcomers;
 pub mod teleport;
 mod tokens;
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::operator::{Operator, Tasks, forever};
 
 pub use self::kinds::{apply, update};
 
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
-    kubernetes::start(operator, tasks);
+/// The first lists keep the API server busy, so they wait until the result is cancelled.
+#[must_use]
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) -> CancellationToken {
+    let may_list = CancellationToken::new();
+    kubernetes::start(operator, tasks, may_list.clone());
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
     let server = operator.clone();
@@ -25,4 +29,5 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     for level in operator.settings().levels.keys() {
         forever(tasks, bots::keep_spares(operator.clone(), level.clone()));
     }
+    may_list
 }

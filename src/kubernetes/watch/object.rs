@@ -5,6 +5,24 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
+/// One event of a watch.
+#[derive(Deserialize)]
+pub struct Line<'a> {
+    pub r#type: Change,
+    #[serde(borrow)]
+    pub object: &'a RawValue,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Change {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
 /// The metadata that can be read of any object, even if the rest does not parse.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Header {

@@ -6,11 +6,15 @@ use kube::core::{
     ApiResource,
     params::{ListParams, WatchParams},
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, Lines};
 
-use super::{Source, list::NOBODY, object::Header, reader};
+use super::{
+    Source,
+    list::NOBODY,
+    object::{Change, Header, Line},
+    reader,
+};
 use crate::kubernetes::{
     Client,
     client::{collection, named},
@@ -26,13 +30,6 @@ pub struct Recent {
     pub resource: ApiResource,
     lines: Lines<Pin<Box<dyn AsyncBufRead + Send>>>,
     first: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
 }
 
 impl Recent {
@@ -73,7 +70,7 @@ impl Recent {
                 .ok()?
                 .flatten();
             if first.as_ref().is_none_or(|it| {
-                serde_json::from_str::<Line>(it).is_ok_and(|it| it.r#type != "ERROR")
+                serde_json::from_str::<Line>(it).is_ok_and(|it| it.r#type != Change::Error)
             }) {
                 return Some(Self {
                     resource: resource.clone(),

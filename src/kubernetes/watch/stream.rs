@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use kube::core::{ApiResource, Status, params::WatchParams};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
     time::{Instant, sleep_until, timeout},
@@ -13,7 +11,7 @@ use tokio::{
 use super::{
     Event, Follower, Restart, Sink,
     history::History,
-    object::{self, Header},
+    object::{self, Change, Header, Line},
     reader,
 };
 use crate::kubernetes::{
@@ -26,23 +24,6 @@ use crate::kubernetes::{
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 /// Closing sooner than this does not count as success, and the next watch waits out the rest.
 const SHORTEST_LIFE: Duration = Duration::from_millis(500);
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: Change,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Change {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
-}
 
 impl<S: Sink> Follower<S> {
     /// Returns when a relist is needed.

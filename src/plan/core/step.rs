@@ -6,7 +6,7 @@ use super::credential::{Credential, Issued, Origin};
 use crate::{
     api::{
         Eviction, Field, GrantId, GrantStatus, Key, Ledger, LedgerState, Level, Role, Status, Uid,
-        names::{FINALIZER, VIEWER_LABEL},
+        names::FINALIZER,
     },
     credential::{BotInstance, KubeEndpoint, Kubeconfig, Registration, Token},
     model::{Cluster, Fields, Grant, Reference, ReferenceEdit, Release, Stored, Time},
@@ -169,46 +169,6 @@ impl Step {
 
     pub fn leads_to_fill(&self) -> bool {
         matches!(self, Self::Call(Call::Issue(_))) || self.request().is_some_and(Request::fills)
-    }
-
-    /// Whether machines or an installer wait for this write, or for the one that follows it.
-    pub fn is_awaited(&self) -> bool {
-        match self.request() {
-            Some(Request::Create(role, ..)) => {
-                role.holds_token()
-                    || matches!(role, Role::Ledger | Role::AgentDefaults)
-                    || self.installs()
-            }
-            _ => false,
-        }
-    }
-
-    pub fn installs(&self) -> bool {
-        matches!(
-            self.request(),
-            Some(Request::Create(
-                Role::HelmRepository | Role::HelmRelease | Role::HelmChartProxy,
-                ..
-            ))
-        )
-    }
-
-    /// Whether nothing is lost if it waits for a round or two.
-    pub fn can_wait(&self) -> bool {
-        match self.request() {
-            Some(Request::Create(role, ..)) => matches!(
-                role,
-                Role::Access
-                    | Role::FluxExport
-                    | Role::ArgoExport
-                    | Role::ViewerManifests
-                    | Role::ViewerResourceSet
-            ),
-            Some(Request::SetLabel(_, label)) => *label == VIEWER_LABEL,
-            // No token is created in Teleport before the finalizer is there.
-            Some(request @ Request::SetFinalizers(..)) => !request.withdraws(),
-            _ => false,
-        }
     }
 
     pub fn is_read(&self) -> bool {

@@ -1,0 +1,99 @@
+//! Puts the API server's answers in the cache, so that the next plan need not wait for the watch.
+
+use std::sync::Arc;
+
+use kube::core::ApiResource;
+
+use crate::{
+    api::{Key, Kind, Reason, Role, names},
+    controller::{
+        cache::{Update, Via},
+        operator::Operator,
+        watch::{
+            self,
+            kinds::{Own, Watched},
+        },
+    },
+    kubernetes::Client,
+    model::OwnObject,
+    plan::core::{Failure, Feedback},
+};
+
+pub struct Executor<'a> {
+    pub operator: &'a Operator,
+    pub client: &'a Client,
+    /// The Cluster being reconciled. Its own writes do not requeue it.
+    pub cluster: Option<&'a Key>,
+}
+
+impl Executor<'_> {
+    pub async fn refresh<F: Watched>(
+        &self,
+        watched: &F,
+        resource: &ApiResource,
+        at: &Key,
+    ) -> Result<(), Failure> {
+        let known = watched.store(&mut self.operator.state().cache).version(at);
+        match self.client.get(resource, at).await? {
+            Some(object) => self.store(watched, object),
+            None => self.evict(watched, at, known),
+        }
+        Ok(())
+    }
+
+    /// An object without our labels, or another shard's, is not watched. So it goes in `Memory`.
+    pub(super) fn store_own(&self, key: &Key, role: Role, object: OwnObject) {
+        let stored = object.summary(role.kind());
+        let (at, version) = (stored.at.clone(), stored.revision.version);
+        let settings = self.operator.settings();
+        if stored.recognise(&settings.layout).is_some() && !settings.is_peer(stored.shard()) {
+            let value = Some(stored);
+            self.apply(&Own(role.kind()), Update { at, version, value });
+            self.operator.learn(key, Feedback::Cached(role));
+        } else {
+            self.evict(&Own(role.kind()), &at, version);
+            let mut state = self.operator.state();
+            let own = state.record(key).memory.uid().map(|uid| names::ledger(uid));
+            if role != Role::Ledger || own.as_deref() == Some(&at.name) {
+                state.learn(key, Feedback::ReadUncached(role, Some(Arc::new(stored))));
+            }
+        }
+    }
+
+    pub(super) fn store<F: Watched>(&self, watched: &F, object: F::Object) {
+        self.apply(
+            watched,
+            watch::update(watched, self.operator.settings(), object),
+        );
+    }
+
+    /// Drops an object that is gone, unless the cache has learnt of a version after `version`.
+    pub(super) fn evict<F: Watched>(&self, watched: &F, at: &Key, version: u64) {
+        self.apply(watched, Update::gone(at.clone(), version));
+    }
+
+    pub(super) fn apply<F: Watched>(&self, watched: &F, update: Update<F::Summary>) {
+        let mut state = self.operator.state();
+        let settings = self.operator.settings();
+        let mut wakes = watch::apply(watched, settings, &mut state, update, Via::Answer);
+        wakes.retain(|(key, _)| Some(key) != self.cluster);
+        self.operator.wake(&state, wakes);
+    }
+
+    pub(super) fn resource(&self, kind: Kind) -> Result<Arc<ApiResource>, Failure> {
+        match kind.is_installer_kind() {
+            true => self.served(&format!("{kind:?}")),
+            false => Ok(Arc::new(kind.resource())),
+        }
+    }
+
+    pub(super) fn served(&self, kind: &str) -> Result<Arc<ApiResource>, Failure> {
+        let missing = || {
+            Failure::Other(Reason::KubernetesError.because(format_args!(
+                "the API server does not serve the kind {kind}"
+            )))
+        };
+        let served = self.operator.state().cache.served.get(kind).cloned();
+        served.ok_or_else(missing)
+    }
+}
