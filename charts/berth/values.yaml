@@ -166,7 +166,7 @@ image:
 
 # For each shard, if there are any. One leads; the others keep warm caches.
 replicas: 2
-# A replica takes about 20Mi, and 13Ki for each Cluster.
+# A replica takes about 20Mi, and 14Ki for each Cluster.
 resources:
   requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -150,7 +150,7 @@ async fn a_deletion_forced_while_berth_is_down_revokes_nothing() {
 }
 
 #[tokio::test]
-async fn a_cluster_deleted_after_it_left_our_scope_is_let_go_and_keeps_its_tokens() {
+async fn a_cluster_deleted_after_it_was_ignored_is_let_go_and_keeps_its_tokens() {
     is_treated_as_vanished(async |cluster| {
         cluster.label("berth.dev/ignore", Some("true")).await;
         cluster.delete().await;

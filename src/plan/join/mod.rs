@@ -1,5 +1,5 @@
-//! Join tokens. Each goes to the ledger first, then to Teleport, then to where tenants read it, so
-//! that a crash at any point leaves no token that berth does not know of.
+//! Join tokens. Each goes to the ledger before Teleport or a tenant gets it, so that a crash at any
+//! point leaves no token that berth does not know of.
 
 mod kubernetes;
 mod ledger;
