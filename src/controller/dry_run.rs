@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{ConditionType, Field, Key, READY, Reason, Role},
-    kubernetes::lease::Leadership,
+    kubernetes::Leadership,
     model::{Time, values},
     plan::{
         Plan,

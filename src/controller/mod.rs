@@ -25,10 +25,7 @@ use self::{
 };
 use crate::{
     api::{Key, Stage, names},
-    kubernetes::{
-        Client,
-        lease::{Elector, Leadership},
-    },
+    kubernetes::{Client, Leadership, lease::Elector},
     telemetry::{Metrics, Readiness},
 };
 

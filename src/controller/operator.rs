@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{Key, Level},
-    kubernetes::{self, Client, lease::Leadership},
+    kubernetes::{self, Client, Leadership},
     plan::core::{Feedback, Settings},
     telemetry::Metrics,
 };

@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     error::{Action, Cause, Error, Refusal, describe},
-    lease::Leadership,
+    leadership::Leadership,
     throttle::Throttle,
     transport::{SetupError, Transport},
 };

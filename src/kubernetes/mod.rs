@@ -4,6 +4,7 @@ mod client;
 pub mod config;
 mod denial;
 mod error;
+mod leadership;
 pub mod lease;
 mod query;
 mod throttle;
@@ -12,5 +13,6 @@ pub mod watch;
 
 pub use client::Client;
 pub use error::{Error, ErrorKind};
+pub use leadership::Leadership;
 pub use query::Query;
 pub use transport::SetupError;

@@ -10,7 +10,6 @@ pub mod jwt;
 mod locks;
 mod net;
 mod probe;
-mod settings;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -22,9 +21,11 @@ pub use error::{Error, ErrorKind};
 pub use issue::KubeconfigOrder;
 pub use join::{Bot, JoinRequest};
 pub use locks::HostLock;
-pub use net::NetError;
+pub use net::{
+    NetError,
+    settings::{Environment, Settings},
+};
 pub use probe::{ProbeError, may_on_pods, probe, probe_cluster};
-pub use settings::{Environment, Settings};
 
 mod proto {
     tonic::include_proto!("proto");

@@ -1,7 +1,6 @@
 //! Leader election on a Lease. Every write carries a resourceVersion, so only one claim can win.
 
 mod decide;
-mod leadership;
 
 use std::{convert::Infallible, env, fs, future::pending, sync::Arc, time::Duration};
 
@@ -16,14 +15,11 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-pub use self::leadership::Leadership;
-use self::{
-    decide::{Holder, Timing, wait_before_claim},
-    leadership::LeadershipSender,
-};
+use self::decide::{Holder, Timing, wait_before_claim};
 use super::{
     Client, Error, ErrorKind,
     client::named,
+    leadership::{Leadership, LeadershipSender},
     watch::{self, Event, Sink, Source},
 };
 use crate::{

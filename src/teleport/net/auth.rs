@@ -5,11 +5,13 @@ use std::{io, time::Duration};
 use rustls::{AlertDescription, PeerMisbehaved, pki_types::DnsName};
 
 use super::{
-    NetError, Stream, tcp,
+    NetError, Stream,
+    settings::Settings,
+    tcp,
     tls::{self, Mutual, Tls},
     websocket, within,
 };
-use crate::{credential::Identity, input::address::HostPort, teleport::Settings};
+use crate::{credential::Identity, input::address::HostPort};
 
 /// The name on every Auth certificate.
 pub const AUTH_NAME: &str = "teleport.cluster.local";

@@ -1,6 +1,7 @@
 //! Connections, layer by layer: TCP or a forward proxy, a WebSocket where needed, then TLS.
 
 pub mod auth;
+pub mod settings;
 pub mod tcp;
 pub mod tls;
 pub mod web;

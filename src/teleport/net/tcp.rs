@@ -16,11 +16,12 @@ use hyper_util::{
 };
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::{NetError, Stream, tls};
-use crate::{
-    input::address::HostPort,
-    teleport::{Environment, settings::ForwardProxy},
+use super::{
+    NetError, Stream,
+    settings::{Environment, ForwardProxy},
+    tls,
 };
+use crate::input::address::HostPort;
 
 /// Finds a dead peer sooner than HTTP/2 pings may, and holds idle NAT entries open.
 const KEEPALIVE: Duration = Duration::from_secs(10);

@@ -15,8 +15,8 @@ use rustls::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{NetError, Stream};
-use crate::{credential::x509, input::address::HostPort, teleport::Environment};
+use super::{NetError, Stream, settings::Environment};
+use crate::{credential::x509, input::address::HostPort};
 
 /// HTTPS as a browser would speak it, but for HTTP/1.1 only.
 pub async fn public(

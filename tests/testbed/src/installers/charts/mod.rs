@@ -20,8 +20,8 @@ const OWN_CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts");
 
 /// Every repository serves the same chart, under each version that it lists.
 pub struct Charts {
-    /// The testbed's chart, or the one in `BERTH_TEST_AGENT_CHART`.
-    source: PathBuf,
+    /// The testbed's chart, or those in `BERTH_TEST_AGENT_CHART`, by major version.
+    sources: BTreeMap<String, PathBuf>,
     repositories: Mutex<BTreeMap<String, Vec<String>>>,
     /// What Helm said before. A failing release is tried again and again, and Helm is slow.
     answers: Mutex<HashMap<Invocation, Result<String, String>>>,
@@ -57,9 +57,14 @@ struct Invocation {
 
 impl Charts {
     pub(super) fn new() -> Result<Self> {
-        let source = std::env::var_os("BERTH_TEST_AGENT_CHART");
+        let own = Path::new(OWN_CHARTS).join(AGENT_CHART);
+        let folders = std::env::var_os("BERTH_TEST_AGENT_CHART").unwrap_or(own.into());
+        let by_major =
+            |folder: PathBuf| Ok((major(text(&metadata(&folder)?["version"])).into(), folder));
         let charts = Self {
-            source: source.map_or_else(|| Path::new(OWN_CHARTS).join(AGENT_CHART), PathBuf::from),
+            sources: std::env::split_paths(&folders)
+                .map(by_major)
+                .collect::<Result<_>>()?,
             repositories: Mutex::default(),
             answers: Mutex::default(),
             files: Scratch::new()?,
@@ -131,12 +136,17 @@ impl Charts {
     fn chart_at(&self, version: &str) -> Result<PathBuf> {
         let chart = self.files.path().join(version);
         if !chart.exists() {
-            copy_tree(&self.source, &chart)
-                .with_context(|| format!("cannot copy the chart {}", self.source.display()))?;
-            let file = chart.join("Chart.yaml");
-            let mut metadata: Value = serde_saphyr::from_slice(&fs::read(&file)?)?;
+            let newest = self.sources.values().last();
+            let source = self
+                .sources
+                .get(major(version))
+                .or(newest)
+                .context("no chart")?;
+            copy_tree(source, &chart)
+                .with_context(|| format!("cannot copy the chart {}", source.display()))?;
+            let mut metadata = metadata(source)?;
             metadata["version"] = version.into();
-            fs::write(file, metadata.to_string())?;
+            fs::write(chart.join("Chart.yaml"), metadata.to_string())?;
         }
         Ok(chart)
     }
@@ -183,6 +193,16 @@ pub(super) fn manifests(yaml: &str) -> Result<Vec<Value>> {
     let mut documents: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
+}
+
+fn metadata(chart: &Path) -> Result<Value> {
+    let file = chart.join("Chart.yaml");
+    let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(serde_saphyr::from_slice(&bytes)?)
+}
+
+fn major(version: &str) -> &str {
+    version.split_once('.').map_or(version, |(major, _)| major)
 }
 
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {
