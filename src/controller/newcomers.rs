@@ -45,6 +45,9 @@ pub async fn place(operator: Arc<Operator>, may_list: CancellationToken) -> Infa
 async fn replay(operator: &Operator, may_list: &CancellationToken) -> Option<Infallible> {
     let settings = operator.settings();
     let mut recent = Recent::open(&operator.client, source(&Clusters, settings)).await?;
+    // The placeholder's owner reference names this version, which no list has told yet.
+    let resource = Arc::new(recent.resource.clone());
+    (operator.state().cache.served).insert(resource.kind.clone(), resource);
     let mut is_new = HashMap::<Key, bool>::new();
     loop {
         let wait = match may_list.is_cancelled() && is_new.is_empty() {

@@ -111,7 +111,10 @@ impl OperatorState {
                     .grants_of(settings.limits, key)
                     .any(|(_, it)| may_be_ours(it))
         };
-        (self.records.contains_key(key) || objects.any(is_ours) || has_grants()).then_some(asked)
+        // Its objects and its grants' Secrets may still be with another shard.
+        let is_assigned = (cache.clusters.get(key)).is_some_and(|it| settings.is_shard_of(it));
+        (is_assigned || self.records.contains_key(key) || objects.any(is_ours) || has_grants())
+            .then_some(asked)
     }
 
     fn serves(&self, options: &Options, cluster: &Cluster) -> bool {
@@ -147,7 +150,7 @@ impl OperatorState {
     pub fn observe(&self, options: &Options, key: &Key) -> Observed {
         let (cache, layout) = (&self.cache, &options.settings.layout);
         let memory = self.records.get(key).map(|it| &it.memory);
-        let peers = memory.and_then(Memory::namesakes);
+        let peers = memory.and_then(Memory::namesakes).map(|it| &it.found);
         let subject = match cache
             .clusters
             .get(key)

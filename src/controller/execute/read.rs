@@ -15,8 +15,8 @@ use crate::{
         watch::kinds::{Clusters, GrantObjects, Own, SigningKeys},
     },
     kubernetes::{ErrorKind, Query},
-    model::{ClusterObject, OwnObject, SigningKeyObject, Stored, UserValues},
-    plan::core::{AgentSettings, Failure, Feedback},
+    model::{ClusterObject, OwnObject, SigningKeyObject, UserValues},
+    plan::core::{AgentSettings, Confirmation, Failure, Feedback, WithPeers},
 };
 
 impl Executor<'_> {
@@ -34,7 +34,7 @@ impl Executor<'_> {
 
     pub(super) async fn confirm(&self, key: &Key) -> Result<(), Failure> {
         let known = self.operator.state().cache.clusters.version(key);
-        let peers = match self
+        let answer = match self
             .client
             .get::<ClusterObject>(&*self.served("Cluster")?, key)
             .await?
@@ -46,15 +46,15 @@ impl Executor<'_> {
                     .is_peer(object.metadata.label(names::WATCH_FILTER_LABEL)) =>
             {
                 self.evict(&Clusters, key, object.metadata.resource_version);
-                Some(Arc::new(object.summary(&[], Utc::now())))
+                Confirmation::Peers(Arc::new(object.summary(&[], Utc::now())))
             }
             Some(object) => {
                 self.store(&Clusters, object);
-                None
+                Confirmation::Watched
             }
             None => {
                 self.evict(&Clusters, key, known);
-                None
+                Confirmation::Absent
             }
         };
         let is_doubtful = {
@@ -70,7 +70,7 @@ impl Executor<'_> {
                 Reason::KubernetesError.because("the watch on namespaces is behind"),
             ));
         }
-        self.operator.learn(key, Feedback::Confirmed(peers));
+        self.operator.learn(key, Feedback::Confirmed(answer));
         Ok(())
     }
 
@@ -95,8 +95,21 @@ impl Executor<'_> {
 
     pub(super) async fn read_namesakes(&self, key: &Key) -> Result<(), Failure> {
         let (settings, secrets) = (self.operator.settings(), Kind::Secret.resource());
-        // The API server has checked the name, so it cannot break out of the selector.
-        let labels = format!("{}={}", Field::ClusterName.key(), key.name);
+        // The API server has checked both names, so neither can break out of the selector.
+        let mut labels = format!("{}={}", Field::ClusterName.key(), key.name);
+        if !self
+            .operator
+            .state()
+            .cache
+            .naming(settings, key)
+            .is_global()
+        {
+            labels = format!(
+                "{labels},{}={}",
+                Field::ClusterNamespace.key(),
+                key.namespace
+            );
+        }
         let query = Query {
             namespace: Some(&settings.layout.namespace),
             labels: Some(&labels),
@@ -106,24 +119,23 @@ impl Executor<'_> {
             true => self.client.list(&secrets, query).await?,
             false => Vec::new(),
         };
-        let is_rivals = |it: &Stored| {
-            let is_theirs = |(role, cluster)| role == Role::Ledger && cluster != *key;
-            settings.is_peer(it.shard()) && it.recognise(&settings.layout).is_some_and(is_theirs)
-        };
-        let ledgers = Vec::from_iter(
-            found
-                .into_iter()
-                .map(|it| it.summary(Kind::Secret))
-                .filter(is_rivals)
-                .map(Arc::new),
-        );
-        let (mut clusters, resource) = (Vec::new(), self.served("Cluster")?);
-        for holder in ledgers.iter().filter_map(|it| it.labelled_cluster()) {
-            let object: Option<ClusterObject> = self.client.get(&resource, &holder).await?;
-            clusters.extend(object.map(|it| Arc::new(it.summary(&[], Utc::now()))));
+        let (mut with_peers, resource) = (WithPeers::default(), self.served("Cluster")?);
+        for stored in found.into_iter().map(|it| it.summary(Kind::Secret)) {
+            match stored.recognise(&settings.layout) {
+                _ if !settings.is_peer(stored.shard()) => {}
+                Some((Role::Ledger, holder)) if holder == *key => {
+                    with_peers.predecessors.push(Arc::new(stored));
+                }
+                Some((Role::Ledger, holder)) => {
+                    let object: Option<ClusterObject> = self.client.get(&resource, &holder).await?;
+                    let cluster = object.map(|it| Arc::new(it.summary(&[], Utc::now())));
+                    with_peers.clusters.extend(cluster);
+                    with_peers.ledgers.push(Arc::new(stored));
+                }
+                _ => {}
+            }
         }
-        self.operator
-            .learn(key, Feedback::Namesakes(ledgers, clusters));
+        self.operator.learn(key, Feedback::Namesakes(with_peers));
         Ok(())
     }
 

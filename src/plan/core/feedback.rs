@@ -28,10 +28,8 @@ pub enum Feedback<'a> {
     /// A call has ended that was made for an earlier Cluster of this name.
     Discarded(Task),
     PassBegan,
-    /// The API server agrees with the cache about the Cluster, or has it under another shard's label.
-    Confirmed(Option<Arc<Cluster>>),
-    /// The ledgers and Clusters of this name that other shards have, in other namespaces.
-    Namesakes(Vec<Arc<Stored>>, Vec<Arc<Cluster>>),
+    Confirmed(Confirmation),
+    Namesakes(WithPeers),
     /// The API server agrees with the cache about the grant with this UID.
     GrantConfirmed(Uid),
     /// The placeholder of a new Cluster has been written.
@@ -52,6 +50,28 @@ pub enum Feedback<'a> {
     AgentChanged,
     /// The connection to Teleport or the operator's identity has changed.
     TeleportChanged,
+}
+
+/// What the API server said when it was asked for the Cluster.
+#[derive(Clone, Debug, Default)]
+pub enum Confirmation {
+    #[default]
+    Absent,
+    /// It exists, and the cache has it.
+    Watched,
+    /// It has another shard's label.
+    Peers(Arc<Cluster>),
+}
+
+/// What other shards have under the Cluster's name.
+#[derive(Clone, Debug, Default)]
+pub struct WithPeers {
+    /// The ledgers of earlier Clusters in its own namespace.
+    pub predecessors: Vec<Arc<Stored>>,
+    /// Those of other namespaces, if names are global.
+    pub ledgers: Vec<Arc<Stored>>,
+    /// The Clusters that `ledgers` are for.
+    pub clusters: Vec<Arc<Cluster>>,
 }
 
 /// What a plan hands on to the next one.

@@ -81,6 +81,10 @@ impl Observed {
             .and_then(|(access, cluster)| access.status_for(cluster))
             .unwrap_or(&BLANK)
     }
+
+    pub fn has_other_ledger(&self, at: &Key) -> bool {
+        self.other_ledgers.iter().any(|it| it.at == *at)
+    }
 }
 
 impl Subject {

@@ -85,6 +85,11 @@ impl<'a> Planner<'a> {
             (Subject::InScope(_), _) | (Subject::Gone, None) => {
                 !contested || self.memory.knows(role, stored)
             }
+            (Subject::OutOfScope(cluster), Some(instance))
+                if self.settings.is_shard_of(cluster) =>
+            {
+                self.settings.is_own_instance(instance) || self.settings.is_peers_instance(instance)
+            }
             (_, Some(instance)) => self.settings.is_own_instance(instance),
             (_, None) => self.memory.knows(role, stored),
         }

@@ -170,7 +170,9 @@ impl<'a> Planner<'a> {
     pub fn after_confirmation<T>(&mut self, cleanup: impl FnOnce(&mut Self) -> T) -> T {
         let earlier = self.steps.len();
         let result = cleanup(self);
-        if !self.memory.is_confirmed() && !self.steps[earlier..].iter().all(Step::is_read) {
+        if !self.memory.confirms(&self.seen.subject)
+            && !self.steps[earlier..].iter().all(Step::is_read)
+        {
             self.steps.truncate(earlier);
             self.attempt(Request::Confirm);
         }

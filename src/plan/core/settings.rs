@@ -128,6 +128,11 @@ impl Settings {
             .filter(|_| !self.peers.is_empty())
     }
 
+    /// Whether the Cluster has this shard's label, in scope or not.
+    pub fn is_shard_of(&self, cluster: &Cluster) -> bool {
+        self.shard().is_some() && cluster.passes(self.shard())
+    }
+
     /// Takes a Cluster's watch filter, or an object's shard.
     pub fn is_peer(&self, label: Option<&str>) -> bool {
         label.is_some_and(|label| self.peers.iter().any(|peer| peer == label))
@@ -151,6 +156,13 @@ impl Settings {
             self.layout.namespace,
             self.watch_filter.as_deref().unwrap_or_default()
         )
+    }
+
+    /// Another installation may have shards of the same names, so the namespace must match too.
+    pub fn is_peers_instance(&self, instance: &str) -> bool {
+        instance.split_once('/').is_some_and(|(namespace, filter)| {
+            *namespace == *self.layout.namespace && self.is_peer(Some(filter))
+        })
     }
 
     /// Only instances that all have a filter can share a fleet. So if `instance` has no filter, or

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     credential::{Credential, Origin},
-    feedback::{Feedback, Outcome},
+    feedback::{Confirmation, Feedback, Outcome},
     memory::Memory,
     observed::{Observed, Releases, Subject},
     step::{Call, Request, Step, TbotChange, TokenCall},
@@ -28,7 +28,13 @@ pub fn assume(seen: &mut Observed, memory: &mut Memory, step: &Step, now: Time) 
 
 fn assume_request(seen: &mut Observed, memory: &mut Memory, request: &Request, now: Time) {
     match request.clone() {
-        Request::Confirm => memory.apply(Feedback::Confirmed(None), now),
+        Request::Confirm => {
+            let answer = match seen.subject.cluster() {
+                Some(_) => Confirmation::Watched,
+                None => Confirmation::Absent,
+            };
+            memory.apply(Feedback::Confirmed(answer), now);
+        }
         Request::ConfirmGrant(_, uid) => memory.apply(Feedback::GrantConfirmed(uid), now),
         Request::Read(..)
         | Request::ReadUserValues

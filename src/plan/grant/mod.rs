@@ -96,7 +96,8 @@ fn supply<'a>(
         Subject::OutOfScope(_) if shard::is_peers(planner) => None,
         Subject::OutOfScope(cluster) if cluster.is_ignored => {
             let problem = Reason::OutOfScope.because("The Cluster has the label berth.dev/ignore.");
-            is_ours().then_some(Supply::Withdrawn(problem))
+            let is_assigned = settings.is_shard_of(cluster) && seen.grants.is_in_scope;
+            (is_assigned || is_ours()).then_some(Supply::Withdrawn(problem))
         }
         Subject::OutOfScope(_) => {
             scope::is_held(planner).then(|| Supply::Stopped(scope::problem()))

@@ -1,20 +1,25 @@
-//! When the server's cache does not answer, a list comes in pages. It is read
+//! Lists that take long. When the server's cache does not answer, a list comes in pages. It is read
 //! to its end, even if it expires on the way.
 
 use futures::StreamExt;
 use serde_json::json;
-use testbed::proxy::{Match, Verb};
+use testbed::World;
+use testbed::proxy::{Match, Request, Verb};
 
-#[tokio::test]
-async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
-    // On a shared control plane every other test would have to list these too.
-    let world = crate::world().private().start().await;
-    futures::stream::iter(0..500)
+async fn add_fillers(world: &World, count: usize) {
+    futures::stream::iter(0..count)
         .for_each_concurrent(8, async |n| {
             let filler = world.config_map(&world.tenant, &format!("filler-{n}"));
             filler.create(json!({})).await;
         })
         .await;
+}
+
+#[tokio::test]
+async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
+    // On a shared control plane every other test would have to list these too.
+    let world = crate::world().private().start().await;
+    add_fillers(&world, 500).await;
     let cluster = world.create_cluster("omega").await;
     let values = json!({"data": {"values": "apps: [{name: web}]"}});
     cluster.user_values().create(values).await;
@@ -28,4 +33,24 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let values = cluster.agent_config().exists().await.yaml("values");
     assert_eq!(values["roles"], "kube,app");
     assert_eq!(expiry.hits(), 1);
+}
+
+#[tokio::test]
+async fn a_cluster_from_just_before_the_start_has_its_placeholder_before_any_list_ends() {
+    let world = crate::world().private().start().await;
+    // berth replays the last hundred writes, which the server must still remember.
+    world.cluster("new").get().await;
+    add_fillers(&world, 110).await;
+    let cluster = world.create_cluster("new").await;
+    let of_fleet = |it: &Request| {
+        it.resource != "namespaces" && !it.query.contains("fieldSelector=metadata.name")
+    };
+    let _slow = world
+        .api
+        .inject(Match::verb(Verb::List).when(of_fleet).hold());
+
+    let berth = world.berth().spawn(&["run"]);
+
+    cluster.state("pending").await;
+    assert!(!berth.logs().contains("does not serve"));
 }

@@ -34,14 +34,13 @@ impl Memory {
             Feedback::Finished(step, outcome, jitter) => self.finish(step, outcome, now, jitter),
             Feedback::Discarded(task) => self.pending_calls.remove(&task),
             Feedback::PassBegan => self.is_confirmed = false,
-            Feedback::Confirmed(peers) => (self.is_confirmed, self.peers_cluster) = (true, peers),
-            Feedback::Namesakes(ledgers, clusters) => {
+            Feedback::Confirmed(answer) => (self.is_confirmed, self.confirmation) = (true, answer),
+            Feedback::Namesakes(found) => {
                 let count = self
                     .namesakes()
                     .map_or(1, |last| last.count.saturating_add(1));
                 self.namesakes = Some(Box::new(PeersNamesakes {
-                    ledgers,
-                    clusters,
+                    found,
                     at: now,
                     count,
                 }));

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use super::{
     credential::{Credential, Issued},
+    feedback::{Confirmation, WithPeers},
+    observed::Subject,
     rounds::Rounds,
     small_map::SmallMap,
     stages::StageTimes,
@@ -27,7 +29,7 @@ use crate::{
 pub struct Memory {
     uid: Option<Uid>,
     is_confirmed: bool,
-    peers_cluster: Option<Arc<Cluster>>,
+    confirmation: Confirmation,
     namesakes: Option<Box<PeersNamesakes>>,
     backoffs: SmallMap<Task, Backoff>,
     /// Background calls that have not answered yet, with their start times.
@@ -75,8 +77,7 @@ pub struct UncachedRead {
 /// The last read of what other shards have under the Cluster's name. Dropped once it has a ledger.
 #[derive(Clone, Debug)]
 pub struct PeersNamesakes {
-    pub ledgers: Vec<Arc<Stored>>,
-    pub clusters: Vec<Arc<Cluster>>,
+    pub found: WithPeers,
     pub at: Time,
     pub count: u32,
 }
@@ -103,13 +104,18 @@ impl Memory {
     }
 
     /// Whether the API server confirmed, in this pass, what the cache says of the Cluster.
-    pub fn is_confirmed(&self) -> bool {
+    pub fn confirms(&self, subject: &Subject) -> bool {
+        // One that has left the cache since may only have moved to another shard.
         self.is_confirmed
+            && (subject.cluster().is_some() || matches!(self.confirmation, Confirmation::Absent))
     }
 
     /// The Cluster as it was last read, if it is another shard's.
     pub fn peers_cluster(&self) -> Option<&Arc<Cluster>> {
-        self.peers_cluster.as_ref()
+        match &self.confirmation {
+            Confirmation::Peers(cluster) => Some(cluster),
+            Confirmation::Absent | Confirmation::Watched => None,
+        }
     }
 
     pub fn namesakes(&self) -> Option<&PeersNamesakes> {

@@ -43,8 +43,12 @@ impl Memory {
         });
         self.namesakes
             .take_if(|_| seen.objects.contains_key(&Role::Ledger));
+        if let Some(last) = &mut self.namesakes {
+            (last.found.predecessors).retain(|it| !seen.has_other_ledger(&it.at));
+        }
         // If the Cluster comes back, its objects may have changed in the other shard's hands.
-        if self.peers_cluster.is_some() && seen.subject.served().is_none() {
+        let both = self.peers_cluster().zip(seen.subject.cluster());
+        if both.is_some_and(|(peers, seen)| Arc::ptr_eq(peers, seen)) {
             (self.uncached, self.last_intact, self.published) = Default::default();
         }
         self.forget_tokens(seen);

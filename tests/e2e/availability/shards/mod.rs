@@ -1,12 +1,13 @@
 //! `--shards`: each instance watches only its own share of the fleet.
 
-use serde_json::json;
+mod relabelling;
+
+use serde_json::{Value, json};
 use testbed::World;
 use testbed::proxy::{ApiProxy, Match, Verb};
 use testbed::world::{Berth, Cluster, Snapshot};
 
-use crate::enrolment::{assert_opens, live_tokens, published_tokens};
-use crate::teams::{REVOKE, bootstrapped, gets_locked};
+use crate::enrolment::published_tokens;
 
 const FILTER: &str = "cluster.x-k8s.io/watch-filter";
 
@@ -36,6 +37,10 @@ async fn enrol<'w>(cluster: Cluster<'w>, shard: &str) -> Cluster<'w> {
     cluster.join().await;
     cluster.condition("Reachable").await;
     cluster
+}
+
+fn ignored_by(shard: &str) -> Value {
+    json!({"metadata": {"labels": {FILTER: shard, "berth.dev/ignore": "true"}}})
 }
 
 fn is_with(shard: &'static str) -> impl Fn(&Snapshot) -> bool {
@@ -77,7 +82,8 @@ async fn is_picked_up_from(flags: &[&str]) {
         (published_tokens(&cluster).await, cluster.kubeconfig().await),
         (tokens, kubeconfig)
     );
-    assert_eq!(blue.api.requests(Match::writes()).len(), 0);
+    let writes = blue.api.requests(Match::writes());
+    assert!(writes.is_empty(), "{writes:#?}");
     for resource in ["clusters", "secrets", "clusteraccesses"] {
         let watches = blue
             .api
@@ -90,104 +96,6 @@ async fn is_picked_up_from(flags: &[&str]) {
             "{watches:#?}"
         );
     }
-}
-
-#[tokio::test]
-async fn relabelling_hands_a_cluster_over_with_no_gap_and_no_new_token() {
-    let world = bootstrapped(crate::world()).await;
-    let flags = world.join_flags();
-    let (red, blue) = (
-        shard(&world, "red", &flags).await,
-        shard(&world, "blue", &flags).await,
-    );
-    let cluster = enrol(world.cluster("a"), "red").await;
-    let grant = world.grant("ci").ask("a", "default").await;
-    let (granted, tokens) = (grant.kubeconfig().await, published_tokens(&cluster).await);
-    let held = [
-        cluster.secret(),
-        grant.secret.clone(),
-        cluster.node_token(),
-        cluster.agent_token(),
-    ];
-    let mut records = Vec::new();
-    for object in &held {
-        records.push(object.record().await);
-    }
-    let access = cluster.access().record().await;
-
-    for (to, is_paused) in [("blue", false), ("red", true), ("blue", false)] {
-        cluster.set_paused(is_paused).await;
-        cluster.label(FILTER, Some(to)).await;
-        for object in held
-            .iter()
-            .chain([&cluster.ledger().await, &cluster.access()])
-        {
-            object.until("is handed over", is_with(to)).await;
-        }
-    }
-    for record in records {
-        let revisions = Vec::from_iter(
-            record
-                .all()
-                .await
-                .into_iter()
-                .map(|it| it.expect("it is never deleted")),
-        );
-        assert!(
-            revisions
-                .iter()
-                .all(|it| it["data"] == revisions[0]["data"] && it.state() == revisions[0].state())
-        );
-    }
-    assert!(
-        access
-            .all()
-            .await
-            .iter()
-            .all(|it| it.as_ref().unwrap().condition("Ready")["status"] == "True")
-    );
-    assert_eq!(
-        (live_tokens(&world, &cluster), world.teleport.locks().len()),
-        (tokens, 0)
-    );
-
-    red.berth.stop().await;
-    grant.annotate(REVOKE, Some("1")).await;
-    gets_locked(&world, &granted).await;
-    cluster.delete().await;
-    cluster.gone().await;
-    assert_eq!(live_tokens(&world, &cluster).len(), 0);
-    drop(blue);
-}
-
-#[tokio::test]
-async fn a_cluster_whose_new_shard_is_down_keeps_everything_and_a_closed_level_still_locks() {
-    let world = bootstrapped(crate::world()).await;
-    let red = shard(&world, "red", &world.join_flags()).await;
-    let cluster = enrol(world.cluster("a"), "red").await;
-    let grant = world.grant("ci").ask("a", "default").await;
-    let granted = grant.kubeconfig().await;
-    cluster.label(FILTER, Some("blue")).await;
-    enrol(world.cluster("later"), "red").await;
-    red.berth.stop().await;
-    let _red = shard(&world, "red", &world.join_flags()).await;
-    enrol(world.cluster("last"), "red").await;
-
-    assert_opens(
-        &world,
-        &cluster.secret().exists().await.kubeconfig().unwrap(),
-    )
-    .await;
-    assert!(grant.secret.exists().await.kubeconfig() == Some(granted.clone()));
-    assert_eq!(
-        published_tokens(&cluster).await,
-        live_tokens(&world, &cluster)
-    );
-    world
-        .namespace(&world.tenant)
-        .label("level.berth.dev/default", None)
-        .await;
-    gets_locked(&world, &granted).await;
 }
 
 #[tokio::test]
@@ -233,4 +141,18 @@ async fn a_grant_without_a_cluster_gets_one_placeholder_and_then_its_clusters_sh
     enrol(world.cluster("a"), "blue").await;
     assert!(is_with("blue")(&grant.state("ready").await));
     grant.reason("Ready", "Ready").await;
+}
+
+#[tokio::test]
+async fn the_shard_of_an_ignored_cluster_answers_its_grant() {
+    let world = crate::world().start().await;
+    world.open_levels(&world.tenant, &["default"]).await;
+    let _red = shard(&world, "red", &[]).await;
+    let grant = world.grant("ci").ask("a", "default").await;
+    grant.reason("Ready", "ClusterMissing").await;
+    let _blue = shard(&world, "blue", &[]).await;
+
+    world.cluster("a").create_with(ignored_by("blue")).await;
+
+    grant.reason("Ready", "OutOfScope").await;
 }
