@@ -174,7 +174,7 @@ impl Status {
 impl Condition {
     /// `None` when the condition is true.
     pub fn problem(&self) -> Option<Reason> {
-        Reason::parse(&self.reason)
+        (self.status != Truth::True).then(|| Reason::parse(&self.reason))?
     }
 }
 

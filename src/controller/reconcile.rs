@@ -28,6 +28,8 @@ use crate::{
 };
 
 const PAUSE_AFTER_MAX_ROUNDS: Duration = Duration::from_secs(1);
+/// A fill takes two: one writes the ledger, and the next the Secret.
+const URGENT_ROUNDS: usize = 2;
 /// Lets a lock reach Teleport, and a filled Secret its watchers, before other writes add load.
 const HEAD_START: Duration = Duration::from_millis(1);
 
@@ -96,10 +98,8 @@ async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
 async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Duration> {
     let (key, started) = (&item.key, Instant::now());
     let mut live = Live { operator, item };
-    if item.lane == Lane::Urgent
-        && let Some(step) = live.start_fill()
-    {
-        live.execute(vec![step]).await;
+    if item.lane == Lane::Urgent {
+        live.take_urgent_steps().await;
     }
     match pass::run(&mut live).await {
         End::Abandoned => None,
@@ -129,23 +129,33 @@ struct Live<'a> {
 }
 
 impl Live<'_> {
-    /// Starts the step towards a first kubeconfig ahead of the full plan, since a user is waiting.
-    fn start_fill(&self) -> Option<Step> {
+    /// Goes ahead of the full plan, since a user is waiting.
+    async fn take_urgent_steps(&mut self) {
+        for _ in 0..URGENT_ROUNDS {
+            let Some(steps) = self.start_urgent_steps().filter(|it| !it.is_empty()) else {
+                return;
+            };
+            self.execute(steps).await;
+        }
+    }
+
+    fn start_urgent_steps(&self) -> Option<Vec<Step>> {
         let (operator, key, now) = (self.operator, &self.item.key, Utc::now());
+        if !operator.may_work() || !operator.queue.is_open() {
+            return None;
+        }
         let mut state = operator.state();
         // The fill is timed only if a full plan has seen the Secret pending, so wait for one.
         state.record(key).summary?;
         let seen = state.observe(&operator.options, key);
         let record = state.record(key);
-        let step = plan::fill(plan::planner(
-            operator.settings(),
-            &seen,
-            &record.memory,
-            now,
-        ))?;
-        record.memory.apply(Feedback::Started(&step), now);
-        self.start_calls(record, std::slice::from_ref(&step));
-        Some(step)
+        let planner = plan::planner(operator.settings(), &seen, &record.memory, now);
+        let steps = plan::urgent_steps(planner);
+        for step in &steps {
+            record.memory.apply(Feedback::Started(step), now);
+        }
+        self.start_calls(record, &steps);
+        Some(steps)
     }
 
     /// Runs under the state's lock, so that each call gets the UID that it was planned for.
@@ -188,11 +198,11 @@ impl Environment for Live<'_> {
     async fn execute(&mut self, steps: Vec<Step>) {
         let operator = self.operator;
         let requests = Vec::from_iter(steps.iter().filter_map(Step::request));
-        // Lets the background calls begin before the next plan is made.
-        if requests.is_empty() {
-            yield_now().await;
-        } else if steps.iter().any(|step| step.task() == Task::Revoke) {
+        if steps.iter().any(|step| step.task() == Task::Revoke) {
             tokio::time::sleep(HEAD_START).await;
+        } else if requests.is_empty() {
+            // Lets the background calls begin before the next plan is made.
+            yield_now().await;
         }
         let send = |request| execute::request(operator, &operator.client, &self.item.key, request);
         join_all(requests.iter().copied().map(send)).await;

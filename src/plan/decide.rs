@@ -2,7 +2,7 @@
 
 use super::{
     adoption, claim,
-    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step},
+    core::{Memory, Observed, Planner, Provenance, Request, Retained, Settings, Step, Task},
     grant, lifecycle, order, shard,
     status::{self, Summary},
 };
@@ -84,12 +84,24 @@ pub fn is_first_placeholder(planner: Planner) -> bool {
     provenance(&planner) == Provenance::New && reached.is_none()
 }
 
-/// The step that leads to a first kubeconfig, found without making the full plan.
-pub fn fill(mut planner: Planner) -> Option<Step> {
-    let cluster = planner.seen.subject.served()?;
-    lifecycle::first_kubeconfig(&mut planner, cluster);
-    let is_certain = !planner.steps.iter().any(Step::is_read);
-    (planner.steps.into_iter()).find(|step| is_certain && step.leads_to_fill())
+/// The next steps towards a lock or a kubeconfig. The full plan has them too, but takes three times
+/// as long to make.
+pub fn urgent_steps(mut planner: Planner) -> Vec<Step> {
+    if let Some(cluster) = planner.seen.subject.served()
+        && !shard::is_handed_over(&planner, cluster)
+    {
+        lifecycle::kubeconfigs(&mut planner, cluster);
+    }
+    let (mut steps, records_certificate) = (planner.steps, !planner.unrecorded.is_empty());
+    order::keep_first(&mut steps);
+    let revokes = steps.iter().any(|step| step.task() == Task::Revoke);
+    steps.retain(|step| match step.task() {
+        // A lock goes out ahead of the request for the next certificate.
+        task if revokes => task == Task::Revoke,
+        Task::Object(Role::Ledger) => records_certificate && !step.is_read(),
+        _ => step.leads_to_fill(),
+    });
+    steps
 }
 
 fn provenance(planner: &Planner) -> Provenance {

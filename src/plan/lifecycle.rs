@@ -59,16 +59,17 @@ fn by_state(planner: &mut Planner, before: &Status) -> Option<Report> {
     }
 }
 
-/// Only the part of [`live`] that leads to a first kubeconfig.
-pub fn first_kubeconfig(planner: &mut Planner, cluster: &Cluster) {
-    let is_awaited =
-        cluster.deleted_at.is_none() && !cluster.paused && !planner.was_filled(Role::Kubeconfig);
-    if is_awaited && claim::plan(planner, cluster).is_done() {
-        let obtained = kubeconfig::obtain_own(planner, cluster, renewal(cluster).as_deref());
-        if obtained.credential.is_some() {
-            CLUSTER_SECRET.publish(planner, obtained.credential.as_ref(), None);
-        }
+/// Only the part of [`plan`] that issues, publishes and revokes a live Cluster's kubeconfigs.
+pub fn kubeconfigs(planner: &mut Planner, cluster: &Cluster) {
+    if cluster.deleted_at.is_some() || cluster.paused || !claim::plan(planner, cluster).is_done() {
+        return;
     }
+    let obtained = kubeconfig::obtain_own(planner, cluster, renewal(cluster).as_deref());
+    if obtained.credential.is_some() {
+        CLUSTER_SECRET.publish(planner, obtained.credential.as_ref(), None);
+    }
+    grant::plan(planner, None);
+    revocation::plan(planner);
 }
 
 pub fn take_over(planner: &Planner, role: Role, stored: &Stored) -> Result<(), Refusal> {

@@ -23,4 +23,4 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 
-pub use self::decide::{Plan, fill, is_first_placeholder, placeholders, planner};
+pub use self::decide::{Plan, is_first_placeholder, placeholders, planner, urgent_steps};

@@ -90,7 +90,8 @@ impl Throttle {
         let Some(target) = Target::of(step) else {
             return;
         };
-        let (before, content) = (self.0.get(&target), content(step));
+        let before = self.0.get(&target).filter(|it| !it.is_over(now));
+        let content = content(step);
         let repeated = before.filter(|it| !it.has_held || it.content == content);
         let burst = Burst {
             writes: before.map_or(1, |it| it.writes.saturating_add(1)),

@@ -153,3 +153,26 @@ fn only_what_was_ended_is_locked() {
         }
     }
 }
+
+#[test]
+fn urgent_steps_alone_lock_then_issue_then_record_then_publish() {
+    let mut scene = Scene::joining();
+    let old = scene.kubeconfig(Role::Kubeconfig).unwrap();
+    scene.change(|cluster| cluster.revoke = Some("1".into()));
+    let rounds = [(); 4].map(|()| {
+        let steps = urgent_steps(scene.planner());
+        steps.iter().for_each(|step| scene.take(step));
+        Vec::from_iter(steps.iter().map(Step::task))
+    });
+    assert_eq!(
+        rounds,
+        [
+            [Task::Revoke],
+            [Task::Issue(Role::Kubeconfig)],
+            [Task::Object(Role::Ledger)],
+            [Task::Object(Role::Kubeconfig)],
+        ]
+    );
+    assert!(scene.is_locked(&old));
+    assert!(!scene.is_locked(&scene.kubeconfig(Role::Kubeconfig).unwrap()));
+}

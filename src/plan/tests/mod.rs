@@ -17,7 +17,7 @@ use super::{
     decide::plan,
     pass::{self, End, Environment},
 };
-pub use super::{core::*, fill};
+pub use super::{core::*, urgent_steps};
 pub use crate::{
     api::{
         AgentJoin, AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger,
@@ -409,11 +409,13 @@ impl Environment for Scene {
             self.learn(Feedback::Cluster(&cluster.revision.uid));
         }
         self.seen.grants.ledgers = Vec::from_iter(self.seen.objects.get(&Role::Ledger).cloned());
-        let shortcut = fill(self.planner());
+        let urgent = urgent_steps(self.planner());
         let plan = decide(&self.settings, &self.seen, &mut self.memory, self.now);
-        // A fill that is taken ahead of its plan is one that the plan has too.
-        if let Some(step) = shortcut.filter(|_| !plan.steps.iter().any(Step::is_read)) {
-            assert!(plan.steps.contains(&step), "{step:?} is not planned");
+        // A step that is taken ahead of its plan is one that the plan has too.
+        if !plan.steps.iter().any(Step::is_read) {
+            for step in &urgent {
+                assert!(plan.steps.contains(step), "{step:?} is not planned");
+            }
         }
         Some(plan)
     }

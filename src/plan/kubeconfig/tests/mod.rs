@@ -51,7 +51,7 @@ fn a_first_fill_can_be_planned_alone_unless_the_cluster_is_paused_or_deleted() {
             if issued {
                 scene.change(change);
             }
-            if let Some(step) = fill(scene.planner()) {
+            for step in urgent_steps(scene.planner()) {
                 scene.take(&step);
             }
         }
