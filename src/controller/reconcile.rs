@@ -30,6 +30,8 @@ use crate::{
 const PAUSE_AFTER_MAX_ROUNDS: Duration = Duration::from_secs(1);
 /// A fill takes two: one writes the ledger, and the next the Secret.
 const URGENT_ROUNDS: usize = 2;
+/// The full plan would hold up Teleport's answer, which starts the next pass. So it waits this long.
+const CERTIFICATE_WAIT: Duration = Duration::from_millis(5);
 /// Lets a lock reach Teleport, and a filled Secret its watchers, before other writes add load.
 const HEAD_START: Duration = Duration::from_millis(1);
 
@@ -98,8 +100,14 @@ async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
 async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Duration> {
     let (key, started) = (&item.key, Instant::now());
     let mut live = Live { operator, item };
-    if item.lane == Lane::Urgent {
-        live.take_urgent_steps().await;
+    for _ in 0..URGENT_ROUNDS {
+        let Some(steps) = live.start_urgent_steps() else {
+            break;
+        };
+        if steps.iter().all(|it| matches!(it.task(), Task::Issue(_))) {
+            return Some(CERTIFICATE_WAIT);
+        }
+        live.execute(steps).await;
     }
     match pass::run(&mut live).await {
         End::Abandoned => None,
@@ -129,19 +137,10 @@ struct Live<'a> {
 }
 
 impl Live<'_> {
-    /// Goes ahead of the full plan, since a user is waiting.
-    async fn take_urgent_steps(&mut self) {
-        for _ in 0..URGENT_ROUNDS {
-            let Some(steps) = self.start_urgent_steps().filter(|it| !it.is_empty()) else {
-                return;
-            };
-            self.execute(steps).await;
-        }
-    }
-
+    /// These go ahead of the full plan, since a user is waiting.
     fn start_urgent_steps(&self) -> Option<Vec<Step>> {
         let (operator, key, now) = (self.operator, &self.item.key, Utc::now());
-        if !operator.may_work() || !operator.queue.is_open() {
+        if self.item.lane != Lane::Urgent || !operator.may_work() || !operator.queue.is_open() {
             return None;
         }
         let mut state = operator.state();
@@ -155,7 +154,7 @@ impl Live<'_> {
             record.memory.apply(Feedback::Started(step), now);
         }
         self.start_calls(record, &steps);
-        Some(steps)
+        (!steps.is_empty()).then_some(steps)
     }
 
     /// Runs under the state's lock, so that each call gets the UID that it was planned for.
