@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
-use super::{World, cluster_access, kubeconfig_grant};
+use super::{Conventions, Names, World, cluster_access, kubeconfig_grant};
 use crate::process::{Scratch, run};
 use crate::proxy::{ApiProxy, TcpProxy};
 use crate::teleport::{IdentitySpec, Teleport};
@@ -30,6 +30,8 @@ pub struct Builder {
     crds: Vec<Crd>,
     collect_garbage: bool,
     credentials: &'static str,
+    conventions: Conventions,
+    names: Option<Names>,
 }
 
 enum Plane {
@@ -46,6 +48,8 @@ impl Builder {
             crds: USUAL_CRDS.into(),
             collect_garbage: false,
             credentials: "direct",
+            conventions: Conventions::Explicit,
+            names: Some(Names::Global),
         }
     }
 
@@ -89,6 +93,25 @@ impl Builder {
         }
     }
 
+    /// Runs `berth` as the chart's defaults do. Teleport has what `berth bootstrap` prints, berth
+    /// joins by itself, and no setting about names, tokens or roles is given.
+    pub fn defaults(self) -> Self {
+        Self {
+            conventions: Conventions::Defaults,
+            names: None,
+            ..self
+        }
+    }
+
+    /// Sets `--cluster-names`, and the names that a [`Cluster`](super::Cluster) expects. Call it
+    /// after [`Builder::defaults`].
+    pub fn names(self, names: Names) -> Self {
+        Self {
+            names: Some(names),
+            ..self
+        }
+    }
+
     /// Everything but `berth` itself, which [`World::start_berth`] starts.
     pub async fn start(self) -> World {
         let world = self.try_start().await;
@@ -121,13 +144,21 @@ impl Builder {
             sentinels: Mutex::default(),
             binary: self.binary,
             credentials: self.credentials,
+            conventions: self.conventions,
+            names: self.names,
+            uids: Mutex::default(),
             plane,
             id,
         };
         for suffix in ["berth", "access", "tenant"] {
             world.create_namespace(suffix).await;
         }
-        world.issue_identity(&IdentitySpec::default()).await;
+        match self.conventions {
+            Conventions::Explicit => {
+                world.issue_identity(&IdentitySpec::default()).await;
+            }
+            Conventions::Defaults => world.bootstrap().await,
+        }
         Ok(world)
     }
 

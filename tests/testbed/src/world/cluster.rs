@@ -4,15 +4,18 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{AGENT_APP, MANAGEMENT_CLUSTER, Object, Snapshot, World, cluster_access, fixture};
+use super::{
+    AGENT_APP, MANAGEMENT_CLUSTER, Names, Object, Snapshot, World, cluster_access, fixture,
+};
 use crate::agent::Agent;
-use crate::{Crd, eventually};
+use crate::{Crd, eventually, lock};
 
-/// Of a Cluster's kubeconfig Secret.
+/// The name of a Cluster's kubeconfig Secret, from its [`Cluster::stem`].
 pub fn secret_name(cluster: &str) -> String {
     format!("teleport-{cluster}-kubeconfig")
 }
 
+/// A Cluster's name in Teleport, with global names.
 pub fn teleport_name(cluster: &str) -> String {
     format!("{MANAGEMENT_CLUSTER}-{cluster}")
 }
@@ -52,7 +55,8 @@ impl<'w> Cluster<'w> {
         if body["spec"].is_null() {
             body["spec"] = json!({"paused": false});
         }
-        self.object.create(body).await;
+        let created = self.object.create(body).await;
+        lock(&self.world.uids).insert(self.key(), created.uid().to_owned());
         self
     }
 
@@ -60,8 +64,37 @@ impl<'w> Cluster<'w> {
         self.patch(json!({"spec": {"paused": paused}})).await;
     }
 
+    /// What stands for the Cluster in the names of objects outside its namespace.
+    pub fn stem(&self) -> String {
+        match self.world.names() {
+            Names::Global => self.name.clone(),
+            Names::Namespaced => format!("{}.{}", self.namespace, self.name),
+        }
+    }
+
+    /// The name that it gets when it is enrolled anew. A namespaced name ends in a part of the UID,
+    /// so the Cluster must have come from [`Cluster::create`]. See also [`Cluster::enrolled_name`].
     pub fn teleport_name(&self) -> String {
-        teleport_name(&self.name)
+        match self.world.names() {
+            Names::Global => teleport_name(&self.name),
+            Names::Namespaced => {
+                let uid = lock(&self.world.uids).get(&self.key()).cloned();
+                let uid = uid.expect("the Cluster came from `create`; else use `enrolled_name`");
+                format!("{MANAGEMENT_CLUSTER}.{}-{}", self.stem(), &uid[..8])
+            }
+        }
+    }
+
+    /// The name in Teleport that berth reports for the present Cluster, once it reports one.
+    pub async fn enrolled_name(&self) -> String {
+        let cluster = self.exists().await;
+        let has_name = |now: &Snapshot| {
+            now["status"]["clusterUid"] == cluster.uid()
+                && now["status"]["teleportName"].is_string()
+        };
+        let access = self.access().until("has a name", has_name).await;
+        let name = access["status"]["teleportName"].as_str();
+        name.expect("it is a string").to_owned()
     }
 
     /// Has the agent join Teleport with the values that `berth` wrote, once there are any.
@@ -113,7 +146,7 @@ impl<'w> Cluster<'w> {
     /// The kubeconfig Secret.
     pub fn secret(&self) -> Object {
         self.world
-            .secret(&self.world.output, &secret_name(&self.name))
+            .secret(&self.world.output, &secret_name(&self.stem()))
     }
 
     pub fn access(&self) -> Object {
@@ -184,13 +217,13 @@ impl<'w> Cluster<'w> {
     }
 
     pub fn tbot_config(&self) -> Object {
-        let name = format!("teleport-tbot-{}-config", self.name);
+        let name = format!("teleport-tbot-{}-config", self.stem());
         self.world.config_map(&self.world.output, &name)
     }
 
     /// The Secret that tbot writes.
     pub fn staging(&self) -> Object {
-        let name = format!("teleport-{}.tbot-kubeconfig", self.name);
+        let name = format!("teleport-{}.tbot-kubeconfig", self.stem());
         self.world.secret(&self.world.output, &name)
     }
 
@@ -200,6 +233,10 @@ impl<'w> Cluster<'w> {
         let mut events = self.world.list(kind, &self.namespace).await;
         events.retain(|event| event["regarding"]["name"] == self.name);
         events
+    }
+
+    fn key(&self) -> (String, String) {
+        (self.namespace.clone(), self.name.clone())
     }
 
     fn agent(&self, suffix: &str) -> String {

@@ -10,11 +10,13 @@ mod berth;
 mod boot;
 mod builder;
 mod cluster;
+mod conventions;
 pub mod fixture;
 mod metrics;
 mod object;
 mod snapshot;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -28,6 +30,8 @@ pub use self::access::{Grant, JOIN_TOKEN, kubeconfig_grant, viewer_binding};
 pub use self::berth::{Berth, Launch, build_berth};
 pub use self::builder::Builder;
 pub use self::cluster::{Cluster, secret_name, teleport_name};
+use self::conventions::Conventions;
+pub use self::conventions::Names;
 pub use self::metrics::Metrics;
 pub use self::object::{Object, Revisions};
 pub use self::snapshot::Snapshot;
@@ -67,6 +71,11 @@ pub struct World {
     pub files: Scratch,
     binary: PathBuf,
     credentials: &'static str,
+    conventions: Conventions,
+    /// `None` leaves the choice to berth.
+    names: Option<Names>,
+    /// The UID of the Cluster that was last created under each namespace and name.
+    uids: Mutex<HashMap<(String, String), String>>,
     /// The names and UIDs of sentinel Clusters.
     sentinels: Mutex<Vec<String>>,
 }
@@ -83,7 +92,8 @@ impl World {
 
     /// `berth` with this world's settings, to add flags to.
     pub fn berth(&self) -> Launch {
-        self.cli()
+        let mut launch = self
+            .cli()
             .env("BERTH_NAMESPACE", &self.operator)
             .env("BERTH_OUTPUT_NAMESPACE", &self.output)
             .env(
@@ -97,7 +107,25 @@ impl World {
             // So long that a missing watch fails the test.
             .env("BERTH_RESYNC", "1h")
             .env("BERTH_METRICS_BIND_ADDRESS", "127.0.0.1:0")
-            .env("BERTH_HEALTH_PROBE_BIND_ADDRESS", "127.0.0.1:0")
+            .env("BERTH_HEALTH_PROBE_BIND_ADDRESS", "127.0.0.1:0");
+        if let Some(names) = self.names {
+            launch = launch.env("BERTH_CLUSTER_NAMES", names.flag_value());
+        }
+        match self.conventions {
+            Conventions::Explicit => launch
+                .env("BERTH_NODE_TOKEN", "true")
+                .env("BERTH_AGENT_ROLES", "kube,app")
+                .env("BERTH_AGENT_JOIN", "token"),
+            Conventions::Defaults => launch
+                .env("BERTH_JOIN_TOKEN", JOIN_TOKEN)
+                .env("BERTH_JOIN_JWT_FILE", self.jwt_file())
+                .env("BERTH_ACCESS_LEVEL", format!("viewer={JOIN_TOKEN}-viewer")),
+        }
+    }
+
+    /// The names that new Clusters get, unless a test passes `--cluster-names` itself.
+    pub fn names(&self) -> Names {
+        self.names.unwrap_or(Names::Namespaced)
     }
 
     /// `berth` with a kubeconfig and no other setting, as in a user's terminal.
@@ -105,7 +133,8 @@ impl World {
         Launch::new(&self.binary, self.api.endpoint())
     }
 
-    /// The Secret with `berth`'s Teleport identity. A world starts with a good one.
+    /// The Secret with `berth`'s Teleport identity. A world starts with a good one, unless
+    /// it has [`Builder::defaults`].
     pub fn identity_secret(&self) -> Object {
         self.secret(&self.operator, "identity-output")
     }
@@ -263,7 +292,11 @@ impl World {
     /// and ConfigMaps, which come by watches of their own.
     pub async fn repaired_sentinel(&self) {
         let sentinel = self.sentinel().await;
-        for object in [sentinel.node_token(), sentinel.agent_config()] {
+        let secret = match self.conventions {
+            Conventions::Explicit => sentinel.node_token(),
+            Conventions::Defaults => sentinel.agent_token(),
+        };
+        for object in [secret, sentinel.agent_config()] {
             object.exists().await;
             object.delete().await;
             object.exists().await;
