@@ -5,7 +5,6 @@ mod cache;
 mod dry_run;
 mod execute;
 mod gauges;
-mod newcomers;
 mod operator;
 mod options;
 mod queue;
@@ -74,8 +73,7 @@ pub async fn run(
     };
     let operator = Operator::new(options, &config, metrics, leadership)?;
     let mut tasks = Tasks::new();
-    let may_list = watch::start(&operator, &mut tasks);
-    forever(&mut tasks, newcomers::place(operator.clone(), may_list));
+    watch::start(&operator, &mut tasks);
     operator.start_working(&mut tasks, readiness);
     let campaign = async {
         match &mut elector {

@@ -10,4 +10,4 @@ mod request;
 pub mod tbot;
 mod write;
 
-pub use self::{executor::Executor, request::request};
+pub use self::request::request;

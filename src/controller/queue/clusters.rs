@@ -41,7 +41,6 @@ pub struct WorkItem {
 pub struct Queue {
     state: Mutex<State>,
     changed: Notify,
-    pass_ended: Notify,
 }
 
 #[derive(Default)]
@@ -89,17 +88,6 @@ impl Queue {
         self.state().open
     }
 
-    /// Waits until no placeholder is queued or being written.
-    pub async fn placed(&self) {
-        loop {
-            let pass_ended = self.pass_ended.notified();
-            if !self.state().is_placing() {
-                return;
-            }
-            pass_ended.await;
-        }
-    }
-
     pub fn set_open(&self, open: bool) {
         self.state().open = open;
     }
@@ -112,7 +100,6 @@ impl Queue {
     /// Ends a pass, and replaces the Cluster's timer.
     pub fn done(&self, item: &WorkItem, wake_in: Option<Duration>) {
         self.state().done(item, wake_in, Instant::now());
-        self.pass_ended.notify_waiters();
         self.changed.notify_one();
     }
 
@@ -134,11 +121,6 @@ impl Queue {
 }
 
 impl State {
-    fn is_placing(&self) -> bool {
-        let lane = Lane::Placeholder as usize;
-        self.running[lane] > 0 || !self.lanes[lane].is_empty()
-    }
-
     fn push(&mut self, key: Key, lane: Lane, now: Instant) {
         if !self.open && lane != Lane::Placeholder {
             return;

@@ -1,8 +1,8 @@
 //! Runs one watch for each kind, and writes its events to the cache.
 
-use std::sync::Arc;
+use std::{convert::Infallible, future::pending, sync::Arc};
 
-use tokio_util::sync::CancellationToken;
+use chrono::Utc;
 
 use super::kinds::{
     CaaphReleases, Clusters, GrantObjects, Levels, Namespaces, Own, SigningKeys, UserValueMaps,
@@ -11,8 +11,8 @@ use super::kinds::{
 use crate::{
     api::{AgentJoin, Kind, Reason, ReleaseKind, Role},
     controller::{
-        cache::{Availability, Update, Via, Wakes},
-        operator::{Error, Operator, Tasks},
+        cache::{Availability, Update, Via, Wakes, routine},
+        operator::{Error, Operator, Tasks, forever},
     },
     kubernetes::watch::{self, Event, Sink},
 };
@@ -25,20 +25,15 @@ struct StoreWriter<F> {
 struct Watches<'a> {
     operator: &'a Arc<Operator>,
     tasks: &'a mut Tasks,
-    may_list: CancellationToken,
 }
 
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks, may_list: CancellationToken) {
-    // A placeholder needs only the scope and its Cluster.
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
+    forever(tasks, queue_new_clusters(operator.clone()));
+    let mut watches = Watches { operator, tasks };
     match operator.options.namespace_selector.clone() {
-        Some(selector) => drop(tasks.spawn(follow(operator.clone(), Namespaces::Scope(selector)))),
+        Some(selector) => watches.follow(Namespaces::Scope(selector)),
         None => operator.state().cache.scope.availability = Availability::NoSuchKind,
     }
-    let mut watches = Watches {
-        operator,
-        tasks,
-        may_list,
-    };
     watches.follow(Clusters);
     let settings = operator.settings();
     for kind in Kind::ALL {
@@ -59,6 +54,18 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks, may_list: Cancellation
     });
 }
 
+/// Queues the Clusters that were created while berth was starting. A placeholder needs only its
+/// Cluster and the scope, so it does not wait for the lists of the other kinds.
+async fn queue_new_clusters(operator: Arc<Operator>) -> Infallible {
+    operator.until(|state| state.cache.knows_clusters()).await;
+    operator.leadership.until(true).await;
+    {
+        let state = operator.state();
+        operator.wake(&state, routine(state.cache.newcomers(Utc::now())));
+    }
+    pending().await
+}
+
 async fn follow<F: Watched>(operator: Arc<Operator>, watched: F) -> Error {
     let (client, silence) = (operator.client.clone(), operator.options.watch_timeout);
     let source = source(&watched, operator.settings());
@@ -75,11 +82,7 @@ impl Watches<'_> {
     }
 
     fn follow<F: Watched>(&mut self, watched: F) {
-        let (operator, may_list) = (self.operator.clone(), self.may_list.clone());
-        self.tasks.spawn(async move {
-            may_list.cancelled().await;
-            follow(operator, watched).await
-        });
+        self.tasks.spawn(follow(self.operator.clone(), watched));
     }
 }
 

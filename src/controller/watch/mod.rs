@@ -10,17 +10,12 @@ mod tokens;
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
 use super::operator::{Operator, Tasks, forever};
 
 pub use self::kinds::{apply, update};
 
-/// The first lists keep the API server busy, so they wait until the result is cancelled.
-#[must_use]
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) -> CancellationToken {
-    let may_list = CancellationToken::new();
-    kubernetes::start(operator, tasks, may_list.clone());
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
+    kubernetes::start(operator, tasks);
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
     let server = operator.clone();
@@ -29,5 +24,4 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) -> CancellationToken {
     for level in operator.settings().levels.keys() {
         forever(tasks, bots::keep_spares(operator.clone(), level.clone()));
     }
-    may_list
 }

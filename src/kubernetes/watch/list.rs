@@ -15,7 +15,7 @@ use crate::kubernetes::{
 
 const PAGE_SIZE: u32 = 500;
 /// No object can have this name.
-pub(super) const NOBODY: &str = "-";
+const NOBODY: &str = "-";
 
 impl<S: Sink> Follower<S> {
     /// Sends the resourceVersion to watch from to `found_version`, as soon as it is known.

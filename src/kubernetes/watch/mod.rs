@@ -6,7 +6,6 @@ mod history;
 mod list;
 mod object;
 mod page;
-mod recent;
 mod stream;
 
 use std::{io, sync::Arc, time::Duration};
@@ -19,7 +18,6 @@ use tokio::{io::AsyncBufRead, sync::oneshot, time::sleep};
 use tokio_util::io::StreamReader;
 
 use self::health::{Health, Restart};
-pub use self::recent::Recent;
 use super::{
     Client, Error, ErrorKind,
     error::{Action, Refusal},

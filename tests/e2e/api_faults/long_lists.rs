@@ -4,7 +4,7 @@
 use futures::StreamExt;
 use serde_json::json;
 use testbed::World;
-use testbed::proxy::{Match, Request, Verb};
+use testbed::proxy::{Match, Verb};
 
 async fn add_fillers(world: &World, count: usize) {
     futures::stream::iter(0..count)
@@ -33,24 +33,4 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let values = cluster.agent_config().exists().await.yaml("values");
     assert_eq!(values["roles"], "kube,app");
     assert_eq!(expiry.hits(), 1);
-}
-
-#[tokio::test]
-async fn a_cluster_from_just_before_the_start_has_its_placeholder_before_any_list_ends() {
-    let world = crate::world().private().start().await;
-    // berth replays the last hundred writes, which the server must still remember.
-    world.cluster("new").get().await;
-    add_fillers(&world, 110).await;
-    let cluster = world.create_cluster("new").await;
-    let of_fleet = |it: &Request| {
-        it.resource != "namespaces" && !it.query.contains("fieldSelector=metadata.name")
-    };
-    let _slow = world
-        .api
-        .inject(Match::verb(Verb::List).when(of_fleet).hold());
-
-    let berth = world.berth().spawn(&["run"]);
-
-    cluster.state("pending").await;
-    assert!(!berth.logs().contains("does not serve"));
 }

@@ -45,8 +45,7 @@ async fn writes_reads_lists_and_watches_wait_for_their_time() {
             ),
         ]
     };
-    // Twice, since the first list of Clusters only looks for new ones, and is never repeated.
-    let _rules = kinds().map(|(code, kind)| world.api.inject(kind.put_off(code, SECONDS).times(2)));
+    let _rules = kinds().map(|(code, kind)| world.api.inject(kind.put_off(code, SECONDS).times(1)));
 
     let _berth = world.start_berth().await;
     world.ready_cluster("alpha").await;
