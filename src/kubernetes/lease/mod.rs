@@ -18,12 +18,11 @@ use tracing::{info, warn};
 use self::decide::{Holder, Timing, wait_before_claim};
 use super::{
     Client, Error, ErrorKind,
-    client::named,
     leadership::{Leadership, LeadershipSender},
     watch::{self, Event, Sink, Source},
 };
 use crate::{
-    api::{Discovery, Key, retry},
+    api::{Key, retry},
     random,
     telemetry::Metrics,
 };
@@ -82,15 +81,7 @@ impl Elector {
     pub async fn run(&mut self) -> Infallible {
         info!(lease = %self.key, identity = self.identity, "standing for election");
         let (sender, revisions) = channel(None);
-        let source = Source {
-            label: "leases",
-            kind: Discovery::Builtin(leases()),
-            namespace: Some(self.key.namespace.to_string()),
-            labels: None,
-            fields: Some(named(&self.key.name)),
-            metadata_only: false,
-            first_list: watch::Freshness::Current,
-        };
+        let source = Source::object("leases", leases(), &self.key);
         let watch = watch::follow(
             self.client.clone(),
             source,

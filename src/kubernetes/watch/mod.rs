@@ -20,9 +20,10 @@ use tokio_util::io::StreamReader;
 use self::health::{Health, Restart};
 use super::{
     Client, Error, ErrorKind,
+    client::named,
     error::{Action, Refusal},
 };
-use crate::api::{Discovery, retry};
+use crate::api::{Discovery, Key, retry};
 
 pub struct Source {
     /// The `kind` of its metrics.
@@ -34,6 +35,21 @@ pub struct Source {
     pub metadata_only: bool,
     /// Relists are always `Current`, so that the store never goes back in time.
     pub first_list: Freshness,
+}
+
+impl Source {
+    /// The one object at `key`, of a kind that needs no discovery.
+    pub fn object(label: &'static str, resource: ApiResource, key: &Key) -> Self {
+        Self {
+            label,
+            kind: Discovery::Builtin(resource),
+            namespace: Some(key.namespace.to_string()),
+            labels: None,
+            fields: Some(named(&key.name)),
+            metadata_only: false,
+            first_list: Freshness::Current,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
