@@ -37,8 +37,7 @@ pub async fn dry_run(
         state.cache.blocker().is_some()
             || (state.is_warm()
                 && state.teleport.link != Link::Connecting
-                && state.teleport.levels.len() == operator.settings().levels.len()
-                && state.cache.knows_levels())
+                && state.teleport.levels.len() == operator.settings().levels.len())
     });
     tokio::select! {
         Some(Ok(error)) = tasks.join_next() => return Err(error),
@@ -46,9 +45,9 @@ pub async fn dry_run(
     }
     let everyone = {
         let cache = &operator.state().cache;
-        cache.blocker().map_or(Ok(()), |problem| {
-            Err(Error::Unlisted(problem.message.clone()))
-        })?;
+        cache
+            .blocker()
+            .map_or(Ok(()), |problem| Err(Error::Unlisted(problem.message)))?;
         cache.everyone()
     };
     let mut text = String::new();

@@ -1,6 +1,6 @@
 //! CRDs are found by discovery, and may arrive after `berth` has started.
 
-use testbed::proxy::Match;
+use testbed::proxy::{Match, Verb};
 use testbed::world::{Snapshot, fixture};
 use testbed::{Crd, World};
 
@@ -87,4 +87,59 @@ async fn an_owner_reference_moves_to_the_version_that_will_stay() {
         let is_newest = |it: &Snapshot| it["metadata"]["ownerReferences"] == newest;
         object.until("names v1beta2", is_newest).await;
     }
+}
+
+#[tokio::test]
+async fn berth_names_a_missing_grant_crd_and_is_ready_only_once_it_is_installed() {
+    let world = crate::world().private().start().await;
+    let crd = "kubeconfiggrants.berth.dev";
+    world.kubectl(&["delete", "crd", crd]).await.success();
+    let advice = ["The KubeconfigGrant CRD is not installed", "`berth crds`"];
+
+    let dry_run = world.berth().output(&["run", "--dry-run"]).await;
+    assert!(!dry_run.status.success(), "{}", dry_run.stdout);
+    assert!(dry_run.stderr.contains(advice[0]), "{}", dry_run.stderr);
+
+    let berth = world.berth().spawn(&["run"]);
+    berth.logged(&["ERROR", advice[0], advice[1]]).await;
+    let grants = [("kind", "kubeconfiggrants")];
+    berth
+        .metric("berth_watch_up", &grants, |up| up == 0.0)
+        .await;
+    let cluster = world.create_cluster("alpha").await;
+    cluster.state("pending").await;
+    assert_eq!(berth.probe("/readyz").await, 503);
+
+    let crds = world.cli().output(&["crds"]).await;
+    let file = world.files.write("crds.yaml", crds.success()).unwrap();
+    let apply = ["apply", "--server-side", "-f", file.to_str().unwrap()];
+    world.kubectl(&apply).await.success();
+    berth.ready().await;
+    cluster.condition("TokensReady").await;
+}
+
+#[tokio::test]
+async fn berth_names_a_missing_right_to_list_namespaces_and_is_ready_only_once_it_has_it() {
+    let world = crate::world().start().await;
+    // A list with a selector belongs to `--namespace-selector`, which berth needs anyway.
+    let all_namespaces = Match::verb(Verb::List)
+        .resource("namespaces")
+        .when(|request| !request.query.contains("labelSelector"));
+    let denied = world.api.inject(all_namespaces.fail(403));
+    let cause = "cannot list namespaces: 403";
+
+    let dry_run = world.berth().output(&["run", "--dry-run"]).await;
+    assert!(!dry_run.status.success(), "{}", dry_run.stdout);
+    assert!(dry_run.stderr.contains(cause), "{}", dry_run.stderr);
+
+    let berth = world.berth().spawn(&["run"]);
+    berth.logged(&[cause, "RBAC"]).await;
+    // Until berth is ready, a name that another test's Cluster holds would get no placeholder.
+    let cluster = world.create_cluster("unlisted-namespace").await;
+    cluster.state("pending").await;
+    assert_eq!(berth.probe("/readyz").await, 503);
+
+    drop(denied);
+    berth.ready().await;
+    cluster.condition("TokensReady").await;
 }

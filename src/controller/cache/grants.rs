@@ -4,21 +4,23 @@ use std::sync::Arc;
 
 use super::{
     kubernetes::{Cache, Tenant, Wakes, namespace_key},
-    store::{Availability, Change},
+    store::Change,
 };
 use crate::{
-    api::Key,
+    api::{Key, Problem, Reason},
     controller::queue::Lane,
     model::{Grant, OpenLevels},
     plan::core::{GrantLimits, Grants, Namespace, Ranked},
 };
 
-impl Cache {
-    pub fn knows_levels(&self) -> bool {
-        self.grants.availability != Availability::Listed
-            || self.levels.availability != Availability::Untried
-    }
+pub fn missing_grant_crd() -> Problem {
+    Reason::KubernetesError.because(
+        "The KubeconfigGrant CRD is not installed, and berth cannot work without it. \
+         Apply the output of `berth crds`.",
+    )
+}
 
+impl Cache {
     /// The grants that name this Cluster and get an answer.
     pub fn grants_of<'a>(
         &'a self,

@@ -7,7 +7,10 @@ use std::{
 
 use kube::core::ApiResource;
 
-use super::store::{Availability, Change, Store};
+use super::{
+    grants::missing_grant_crd,
+    store::{Availability, Change, Store},
+};
 use crate::{
     api::{Key, Kind, Layout, Naming, Problem, ReleaseKind, Role, names},
     controller::queue::Lane,
@@ -35,7 +38,7 @@ pub struct Cache {
     pub scope: Store<()>,
     pub exporting: Store<()>,
     pub grants: Store<Grant>,
-    /// Of every namespace, once grants are served.
+    /// The levels that are open to each namespace.
     pub levels: Store<OpenLevels>,
     pub(super) tenants: HashMap<Arc<str>, Tenant>,
     /// The version of each custom kind that the server has, by kind.
@@ -88,7 +91,8 @@ impl Cache {
         self.clusters.is_known() && self.scope.is_known()
     }
 
-    /// Clusters, Secrets and the scope must be listed. Other kinds need only have been tried.
+    /// Clusters, Secrets, grants, namespaces and the scope must be listed. Other kinds need only
+    /// have been tried.
     pub fn is_warm(&self) -> bool {
         let optional = [
             &self.caaph_releases.availability,
@@ -97,10 +101,11 @@ impl Cache {
             &self.user_values.availability,
             &self.signing_keys.availability,
             &self.exporting.availability,
-            &self.grants.availability,
         ];
         self.knows_clusters()
             && self.objects(Kind::Secret).is_known()
+            && self.grants.availability == Availability::Listed
+            && self.levels.availability == Availability::Listed
             && (self.objects.iter()).all(|store| store.availability != Availability::Untried)
             && !optional.contains(&&Availability::Untried)
     }
@@ -134,11 +139,17 @@ impl Cache {
     }
 
     /// Why the initial sync cannot complete.
-    pub fn blocker(&self) -> Option<&Problem> {
+    pub fn blocker(&self) -> Option<Problem> {
+        if self.grants.availability == Availability::NoSuchKind {
+            return Some(missing_grant_crd());
+        }
         self.clusters
             .problem()
             .or(self.objects(Kind::Secret).problem())
             .or(self.scope.problem())
+            .or(self.grants.problem())
+            .or(self.levels.problem())
+            .cloned()
     }
 
     pub fn namesakes(&self, name: &str) -> &Namesakes {

@@ -7,4 +7,6 @@ mod spares;
 mod store;
 mod teleport;
 
-pub use self::{agents::*, kubernetes::*, spares::*, store::*, teleport::*};
+pub use self::{
+    agents::*, grants::missing_grant_crd, kubernetes::*, spares::*, store::*, teleport::*,
+};

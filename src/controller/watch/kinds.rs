@@ -6,9 +6,9 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{AgentJoin, Discovery, Field, Installer, Key, Kind, ReleaseKind, kind, names},
+    api::{AgentJoin, Discovery, Field, Installer, Key, Kind, Problem, ReleaseKind, kind, names},
     controller::{
-        cache::{Cache, Change, Store, Update, Via, Wakes, routine},
+        cache::{Cache, Change, Store, Update, Via, Wakes, missing_grant_crd, routine},
         state::OperatorState,
     },
     kubernetes::watch::{Freshness, Source},
@@ -27,6 +27,10 @@ pub trait Watched: Send + Sync + 'static {
 
     /// The label by which other shards' objects are left out.
     fn shard_label(&self) -> Option<&'static str> {
+        None
+    }
+    /// What to report if the kind's CRD is not installed. `None` if berth can do without it.
+    fn absence(&self) -> Option<Problem> {
         None
     }
     fn metadata(object: &Self::Object) -> &Metadata;
@@ -377,6 +381,10 @@ impl Watched for GrantObjects {
 
     fn source(&self) -> Source {
         everywhere("kubeconfiggrants", kind::GRANT)
+    }
+
+    fn absence(&self) -> Option<Problem> {
+        Some(missing_grant_crd())
     }
 
     fn metadata(object: &GrantObject) -> &Metadata {

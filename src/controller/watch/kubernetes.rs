@@ -9,7 +9,7 @@ use super::kinds::{
     UsersReleases, Watched, apply, source, update,
 };
 use crate::{
-    api::{AgentJoin, Kind, Reason, ReleaseKind, Role},
+    api::{AgentJoin, Kind, Problem, Reason, ReleaseKind, Role},
     controller::{
         cache::{Availability, Update, Via, Wakes, routine},
         operator::{Error, Operator, Tasks, forever},
@@ -46,12 +46,7 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     watches.follow_if(settings.agent.join == AgentJoin::Kubernetes, SigningKeys);
     watches.follow_if(settings.uses(Role::FluxExport), Namespaces::Exporting);
     watches.follow(GrantObjects);
-    // An installation without that CRD need not have the right to list namespaces.
-    let operator = operator.clone();
-    tasks.spawn(async move {
-        (operator.until(|it| it.cache.grants.availability == Availability::Listed)).await;
-        follow(operator, Levels).await
-    });
+    watches.follow(Levels);
 }
 
 /// Queues the Clusters that were created while berth was starting. A placeholder needs only its
@@ -104,6 +99,14 @@ impl<F: Watched> StoreWriter<F> {
         )
     }
 
+    /// An optional kind that is absent has no series. A required one counts as a watch that is
+    /// down, so that the alert on watches fires.
+    fn report_missing_crd(&self, problem: &Problem) {
+        let kind = self.watched.source().label;
+        tracing::error!(kind, "{}", problem.message);
+        self.operator.metrics.watch_up(kind, Some(false));
+    }
+
     fn settle(&self, availability: Availability) {
         let mut state = self.operator.state();
         let store = self.watched.store(&mut state.cache);
@@ -140,6 +143,9 @@ impl<F: Watched> Sink for StoreWriter<F> {
             }
             Event::ListDone => self.settle(Availability::Listed),
             Event::Absent => {
+                if let Some(problem) = watched.absence() {
+                    self.report_missing_crd(&problem);
+                }
                 watched.store(&mut self.operator.state().cache).start_list();
                 self.settle(Availability::NoSuchKind);
             }
