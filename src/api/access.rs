@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use chrono::{DateTime, Utc};
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     names::Key,
@@ -26,7 +26,7 @@ use super::{
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.kubeconfigExpiresAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.health.reason"}"#,
+    printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Healthy\")].reason"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 pub struct ClusterAccessSpec {}
@@ -68,17 +68,11 @@ pub struct Status {
     /// When each stage was first reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageTime>,
-    /// `Ready`, then one condition for each part of the work.
+    /// `Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; and `Revoked`, once that was asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "known_conditions")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Whether the kubeconfig works now and is being renewed, as a condition of the type `Healthy`.
-    // Not among `conditions`, where an unknown type makes berth 0.1's commands refuse the status.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health: Option<Condition>,
-    /// How far `berth.dev/revoke` has been carried out, as a condition of the type `Revoked`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub revocation: Option<Box<Condition>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -135,10 +129,12 @@ pub enum ConditionType {
     Reachable,
     /// Only with `--export`.
     Exported,
-    /// Stands in `status.health`.
     Healthy,
-    /// Stands in `status.revocation`.
+    /// Only once `berth.dev/revoke` has been set.
     Revoked,
+    /// A type that another release of berth, or someone else, has added.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -148,21 +144,31 @@ pub enum Truth {
     Unknown,
 }
 
+/// Leaves out the types that this release does not know, so that a later one can add some.
+pub(super) fn known_conditions<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Condition>, D::Error> {
+    let mut conditions = Vec::<Condition>::deserialize(deserializer)?;
+    conditions.retain(|condition| condition.kind != ConditionType::Unknown);
+    Ok(conditions)
+}
+
 impl Status {
     pub fn compacted(mut self) -> Self {
         self.stages.shrink_to_fit();
         self.conditions.shrink_to_fit();
-        let all = self.conditions.iter_mut().chain(&mut self.health);
-        for condition in all.filter(|it| it.reason == READY) {
-            condition.reason = READY.into();
+        for condition in &mut self.conditions {
+            if condition.reason == READY {
+                condition.reason = READY.into();
+            }
         }
         self
     }
 
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        let mut all =
-            (self.conditions.iter().chain(&self.health)).chain(self.revocation.as_deref());
-        all.find(|condition| condition.kind == kind)
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
     }
 
     pub fn is(&self, kind: ConditionType) -> bool {
@@ -208,5 +214,26 @@ impl From<Key> for SecretRef {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_condition_of_an_unknown_type_is_ignored() {
+        let condition = |kind| {
+            json!({
+                "type": kind, "status": "True", "reason": "Ready",
+                "lastTransitionTime": "2027-01-01T00:00:00Z",
+            })
+        };
+        let stored = json!({"conditions": [condition("FromTheFuture"), condition("Ready")]});
+        let status: Status = from_value(stored).unwrap();
+        assert_eq!(status.conditions.len(), 1);
+        assert!(status.is(ConditionType::Ready));
     }
 }

@@ -6,6 +6,9 @@ use super::field::Field;
 
 pub const MANAGEMENT_CLUSTER_LABEL: &str = "berth.dev/management-cluster";
 
+/// On join tokens, so that `berth gc` revokes only those of its own installation.
+pub const INSTALLATION_LABEL: &str = "berth.dev/installation";
+
 /// berth, Teleport and Argo CD act on labels under these prefixes, so a tenant's are never copied.
 const RESERVED_PREFIXES: [&str; 4] = [
     "berth.dev",

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    access::{Condition, ConditionType},
+    access::{Condition, ConditionType, known_conditions},
     field::Field,
     level::Level,
 };
@@ -104,6 +104,7 @@ pub struct GrantStatus {
     pub kubeconfig_expires_at: Option<DateTime<Utc>>,
     /// `Ready`; `Healthy`, while the kubeconfig is being renewed; and `Revoked`, once that was asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "known_conditions")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{
     certificate::{Certificate, Revocation},
     eviction::Eviction,
-    names::{Naming, Uid},
+    names::{Names, Uid},
 };
 use crate::credential::{Roles, Token};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LedgerError {
@@ -38,8 +38,8 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_uid: Option<Uid>,
     /// The names that the Cluster was enrolled with.
-    #[serde(default, skip_serializing_if = "Naming::is_global")]
-    pub names: Naming,
+    #[serde(flatten)]
+    pub names: Names,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub certificates: Vec<Certificate>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,7 +134,7 @@ impl Ledger {
             exported_until: None,
             secret_uid: None,
             former_uid: None,
-            names: Naming::Global,
+            names: Names::default(),
             certificates: Vec::new(),
             revocation: None,
             revoked_tokens: Vec::new(),
@@ -152,10 +152,11 @@ impl Ledger {
         }
         match serde_json::from_slice(json) {
             Ok(Header {
-                version: FORMAT_VERSION,
+                version: 1..=FORMAT_VERSION,
             }) => {
                 let mut ledger: Self =
                     serde_json::from_slice(json).map_err(|_| LedgerError::Damaged)?;
+                ledger.version = FORMAT_VERSION;
                 ledger.tokens.shrink_to_fit();
                 ledger.certificates.shrink_to_fit();
                 Ok(ledger)
@@ -222,7 +223,8 @@ mod tests {
     fn version_1_opens_whole() {
         let ledger = Ledger::parse(VERSION_1.as_bytes()).unwrap();
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&ledger.to_json()), json(VERSION_1));
+        let migrated = VERSION_1.replace(r#""version":1"#, r#""version":2,"names":"global""#);
+        assert_eq!(json(&ledger.to_json()), json(&migrated));
         assert_eq!(
             ledger.published(Purpose::Node).unwrap().token.expose(),
             "aa"
@@ -236,8 +238,8 @@ mod tests {
     #[test]
     fn a_newer_format_is_told_from_damage() {
         assert_eq!(
-            Ledger::parse(br#"{"version":2,"tokens":{}}"#),
-            Err(LedgerError::Newer(2))
+            Ledger::parse(br#"{"version":3,"tokens":{}}"#),
+            Err(LedgerError::Newer(3))
         );
         assert_eq!(
             Ledger::parse(br#"{"version":1,"tokens":{}}"#),

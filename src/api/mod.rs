@@ -24,7 +24,7 @@ pub use self::{
     kind::{Discovery, Kind, ReleaseKind},
     ledger::*,
     level::*,
-    names::{Key, Layout, Naming, State, Uid},
+    names::{Key, Layout, Names, Naming, State, Uid},
     reason::*,
     role::*,
 };

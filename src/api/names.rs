@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 pub const FINALIZER: &str = "berth.dev/cleanup";
+/// The namespace whose UID tells one management cluster from another.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const FIELD_MANAGER: &str = "berth";
 
 pub const IGNORE_LABEL: &str = "berth.dev/ignore";
@@ -16,6 +18,7 @@ pub const EXPORT_SELECTOR: &str = "berth.dev/export=true";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const RENEW_ANNOTATION: &str = "berth.dev/renew";
 pub const REVOKE_ANNOTATION: &str = "berth.dev/revoke";
+pub const AGENT_JOIN_ANNOTATION: &str = "berth.dev/agent-join";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
@@ -28,6 +31,8 @@ pub const MAX_CLUSTER_NAME: usize = 63;
 pub const CLUSTER_API_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 /// The agent's ServiceAccount, with `--agent-join=kubernetes`.
 pub const AGENT_ACCOUNT: &str = "teleport-kube-agent";
+/// How many characters of a Cluster's UID end its name in Teleport.
+const SUFFIX_LENGTH: usize = 8;
 const SIGNING_KEY_SUFFIX: &str = "-sa";
 const LEDGER_PREFIX: &str = "berth-tokens-";
 const STAGING_SUFFIX: &str = ".tbot";
@@ -102,6 +107,104 @@ impl Naming {
             Self::Namespaced => format!("{}.{}", cluster.namespace, cluster.name).into(),
         }
     }
+}
+
+/// The names that a Cluster is enrolled with, and then keeps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Names {
+    #[serde(default, rename = "names")]
+    pub scheme: Naming,
+    /// What makes the name in Teleport one that no other cluster ever had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suffix: Option<Box<str>>,
+}
+
+impl Names {
+    /// Global names, and the namespaced names of a Cluster that release 0.2.0 enrolled.
+    pub fn without_suffix(scheme: Naming) -> Self {
+        Self {
+            scheme,
+            suffix: None,
+        }
+    }
+
+    pub fn for_new_cluster(layout: &Layout, scheme: Naming, cluster: &Key, uid: &str) -> Self {
+        if scheme.is_global() || layout.is_management_cluster(cluster) {
+            return Self::without_suffix(scheme);
+        }
+        let suffix = &uid[..uid.floor_char_boundary(SUFFIX_LENGTH)];
+        Self {
+            scheme,
+            suffix: Some(suffix.into()),
+        }
+    }
+
+    /// The names under which `teleport_name` is this Cluster's. The management cluster's own
+    /// Cluster has one name under both schemes, and gets `preferred`.
+    pub fn leading_to(
+        layout: &Layout,
+        cluster: &Key,
+        teleport_name: &str,
+        preferred: Naming,
+    ) -> Option<Self> {
+        let with_suffix = split_suffix(teleport_name).map(|(_, suffix)| Self {
+            scheme: Naming::Namespaced,
+            suffix: Some(suffix.into()),
+        });
+        [preferred, preferred.other()]
+            .map(Self::without_suffix)
+            .into_iter()
+            .chain(with_suffix)
+            .find(|names| names.teleport(layout, cluster) == teleport_name)
+    }
+
+    /// Whether an earlier or a later cluster can have the same name in Teleport.
+    pub fn is_reusable(&self) -> bool {
+        self.suffix.is_none()
+    }
+
+    /// The cluster's name in Teleport, to which its certificates are pinned.
+    pub fn teleport(&self, layout: &Layout, cluster: &Key) -> String {
+        let name = self.argocd(layout, cluster);
+        match &self.suffix {
+            Some(suffix) => format!("{name}-{suffix}"),
+            None => name,
+        }
+    }
+
+    /// The cluster's name in Argo CD. Applications name it, so it has no suffix.
+    pub fn argocd(&self, layout: &Layout, cluster: &Key) -> String {
+        if layout.is_management_cluster(cluster) {
+            return cluster.name.to_string();
+        }
+        let prefix = &layout.management_cluster;
+        let stem = self.scheme.stem(cluster);
+        match self.scheme {
+            Naming::Global => format!("{prefix}-{stem}"),
+            Naming::Namespaced => format!("{prefix}.{stem}"),
+        }
+    }
+}
+
+impl Layout {
+    fn is_management_cluster(&self, cluster: &Key) -> bool {
+        *cluster.name == self.management_cluster
+            && self.management_cluster_namespace.as_deref() == Some(&cluster.namespace)
+    }
+}
+
+/// Splits off what could be the suffix of a name in Teleport.
+fn split_suffix(name: &str) -> Option<(&str, &str)> {
+    let (rest, suffix) = name.rsplit_once('-')?;
+    let is_suffix =
+        suffix.len() == SUFFIX_LENGTH && suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_suffix.then_some((rest, suffix))
+}
+
+/// The Cluster names that a name from [`cluster_of`] can stand for, since a Cluster's own name may
+/// end in what looks like a suffix.
+pub fn with_and_without_suffix(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::once(name).chain(split_suffix(name).map(|(rest, _)| rest))
 }
 
 /// The kubeconfig Secret's label `berth.dev/state`.
@@ -179,18 +282,8 @@ pub fn lease(watch_filter: Option<&str>) -> String {
     }
 }
 
-pub fn teleport_name(layout: &Layout, naming: Naming, cluster: &Key) -> String {
-    let is_management_cluster = *cluster.name == layout.management_cluster
-        && layout.management_cluster_namespace.as_deref() == Some(&cluster.namespace);
-    let (prefix, stem) = (&layout.management_cluster, naming.stem(cluster));
-    match naming {
-        _ if is_management_cluster => cluster.name.to_string(),
-        Naming::Global => format!("{prefix}-{stem}"),
-        Naming::Namespaced => format!("{prefix}.{stem}"),
-    }
-}
-
-/// The reverse of [`teleport_name`]: the Cluster's namespace, if the name holds it, and its name.
+/// The reverse of [`Names::teleport`]: the Cluster's namespace, if the name holds it, and its name,
+/// which may still end in a suffix.
 pub fn cluster_of<'a>(
     layout: &Layout,
     teleport_name: &'a str,
@@ -302,11 +395,7 @@ mod tests {
             ("home", "a", "mc-a"),
         ] {
             assert_eq!(
-                teleport_name(
-                    &Layout::example(),
-                    Naming::Global,
-                    &Key::new(namespace, name)
-                ),
+                Names::default().teleport(&Layout::example(), &Key::new(namespace, name)),
                 expected
             );
             assert_eq!(cluster_of(&Layout::example(), expected), Some((None, name)));
@@ -317,11 +406,32 @@ mod tests {
     #[test]
     fn a_namespaced_name_leads_back_to_its_cluster() {
         let layout = Layout::example();
-        let name = teleport_name(&layout, Naming::Namespaced, &Key::new("org", "a.b"));
+        let names = Names::without_suffix(Naming::Namespaced);
+        let name = names.teleport(&layout, &Key::new("org", "a.b"));
         assert_eq!(name, "mc.org.a.b");
         assert_eq!(cluster_of(&layout, &name), Some((Some("org"), "a.b")));
         for of_another_fleet in ["mc.eu-prod", "mcé"] {
             assert_eq!(cluster_of(&layout, of_another_fleet), None);
+        }
+    }
+
+    #[test]
+    fn a_suffix_is_read_back_only_from_the_clusters_own_name() {
+        let layout = Layout::example();
+        let cluster = Key::new("org", "prod");
+        let names = Names::for_new_cluster(&layout, Naming::Namespaced, &cluster, "3f9a1c7e-55");
+        assert_eq!(names.teleport(&layout, &cluster), "mc.org.prod-3f9a1c7e");
+        assert_eq!(names.argocd(&layout, &cluster), "mc.org.prod");
+
+        let read = |name| Names::leading_to(&layout, &cluster, name, Naming::Namespaced);
+        assert_eq!(read("mc.org.prod-3f9a1c7e"), Some(names));
+        assert_eq!(read("mc-prod"), Some(Names::default()));
+        for of_another in [
+            "mc.other.prod-3f9a1c7e",
+            "mc.org.prod-eu",
+            "mc-prod-3f9a1c7e",
+        ] {
+            assert_eq!(read(of_another), None);
         }
     }
 

@@ -60,11 +60,12 @@ pub enum Reason {
     LevelUnavailable,
     TooManyGrants,
     SigningKeyInvalid,
+    HistoryUnknown,
 }
 
 /// The reason of every condition that is true.
 pub const READY: &str = "Ready";
-/// The reason of `status.health` when it is true.
+/// The reason of the condition `Healthy` when it is true.
 pub const HEALTHY: &str = "Healthy";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +136,7 @@ impl Reason {
             | Self::LevelUnavailable
             | Self::TooManyGrants
             | Self::SigningKeyInvalid
+            | Self::HistoryUnknown
             | Self::TeleportNameConflict => Waiting::Permanent,
         }
     }

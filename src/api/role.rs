@@ -73,6 +73,8 @@ pub enum Installer {
 /// How the agent proves itself to Teleport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum AgentJoin {
+    /// With no secret where berth installs the agent and knows the cluster's signing key, and otherwise with a secret token
+    Auto,
     /// With a secret token
     Token,
     /// With its ServiceAccount's token, which its own cluster has signed

@@ -62,7 +62,7 @@ pub fn flags(
 fn management_cluster(ledger: &Listed) -> Option<Vec<(&'static str, String)>> {
     let (cluster, mut ledger) = (ledger.labelled_cluster()?, ledger.claimed_ledger()?.ok()?);
     let in_teleport = ledger.tokens.pop()?.cluster;
-    let separator = match ledger.names {
+    let separator = match ledger.names.scheme {
         Naming::Global => "-".into(),
         Naming::Namespaced => format!(".{}.", cluster.namespace),
     };

@@ -187,8 +187,8 @@ fn outcome(status: Option<&Status>, request: &str) -> Outcome {
     if let Some(condition) = fatal(status, ConditionType::Ready) {
         return Outcome::Refused(explain(condition));
     }
-    // While the old credentials are valid, a failing call shows only in `status.health`.
-    let stuck = (status.health.iter().chain(&status.conditions)).find(|condition| {
+    // While the old credentials are valid, a failing call shows only in `Healthy`.
+    let stuck = status.conditions.iter().rev().find(|condition| {
         condition.status != Truth::True
             && condition.kind != ConditionType::Reachable
             && !matches!(

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ConditionType, Key, Kind, Layout, Naming, Reason, ReleaseKind, Role, names},
     credential::Token,
-    model::{Cluster, Grant, Stored},
+    model::{Cluster, Grant, Stored, installation_id},
     plan::{
         core::{Feedback, Memory, Observed, Releases, SecretClash, Subject},
         naming,
@@ -165,6 +165,21 @@ impl OperatorState {
             .cluster()
             .map_or("", |cluster| &cluster.revision.uid);
         let naming = cache.naming(&options.settings, key);
+        let ledgers = cache
+            .namesakes(&key.name)
+            .ledgers
+            .iter()
+            .filter(|(of, _)| of == key);
+        let remembered = memory.and_then(|memory| memory.last_intact(Role::Ledger));
+        let recorded = ledgers
+            .map(|(_, stored)| stored)
+            .chain(remembered)
+            .filter(|stored| uid.is_empty() || names::ledger_uid(&stored.at) == Some(uid))
+            .find_map(|stored| stored.ledger());
+        let names = recorded.map_or_else(
+            || crate::api::Names::for_new_cluster(layout, naming, key, uid),
+            |ledger| ledger.names.clone(),
+        );
         let held = |role: Role| {
             let store = Some(cache.objects(role.kind())).filter(|store| !store.is_empty())?;
             Some((
@@ -194,8 +209,9 @@ impl OperatorState {
             .filter(|rival| *rival != key && naming.is_global())
             .filter(|rival| cache.naming(&options.settings, rival).is_global())
             .filter_map(|rival| cache.clusters.get(rival));
-        let is_contested =
-            |it: &Stored| naming.is_global() && it.ledger().is_none_or(|it| it.names.is_global());
+        let is_contested = |it: &Stored| {
+            naming.is_global() && it.ledger().is_none_or(|it| it.names.scheme.is_global())
+        };
         let ledgers = (namesakes.ledgers.iter())
             .filter(|(of, it)| of == key || is_contested(it))
             .map(|(_, ledger)| ledger)
@@ -239,9 +255,12 @@ impl OperatorState {
             signing_key: cache.signing_keys.version_of(&names::signing_key(key)),
             namespace_allows_export: (cache.exporting.look_up(&namespace_key(&key.namespace)))
                 .map(|found| found.is_some()),
-            teleport: self
-                .teleport
-                .view(&names::teleport_name(layout, naming, key)),
+            teleport: self.teleport.view(&names.teleport(layout, key)),
+            names,
+            installation: (cache
+                .levels
+                .get(&namespace_key(&names::SYSTEM_NAMESPACE.into())))
+            .map(|system| installation_id(&system.namespace_uid, &layout.namespace)),
             spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
             strays: naming::ROLES.into_iter().filter_map(stray).collect(),
             subject,

@@ -67,6 +67,8 @@ pub struct Registration {
     pub cluster: Option<String>,
     /// The label `berth.dev/management-cluster`.
     pub management_cluster: Option<String>,
+    /// The label `berth.dev/installation`.
+    pub installation: Option<String>,
     /// `None` if it never expires.
     pub expires_at: Option<DateTime<Utc>>,
     /// Set for the join method `kubernetes`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
+use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -11,7 +12,14 @@ use super::{
     fields::digest,
     metadata::{Metadata, Revision, Time},
 };
-use crate::api::{Key, LabelPattern, names};
+use crate::api::{AgentJoin, Key, LabelPattern, names};
+
+/// The kinds of control plane that sign ServiceAccount tokens with the key in `<cluster>-sa`.
+const KNOWN_SIGNERS: [&str; 3] = [
+    "KubeadmControlPlane",
+    "K0sControlPlane",
+    "K0smotronControlPlane",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
@@ -34,6 +42,10 @@ pub struct Cluster {
     pub caaph_label: Option<Box<str>>,
     pub has_viewer_label: bool,
     pub is_initialized: bool,
+    /// Its annotation `berth.dev/agent-join`, or else the text there that names no method.
+    pub agent_join: Option<Result<AgentJoin, String>>,
+    /// Whether its kind of control plane is known to sign tokens with the key in `<cluster>-sa`.
+    pub signs_with_known_key: bool,
     /// Cluster API's failure reason and message, if it has failed the Cluster.
     pub failure: Option<Box<str>>,
 }
@@ -89,8 +101,16 @@ pub struct ClusterObject {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct ClusterSpec {
     paused: Option<bool>,
+    control_plane_ref: Option<ControlPlaneRef>,
+}
+
+#[derive(Deserialize)]
+struct ControlPlaneRef {
+    #[serde(default)]
+    kind: String,
 }
 
 impl ClusterObject {
@@ -101,18 +121,23 @@ impl ClusterObject {
             status,
         } = self;
         let status = conditions::parse(status.as_deref());
-        let (labels, annotations, created_at) = (
-            &metadata.labels,
-            &metadata.annotations,
-            metadata.creation_timestamp,
-        );
+        let labels = &metadata.labels;
+        let annotations = &metadata.annotations;
+        let control_plane = spec
+            .as_ref()
+            .and_then(|spec| spec.control_plane_ref.as_ref());
 
         Cluster {
             key: metadata.key(),
             revision: metadata.revision(),
-            created_at,
+            created_at: metadata.creation_timestamp,
             started_at: metadata.started_at(now),
             deleted_at: metadata.deletion_timestamp,
+            agent_join: metadata
+                .request(names::AGENT_JOIN_ANNOTATION)
+                .map(|text| AgentJoin::from_str(text.trim(), true).map_err(|_| text)),
+            signs_with_known_key: control_plane
+                .is_some_and(|reference| KNOWN_SIGNERS.contains(&reference.kind.as_str())),
             paused: spec.is_some_and(|spec| spec.paused == Some(true))
                 || annotations.contains_key(names::PAUSED_ANNOTATION),
             moving: annotations.contains_key(names::MOVE_ANNOTATION),

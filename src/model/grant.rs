@@ -9,7 +9,8 @@ use super::{
     stored::Stored,
 };
 use crate::api::{
-    Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, is_tenants_label, names,
+    Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, Uid, is_tenants_label,
+    names,
 };
 
 pub const GRANT_KIND: &str = "KubeconfigGrant";
@@ -42,7 +43,10 @@ pub struct GrantObject {
 
 /// The levels that a namespace's labels open to it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct OpenLevels(pub Vec<Level>);
+pub struct OpenLevels {
+    pub levels: Vec<Level>,
+    pub namespace_uid: Uid,
+}
 
 impl Grant {
     /// The role of its Secret.
@@ -107,6 +111,9 @@ impl GrantObject {
 impl OpenLevels {
     pub fn of(namespace: &Metadata) -> Self {
         let opened = |(label, value): (&String, &String)| Level::opened_by(label, value);
-        Self(namespace.labels.iter().filter_map(opened).collect())
+        Self {
+            levels: namespace.labels.iter().filter_map(opened).collect(),
+            namespace_uid: namespace.uid.clone(),
+        }
     }
 }

@@ -21,7 +21,7 @@ pub struct Metadata {
     pub(super) name: Arc<str>,
     #[serde(default, deserialize_with = "intern::shared")]
     pub(super) namespace: Arc<str>,
-    pub(super) uid: Uid,
+    pub uid: Uid,
     #[serde(deserialize_with = "version")]
     pub resource_version: u64,
     pub(super) generation: Option<i64>,

@@ -9,6 +9,7 @@ mod edits;
 pub mod encode;
 mod fields;
 mod grant;
+mod installation;
 mod intern;
 mod listed;
 mod metadata;
@@ -22,6 +23,6 @@ pub mod values;
 pub use self::signing_key::SigningKeyObject;
 pub use self::{
     change::*, cluster::*, conditions::ReleaseState, decode::OwnObject, edits::*, fields::*,
-    grant::*, listed::*, metadata::*, release::*, role_request::*, stored::*,
+    grant::*, installation::*, listed::*, metadata::*, release::*, role_request::*, stored::*,
     user_values::UserValues,
 };

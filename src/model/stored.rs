@@ -206,7 +206,7 @@ impl Stored {
     /// The naming that this object of `cluster` shows. Objects beside a Cluster show none.
     pub fn naming(&self, layout: &Layout, role: Role, cluster: &Key) -> Option<Naming> {
         match role {
-            Role::Ledger => Some(self.ledger()?.names),
+            Role::Ledger => Some(self.ledger()?.names.scheme),
             _ if role.is_beside_cluster() => None,
             _ => {
                 (Naming::ALL.into_iter()).find(|&it| role.place(layout, it, cluster, "") == self.at)

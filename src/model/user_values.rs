@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{fields::digest, role_request::RoleRequest, values::POD_LISTS};
 use crate::{
-    api::{AgentJoin, Field, Installer, Key, Problem, Reason},
+    api::{Field, Installer, Key, Problem, Reason},
     input::helm,
 };
 
@@ -23,14 +23,14 @@ pub struct UserValues {
     pub roles: RoleRequest,
     /// The values as JSON, only for an installer that cannot read them by itself.
     pub json: Option<String>,
-    /// Those of [`POD_LISTS`] that it sets, only where berth may have to add to them.
+    /// Those of [`POD_LISTS`] that it sets, to which berth may have to add.
     pub pod_lists: Map<String, Value>,
 }
 
 impl UserValues {
     pub fn parse(
         installer: Installer,
-        join: AgentJoin,
+
         at: &Key,
         data: &BTreeMap<String, String>,
     ) -> Result<Self, Problem> {
@@ -54,9 +54,7 @@ impl UserValues {
                 "with --install-agent=caaph the values may come to {MAX_INLINED_BYTES} bytes at most"
             )));
         }
-        let lists = POD_LISTS
-            .into_iter()
-            .filter(|_| join == AgentJoin::Kubernetes);
+        let lists = POD_LISTS.into_iter();
         let pod_lists =
             Map::from_iter(lists.filter_map(|key| Some((key.into(), values.get(key)?.clone()))));
         if pod_lists
@@ -66,7 +64,7 @@ impl UserValues {
             > MAX_INLINED_BYTES
         {
             return Err(invalid(&format_args!(
-                "with --agent-join=kubernetes {POD_LISTS:?} may come to {MAX_INLINED_BYTES} bytes at most"
+                "{POD_LISTS:?} may come to {MAX_INLINED_BYTES} bytes at most"
             )));
         }
         Ok(Self {

@@ -37,7 +37,7 @@ pub fn planner<'a>(
 
 pub fn plan(mut planner: Planner) -> Plan {
     let (memory, now) = (planner.memory, planner.now);
-    let before = status::recorded(&planner);
+    let before = planner.seen.recorded_status().clone();
     let (mut summary, mut reached) = (None, Vec::new());
     let (report, grants) = match shard::prepare(&mut planner) {
         true => lifecycle::plan(&mut planner, &before),

@@ -34,14 +34,14 @@ pub fn choose<'a>(
     let Some(cluster) = cluster else {
         // Whichever still has objects, so that those of both are cleaned up in turn.
         let left = ROLES.into_iter().find_map(of_oldest);
-        let recorded = || ledgers.find_map(|it| Some(it.ledger()?.names));
+        let recorded = || ledgers.find_map(|it| Some(it.ledger()?.names.scheme));
         return left.or_else(recorded).unwrap_or(settings.naming);
     };
     let is_its_own = |at: &Key| names::ledger_uid(at) == Some(&cluster.revision.uid);
     let own = ledgers
         .find(|it| is_its_own(&it.at))
         .and_then(Stored::ledger);
-    (own.map(|ledger| ledger.names))
+    (own.map(|ledger| ledger.names.scheme))
         .or_else(|| of_oldest(Role::Kubeconfig))
         .or_else(|| adoption::naming(settings, cluster))
         .unwrap_or(settings.naming)

@@ -31,7 +31,11 @@ pub fn keep(planner: &mut Planner, before: &Status) -> Report {
         None => State::Pending,
     });
     if published.is_some() && has_tokens {
-        for condition in &before.conditions {
+        for condition in before
+            .conditions
+            .iter()
+            .filter(|it| it.kind != ConditionType::Healthy)
+        {
             let problem = condition.problem().map(|it| it.because(&condition.message));
             report.set(condition.kind, problem.into());
         }

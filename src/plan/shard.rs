@@ -47,7 +47,7 @@ pub fn is_handed_over(planner: &Planner, cluster: &Cluster) -> bool {
 /// A plan made without the ledger would withdraw the grants' kubeconfigs, or use the wrong names.
 fn knows_ledger(planner: &Planner) -> bool {
     match planner.found(Role::Ledger) {
-        Some(stored) => (stored.ledger()).is_none_or(|it| it.names == planner.seen.naming),
+        Some(stored) => (stored.ledger()).is_none_or(|it| it.names == planner.seen.names),
         None => planner.memory.uncached(Role::Ledger).is_some(),
     }
 }

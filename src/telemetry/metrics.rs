@@ -26,7 +26,7 @@ pub struct Fleet {
     pub grants: HashMap<(&'static str, String), u64>,
     pub pending_locks: usize,
     pub waiting_joins: usize,
-    /// How many have each reason in `status.health`.
+    /// How many have each reason in the condition `Healthy`.
     pub health: HashMap<String, u64>,
     pub unhealthy: Vec<UnhealthyCluster>,
     /// How many more are unhealthy.

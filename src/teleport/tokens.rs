@@ -15,7 +15,7 @@ use super::{
     },
 };
 use crate::{
-    api::MANAGEMENT_CLUSTER_LABEL,
+    api::{INSTALLATION_LABEL, MANAGEMENT_CLUSTER_LABEL},
     credential::{Jwks, Registration, Roles, Token, Trust},
 };
 
@@ -116,6 +116,7 @@ pub(super) fn encode(token: &Token, registration: &Registration) -> ProvisionTok
     let labels = [
         (CLUSTER_LABEL, registration.cluster.as_deref()),
         (ROLES_LABEL, roles.as_deref()),
+        (INSTALLATION_LABEL, registration.installation.as_deref()),
         (
             MANAGEMENT_CLUSTER_LABEL,
             registration.management_cluster.as_deref(),
@@ -166,6 +167,7 @@ pub(super) fn registration(token: &ProvisionTokenV2) -> Registration {
         roles: token.spec.as_ref().and_then(roles),
         cluster: label(CLUSTER_LABEL),
         management_cluster: label(MANAGEMENT_CLUSTER_LABEL),
+        installation: label(INSTALLATION_LABEL),
         expires_at: metadata.and_then(super::expiry),
         trust: token.spec.as_ref().and_then(trust),
     }

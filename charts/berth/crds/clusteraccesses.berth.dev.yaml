@@ -23,7 +23,7 @@ spec:
         - jsonPath: .metadata.creationTimestamp
           name: Age
           type: date
-        - jsonPath: .status.health.reason
+        - jsonPath: .status.conditions[?(@.type=="Healthy")].reason
           name: Health
           type: string
         - jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -59,7 +59,7 @@ spec:
                   nullable: true
                   type: string
                 conditions:
-                  description: "`Ready`, then one condition for each part of the work."
+                  description: "`Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; and `Revoked`, once that was asked for."
                   items:
                     properties:
                       lastTransitionTime:
@@ -94,38 +94,6 @@ spec:
                   x-kubernetes-list-map-keys:
                     - type
                   x-kubernetes-list-type: map
-                health:
-                  description: Whether the kubeconfig works now and is being renewed, as a condition of the type `Healthy`.
-                  nullable: true
-                  properties:
-                    lastTransitionTime:
-                      format: date-time
-                      type: string
-                    message:
-                      default: ""
-                      description: What is being waited for, and what to do about it.
-                      type: string
-                    observedGeneration:
-                      format: int64
-                      nullable: true
-                      type: integer
-                    reason:
-                      description: "`Ready` or `Healthy` when true; otherwise why not, as one CamelCase word."
-                      type: string
-                    status:
-                      enum:
-                        - "True"
-                        - "False"
-                        - Unknown
-                      type: string
-                    type:
-                      type: string
-                  required:
-                    - lastTransitionTime
-                    - reason
-                    - status
-                    - type
-                  type: object
                 kubeconfigExpiresAt:
                   description: When the published kubeconfig expires.
                   format: date-time
@@ -168,38 +136,6 @@ spec:
                   description: The last value of the Cluster's annotation `berth.dev/revoke` whose locks exist in Teleport.
                   nullable: true
                   type: string
-                revocation:
-                  description: How far `berth.dev/revoke` has been carried out, as a condition of the type `Revoked`.
-                  nullable: true
-                  properties:
-                    lastTransitionTime:
-                      format: date-time
-                      type: string
-                    message:
-                      default: ""
-                      description: What is being waited for, and what to do about it.
-                      type: string
-                    observedGeneration:
-                      format: int64
-                      nullable: true
-                      type: integer
-                    reason:
-                      description: "`Ready` or `Healthy` when true; otherwise why not, as one CamelCase word."
-                      type: string
-                    status:
-                      enum:
-                        - "True"
-                        - "False"
-                        - Unknown
-                      type: string
-                    type:
-                      type: string
-                  required:
-                    - lastTransitionTime
-                    - reason
-                    - status
-                    - type
-                  type: object
                 stages:
                   description: When each stage was first reached.
                   items:

@@ -209,6 +209,7 @@ async fn edition(teleport: &teleport::Client) -> Option<Finding> {
 async fn tokens(teleport: &teleport::Client) -> Vec<Finding> {
     let token = Token::from_entropy(random::bytes());
     let registration = Registration {
+        installation: None,
         roles: Some(Roles::Node),
         cluster: None,
         management_cluster: None,

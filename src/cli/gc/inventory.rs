@@ -4,13 +4,15 @@ use std::collections::HashSet;
 
 use chrono::Utc;
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::ApiResource;
 
 use crate::{
-    api::{Field, Key, Kind, Layout, Naming, Role},
+    api::{Field, Key, Kind, Layout, Naming, Role, names::SYSTEM_NAMESPACE},
     cli::{change::CONCURRENCY, error::Error, objects},
     credential::{Registration, Token},
     kubernetes::{Client, Query},
-    model::{Cluster, Listed, ListedReleases, OwnObject, Stored},
+    model::{Cluster, Head, Listed, ListedReleases, OwnObject, Stored, installation_id},
     teleport::{self, Agent, HostLock},
 };
 
@@ -24,6 +26,8 @@ pub struct Inventory {
     pub tbot_outputs: Vec<Listed>,
     pub releases: ListedReleases,
     pub clusters: Vec<Cluster>,
+    /// The label that this installation puts on its tokens.
+    pub installation: String,
 }
 
 pub struct Registry {
@@ -71,6 +75,7 @@ impl Inventory {
             secret.at.namespace == layout.output_namespace && secret.is_written_by_tbot()
         });
         Ok(Self {
+            installation: installation(client, layout).await?,
             managed,
             unmanaged,
             tbot_outputs: secrets,
@@ -82,6 +87,21 @@ impl Inventory {
             )
             .await?,
         })
+    }
+}
+
+async fn installation(client: &Client, layout: &Layout) -> Result<String, Error> {
+    let namespaces = ApiResource::erase::<Namespace>(&());
+    let query = Query {
+        name: Some(SYSTEM_NAMESPACE),
+        ..Query::metadata()
+    };
+    let found: Vec<Head> = client.list(&namespaces, query).await?;
+    match found.first() {
+        Some(system) => Ok(installation_id(&system.metadata.uid, &layout.namespace)),
+        None => Err(Error::Failed(format!(
+            "there is no namespace {SYSTEM_NAMESPACE}"
+        ))),
     }
 }
 

@@ -61,8 +61,13 @@ pub fn find<'a>(
     for (cluster, objects) in gone {
         let mut namings =
             (objects.iter()).filter_map(|it| it.object.naming(layout, it.role, &cluster));
-        let name =
-            names::teleport_name(layout, namings.next().unwrap_or(settings.naming), &cluster);
+        let recorded = objects
+            .iter()
+            .find_map(|it| Some(readable(it.object)?.names));
+        let names = recorded.unwrap_or(crate::api::Names::without_suffix(
+            namings.next().unwrap_or(settings.naming),
+        ));
+        let name = names.teleport(layout, &cluster);
         let doubt = match &uses {
             Some(uses) => uses.of_cluster(&name, &objects),
             None => Some("Teleport could not be asked whether it lives on".into()),
@@ -150,8 +155,10 @@ fn unclaimed(
         .collect();
     let unclaimed = registry.tokens.iter().filter(|(_, it)| {
         let cluster = (it.cluster.as_deref()).and_then(|name| names::cluster_of(layout, name));
-        it.management_cluster.as_ref() == Some(&layout.management_cluster)
-            && cluster.is_none_or(|(_, name)| !unrecorded.contains(name))
+        it.installation.as_ref() == Some(&inventory.installation)
+            && cluster.is_none_or(|(_, name)| {
+                names::with_and_without_suffix(name).all(|name| !unrecorded.contains(name))
+            })
     });
     unclaimed.cloned().collect()
 }
@@ -272,6 +279,7 @@ fn is_alive(registration: &Registration, now: DateTime<Utc>) -> bool {
 
 fn registered(entry: Entry) -> (Token, Registration) {
     let registration = Registration {
+        installation: None,
         roles: Some(entry.roles),
         cluster: Some(entry.cluster),
         management_cluster: None,

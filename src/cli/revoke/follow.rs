@@ -147,7 +147,7 @@ async fn answer(client: &Client, subject: &Subject, request: &str) -> Result<Ver
             let observed = status.and_then(|it| it.observed_revoke.as_deref());
             let said = verdict::of_status(
                 observed,
-                status.and_then(|it| it.revocation.as_deref()),
+                status.and_then(|it| it.condition(ConditionType::Revoked)),
                 request,
             );
             match subject.ledger {

@@ -25,9 +25,9 @@ pub struct Args {
     #[arg(help_heading = AGENTS, long, env = "BERTH_INSTALL_AGENT")]
     #[arg(value_name = "INSTALLER", default_value = "none", ignore_case = true)]
     install_agent: Installer,
-    /// How agents prove themselves to Teleport
+    /// How agents prove themselves to Teleport. A Cluster's annotation berth.dev/agent-join overrides it
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_JOIN")]
-    #[arg(value_name = "METHOD", default_value = "token", ignore_case = true)]
+    #[arg(value_name = "METHOD", default_value = "auto", ignore_case = true)]
     agent_join: AgentJoin,
 
     /// The https:// or oci:// repository of the chart teleport-kube-agent
@@ -47,7 +47,7 @@ pub struct Args {
     agent_values: Option<PathBuf>,
     /// The roles that an agent's token may get: kube, and any of app, db, discovery and jamf
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_ROLES")]
-    #[arg(value_name = "ROLES", default_value = "kube,app")]
+    #[arg(value_name = "ROLES", default_value = "kube")]
     agent_roles: AgentRoles,
 }
 
@@ -58,7 +58,8 @@ impl Args {
             ("agent-chart-version", self.agent_chart_version.is_some()),
             (
                 "agent-namespace",
-                self.agent_namespace != DEFAULT_NAMESPACE && self.agent_join == AgentJoin::Token,
+                self.agent_namespace != DEFAULT_NAMESPACE
+                    && self.agent_join != AgentJoin::Kubernetes,
             ),
             ("agent-values", self.agent_values.is_some()),
         ];

@@ -46,9 +46,9 @@ pub struct Args {
     #[arg(long, env = "BERTH_MANAGEMENT_CLUSTER_NAMESPACE")]
     #[arg(value_name = "NAMESPACE", value_parser = namespace)]
     management_cluster_namespace: Option<String>,
-    /// With `namespaced`, two namespaces can each have a Cluster of one name. Enrolled Clusters keep their names
+    /// With `namespaced`, each new Cluster gets a name in Teleport that no other cluster ever had. Enrolled Clusters keep their names
     #[arg(long, env = "BERTH_CLUSTER_NAMES", value_name = "SCHEME")]
-    #[arg(default_value = "global", ignore_case = true)]
+    #[arg(default_value = "namespaced", ignore_case = true)]
     cluster_names: Naming,
 
     /// Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value
@@ -106,7 +106,7 @@ pub struct Args {
     #[arg(default_value = "720h", value_name = "DURATION", value_parser = at_least("3s"))]
     token_ttl: Duration,
     /// Give each Cluster a token by which its machines can join as SSH nodes
-    #[arg(help_heading = AGENTS, long, env = "BERTH_NODE_TOKEN", default_value_t = true)]
+    #[arg(help_heading = AGENTS, long, env = "BERTH_NODE_TOKEN", default_value_t = false)]
     node_token: bool,
 
     /// What follows the Cluster's name in that of the agent's HelmRelease or App
@@ -139,6 +139,10 @@ pub struct Args {
     #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_KUBECONFIG_TTL")]
     #[arg(default_value = KUBECONFIG_TTL, value_name = "DURATION", value_parser = at_least("1s"))]
     kubeconfig_ttl: Duration,
+    /// How long the lock on a revoked kubeconfig outlasts its certificate, to stop connections that stay open
+    #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_LOCK_TTL")]
+    #[arg(default_value = "720h", value_name = "DURATION", value_parser = at_least("1s"))]
+    lock_ttl: Duration,
     /// Restart tbot when an agent has joined and its output stays empty this long
     #[arg(help_heading = KUBECONFIGS, long, env = "BERTH_TBOT_RESTART_AFTER")]
     #[arg(default_value = TBOT_RESTART_AFTER, value_name = "DURATION", value_parser = at_least("1ms"))]
@@ -218,6 +222,7 @@ impl Args {
                 tbot_restart_after: self.tbot_restart_after,
                 probe_interval: self.probe_interval,
                 kubeconfig_ttl: self.kubeconfig_ttl,
+                lock_ttl: self.lock_ttl,
                 naming: self.cluster_names,
                 levels: self.access.levels(self.credentials)?,
                 limits: self.access.limits(),

@@ -84,7 +84,7 @@ fn health(
 /// A ready Cluster may still be unhealthy, or its export may be stuck.
 fn advice(status: &Status, now: DateTime<Utc>) -> Option<String> {
     let first = [ConditionType::Ready, ConditionType::Healthy].map(|kind| status.condition(kind));
-    let revocation = status.revocation.as_deref();
+    let revocation = status.condition(ConditionType::Revoked);
     let mut conditions =
         (revocation.into_iter().chain(first.into_iter().flatten())).chain(&status.conditions);
     let unmet = conditions.find(|condition| condition.status != Truth::True);

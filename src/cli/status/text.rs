@@ -93,12 +93,7 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
     let header = row([&"STAGE", &"REACHED", &"AFTER CREATION"]);
     let stages = table([header].into_iter().chain(stages));
 
-    let conditions = (status
-        .conditions
-        .iter()
-        .chain(&status.health)
-        .chain(status.revocation.as_deref()))
-    .map(|condition| {
+    let conditions = (status.conditions.iter()).map(|condition| {
         row([
             &format!("{:?}", condition.kind),
             &coloured(

@@ -80,11 +80,9 @@ impl Executor<'_> {
         let known = self.operator.state().cache.user_values.version(&at);
         let object: Option<OwnObject> = self.client.get(&Kind::ConfigMap.resource(), &at).await?;
         // Parsing a megabyte of YAML on the worker thread would delay placeholders.
-        let AgentSettings {
-            installer, join, ..
-        } = self.operator.settings().agent;
+        let AgentSettings { installer, .. } = self.operator.settings().agent;
         let data = object.map(|object| object.data).unwrap_or_default();
-        let parsing = spawn_blocking(move || UserValues::parse(installer, join, &at, &data));
+        let parsing = spawn_blocking(move || UserValues::parse(installer, &at, &data));
         let values = parsing
             .await
             .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;

@@ -54,9 +54,8 @@ fn apply(operator: &Operator, agent: &Agent, change: impl FnOnce(&mut Agents) ->
 fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) {
     let (namespace, name) =
         names::cluster_of(&operator.settings().layout, teleport_name).unwrap_or_default();
-    let wakes: Vec<_> = state
-        .cache
-        .named(name)
+    let wakes: Vec<_> = names::with_and_without_suffix(name)
+        .flat_map(|name| state.cache.named(name))
         .filter(|key| namespace.is_none_or(|it| *it == *key.namespace))
         .map(|key| (key.clone(), Lane::Urgent))
         .collect();

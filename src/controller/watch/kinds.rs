@@ -6,7 +6,7 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{AgentJoin, Discovery, Field, Installer, Key, Kind, Problem, ReleaseKind, kind, names},
+    api::{Discovery, Field, Key, Kind, Problem, ReleaseKind, kind, names},
     controller::{
         cache::{Cache, Change, Store, Update, Via, Wakes, missing_grant_crd, routine},
         state::OperatorState,
@@ -141,10 +141,7 @@ impl Watched for Clusters {
     }
 
     fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
-        let mut cluster = object.summary(&settings.copy_labels, Utc::now());
-        // Where nothing uses this flag, it stays false and triggers no pass.
-        cluster.is_initialized &= settings.agent.installer != Installer::None
-            || settings.agent.join == AgentJoin::Kubernetes;
+        let cluster = object.summary(&settings.copy_labels, Utc::now());
         (!settings.is_peer(cluster.watch_filter.as_deref())).then_some(cluster)
     }
 

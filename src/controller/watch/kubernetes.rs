@@ -9,7 +9,7 @@ use super::kinds::{
     UsersReleases, Watched, apply, source, update,
 };
 use crate::{
-    api::{AgentJoin, Kind, Problem, Reason, ReleaseKind, Role},
+    api::{Kind, Problem, Reason, ReleaseKind, Role},
     controller::{
         cache::{Availability, Update, Via, Wakes, routine},
         operator::{Error, Operator, Tasks, forever},
@@ -43,7 +43,7 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     watches.follow(UsersReleases(ReleaseKind::HelmRelease));
     watches.follow(UsersReleases(ReleaseKind::App));
     watches.follow(UserValueMaps);
-    watches.follow_if(settings.agent.join == AgentJoin::Kubernetes, SigningKeys);
+    watches.follow(SigningKeys);
     watches.follow_if(settings.uses(Role::FluxExport), Namespaces::Exporting);
     watches.follow(GrantObjects);
     watches.follow(Levels);

@@ -60,7 +60,7 @@ impl<'a> Handover<'a> {
             *at.namespace == *operator_namespace
                 && names::ledger_uid(at) == Some(&cluster.revision.uid)
         });
-        if (ledger.and_then(|it| it.ledger())).is_some_and(|it| !it.names.is_global()) {
+        if (ledger.and_then(|it| it.ledger())).is_some_and(|it| !it.names.scheme.is_global()) {
             return Err(
                 "teleport-operator does not know the namespaced names that it was enrolled with"
                     .into(),

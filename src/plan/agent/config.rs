@@ -31,6 +31,7 @@ pub fn identity(agent: &AgentValues) -> Value {
             &*settings.layout.management_cluster,
         ),
         (Field::ClusterNamespace.key(), &cluster.key.namespace),
+        (Field::ClusterName.key(), &cluster.key.name),
         (Field::ClusterUid.key(), &cluster.revision.uid),
     ];
     let labels: Map<_, _> = (copied.chain(identifying))

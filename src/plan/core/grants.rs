@@ -51,6 +51,6 @@ impl Grants {
 
     /// A level that is not known to be open is not known to be closed either.
     pub fn is_closed(&self, level: &Level) -> bool {
-        matches!(&self.namespace, Namespace::Open(open) if !open.0.contains(level))
+        matches!(&self.namespace, Namespace::Open(open) if !open.levels.contains(level))
     }
 }

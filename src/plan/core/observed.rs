@@ -17,6 +17,9 @@ pub struct Observed {
     pub key: Key,
     pub subject: Subject,
     pub naming: Naming,
+    pub names: crate::api::Names,
+    /// The label that this installation puts on its tokens. Unknown until namespaces are listed.
+    pub installation: Option<String>,
     /// The `apiVersion` that owner references are to name.
     pub cluster_api_version: Arc<str>,
     /// The namesakes within our scope, which compete for the same Secret.

@@ -12,7 +12,7 @@ use super::{
     throttle::Target,
 };
 use crate::{
-    api::{Certificate, Key, Problem, Reason, Role, names},
+    api::{Certificate, Key, Problem, Reason, Role},
     model::{Cluster, Reference, Stored, Time},
 };
 
@@ -67,7 +67,7 @@ impl<'a> Planner<'a> {
             seen,
             memory,
             now,
-            teleport_name: names::teleport_name(&settings.layout, seen.naming, &seen.key),
+            teleport_name: seen.names.teleport(&settings.layout, &seen.key),
             steps: Vec::new(),
             wake_at: None,
             health_problem: None,

@@ -28,6 +28,7 @@ pub struct Settings {
     pub tbot_restart_after: Duration,
     pub probe_interval: Duration,
     pub kubeconfig_ttl: Duration,
+    pub lock_ttl: Duration,
     /// For Clusters that are not enrolled yet.
     pub naming: Naming,
     /// The join token of each level whose kubeconfigs come from a join of their own.
@@ -87,7 +88,7 @@ impl Settings {
     /// Whether every Cluster needs this kind. Only one that falls back to a secret token needs the other.
     pub fn requires(&self, kind: Kind) -> bool {
         kind != Kind::ClusterResourceSet
-            || self.agent.join == AgentJoin::Token
+            || self.agent.join != AgentJoin::Kubernetes
             || self.binds_viewers()
     }
 

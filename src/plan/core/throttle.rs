@@ -121,7 +121,7 @@ fn content(step: &Step) -> u64 {
             | Request::Recreate(_, _, fields),
         ) => fields.hash(&mut hasher),
         Step::Request(Request::SetStatus(_, status)) => {
-            for condition in status.conditions.iter().chain(&status.health) {
+            for condition in &status.conditions {
                 condition.reason.hash(&mut hasher);
             }
             let expiries = (status.kubeconfig_expires_at, status.tokens_expire_at);

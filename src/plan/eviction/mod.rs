@@ -66,7 +66,7 @@ pub(super) fn advance(planner: &mut Planner, stored: &Stored, ledger: &mut Ledge
     let unanswered = (ledger.evictions.iter())
         .filter(|it| it.is_due() && planner.memory.evicted(&it.host).is_none());
     let due = Vec::from_iter(unanswered.cloned());
-    if !due.is_empty() && ledger.names == planner.seen.naming {
+    if !due.is_empty() && ledger.names == planner.seen.names {
         planner.call_teleport(Call::Evict(planner.teleport_name.clone(), due));
     }
     ledger.evictions = next(planner, stored, ledger);
@@ -74,7 +74,7 @@ pub(super) fn advance(planner: &mut Planner, stored: &Stored, ledger: &mut Ledge
 
 fn next(planner: &Planner, stored: &Stored, ledger: &Ledger) -> Vec<Eviction> {
     // A successor with other names is not shown this Cluster's agents.
-    if ledger.names != planner.seen.naming {
+    if ledger.names != planner.seen.names {
         return Vec::new();
     }
     let mut evictions = ledger.evictions.clone();

@@ -25,8 +25,24 @@ pub enum Method {
 
 /// `namespace` is the agent's in the workload cluster, or else the method that its release forces.
 pub fn choose(planner: &mut Planner, cluster: &Cluster, namespace: Result<&str, Method>) -> Method {
-    match (planner.settings.agent.join, namespace) {
-        (AgentJoin::Token, _) => Method::Secret,
+    let annotated = cluster.agent_join.clone().and_then(Result::ok);
+    let has_secret = planner.ledger().is_some_and(|ledger| {
+        ledger.kubernetes_token.is_none() && ledger.published(crate::api::Purpose::Agent).is_some()
+    });
+    let has_key = planner
+        .ledger()
+        .is_some_and(|ledger| ledger.kubernetes_token.is_some());
+    let is_installed = planner.settings.agent.installer != crate::api::Installer::None;
+    let join = match annotated.unwrap_or(planner.settings.agent.join) {
+        AgentJoin::Auto
+            if has_key || (!has_secret && is_installed && cluster.signs_with_known_key) =>
+        {
+            AgentJoin::Kubernetes
+        }
+        chosen => chosen,
+    };
+    match (join, namespace) {
+        (AgentJoin::Token | AgentJoin::Auto, _) => Method::Secret,
         (AgentJoin::Kubernetes, Err(forced)) => forced,
         (AgentJoin::Kubernetes, Ok(namespace)) => {
             by_key(planner, cluster, namespace).unwrap_or_else(Method::Undecided)

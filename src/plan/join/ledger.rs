@@ -67,6 +67,7 @@ pub fn registration(planner: &Planner, entry: &Entry) -> Registration {
         roles: Some(entry.roles),
         cluster: Some(entry.cluster.clone()),
         management_cluster: Some(planner.settings.layout.management_cluster.clone()),
+        installation: planner.seen.installation.clone(),
         expires_at: Some(entry.expires_at),
         trust: None,
     }

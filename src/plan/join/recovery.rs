@@ -7,8 +7,8 @@ use chrono::{SubsecRound, TimeDelta};
 use super::ledger::predecessors;
 use crate::{
     api::{
-        Entry, EntryState, Field, Ledger, LedgerState, Naming, Purpose, Revocation,
-        RevocationState, Role, names,
+        Entry, EntryState, Field, Ledger, LedgerState, Names, Purpose, Revocation, RevocationState,
+        Role,
     },
     credential::{Registration, Token},
     model::{Cluster, values},
@@ -85,16 +85,19 @@ pub fn ledger(planner: &Planner, cluster: &Cluster, entries: Vec<Entry>) -> Ledg
     ledger.revocation =
         (cluster.revoke_digest().filter(is_old)).map(|request| Revocation { request, state });
 
-    ledger.names = kept.unwrap_or(planner.seen.naming);
+    ledger.names = kept.unwrap_or(planner.seen.names.clone());
     ledger
 }
 
 /// The naming under which this is the Cluster's name in Teleport.
-fn naming_of(planner: &Planner, teleport_name: &str) -> Option<Naming> {
-    let (layout, seen) = (&planner.settings.layout, planner.seen);
-    [seen.naming, seen.naming.other()]
-        .into_iter()
-        .find(|&it| names::teleport_name(layout, it, &seen.key) == teleport_name)
+fn naming_of(planner: &Planner, teleport_name: &str) -> Option<Names> {
+    let seen = planner.seen;
+    Names::leading_to(
+        &planner.settings.layout,
+        &seen.key,
+        teleport_name,
+        seen.naming,
+    )
 }
 
 fn found(planner: &Planner) -> Vec<(Purpose, Token)> {

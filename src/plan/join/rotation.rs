@@ -60,7 +60,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, desired: &Desired) -> Rota
     };
 
     // Recovered tokens have shown other names. The next plan, with this ledger, goes by those.
-    if base.names != planner.seen.naming {
+    if base.names != planner.seen.names {
         return without_ledger(ledger::write(planner, &base), Vec::new());
     }
     let mut next = advance(planner, cluster, base, desired);

@@ -167,7 +167,12 @@ fn revocation_state(planner: &Planner, ledger: &Ledger) -> RevocationState {
 /// Does not wait for the ledger's write, so that a failing API server holds no lock back.
 fn collect(planner: &Planner, ledger: &Ledger, due: &mut Revocations) {
     let revoking = (ledger.certificates.iter()).filter(|it| it.awaits_lock(planner.now));
-    (due.instances).extend(revoking.filter_map(|it| Some((it.instance.clone()?, it.expires_at))));
+    (due.instances).extend(revoking.filter_map(|it| {
+        Some((
+            it.instance.clone()?,
+            crate::plan::core::schedule::after(it.expires_at, planner.settings.lock_ttl),
+        ))
+    }));
     // A token's creation may still be under way, and would undo a deletion that overtook it.
     if !planner.memory.is_running(Task::Tokens) {
         (due.tokens).extend(ledger.revoked_tokens.iter().map(|it| it.token.clone()));

@@ -72,6 +72,8 @@ pub fn next(
         Some(Progress::Done) => &cluster.revoke,
         _ => &before.observed_revoke,
     };
+    conditions.push(condition(ConditionType::Healthy, health));
+    conditions.extend(revoked.map(|it| condition(ConditionType::Revoked, it)));
     Status {
         observed_generation: Some(generation),
         observed_renew: (report.renewed.as_ref().or(before.observed_renew.as_ref())).cloned(),
@@ -85,8 +87,6 @@ pub fn next(
         tokens_expire_at: report.tokens_expire_at,
         stages: Stage::ALL.into_iter().filter_map(reached_at).collect(),
         conditions,
-        health: Some(condition(ConditionType::Healthy, health)),
-        revocation: revoked.map(|it| Box::new(condition(ConditionType::Revoked, it))),
     }
 }
 
@@ -105,6 +105,7 @@ fn readiness(conditions: &[Condition]) -> Progress {
         | ConditionType::Reachable
         | ConditionType::Exported
         | ConditionType::Revoked
+        | ConditionType::Unknown
         | ConditionType::Healthy => false,
     };
     let problems = conditions

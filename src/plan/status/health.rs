@@ -42,6 +42,7 @@ pub fn judge(planner: &Planner, conditions: &[Condition], before: &Status) -> Pr
 }
 
 fn is_by_probe(status: &Status) -> bool {
-    (status.health.as_ref())
+    status
+        .condition(ConditionType::Healthy)
         .is_some_and(|it| matches!(it.problem(), None | Some(Reason::ProbeFailed)))
 }

@@ -6,7 +6,7 @@ mod report;
 mod summary;
 mod transition;
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use super::core::{Planner, Progress, Request, Step, Task, schedule};
 use crate::{
@@ -18,25 +18,6 @@ pub use self::{conditions::condition, report::*, summary::*, transition::*};
 
 /// How long the status waits for a background call, to avoid writing intermediate states.
 const SETTLE_TIME: Duration = Duration::from_millis(500);
-
-/// The status as last written. An older CRD prunes the newer fields, so those come from
-/// memory; otherwise the status would always differ, and be rewritten for ever.
-pub fn recorded<'a>(planner: &Planner<'a>) -> Cow<'a, Status> {
-    let mut status = Cow::Borrowed(planner.seen.recorded_status());
-    if let Some(written) = planner
-        .memory
-        .pruned()
-        .filter(|_| !status.conditions.is_empty())
-    {
-        let status = status.to_mut();
-        status.health = status.health.take().or_else(|| written.health.clone());
-        if status.revocation.is_none() && written.revocation.is_some() {
-            status.revocation.clone_from(&written.revocation);
-            status.observed_revoke.clone_from(&written.observed_revoke);
-        }
-    }
-    status
-}
 
 /// Keeps the ClusterAccess, and writes its status once all else has settled.
 pub fn plan(planner: &mut Planner, cluster: &Cluster, report: &Report, before: &Status) -> Summary {
@@ -57,7 +38,7 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, report: &Report, before: &
             .condition(ConditionType::Ready)
             .and_then(|ready| ready.problem()),
         since: cluster.created_at,
-        unhealthy: status.health.as_ref().and_then(|health| {
+        unhealthy: status.condition(ConditionType::Healthy).and_then(|health| {
             Some(Unhealthy {
                 reason: health.problem()?,
                 // With no ClusterAccess there is no transition time, so count from creation.
@@ -72,8 +53,13 @@ pub fn plan(planner: &mut Planner, cluster: &Cluster, report: &Report, before: &
     };
     // Whoever revokes waits for the answer, also while the Cluster is paused.
     let may_write = !cluster.paused
-        || (&status.revocation, &status.observed_revoke)
-            != (&before.revocation, &before.observed_revoke);
+        || (
+            status.condition(ConditionType::Revoked),
+            &status.observed_revoke,
+        ) != (
+            before.condition(ConditionType::Revoked),
+            &before.observed_revoke,
+        );
     if let Some(current) = access.filter(|_| may_write && !placeholder_is_next && status != *before)
     {
         if settle(planner).is_done() {

@@ -24,7 +24,7 @@ pub fn transition(before: &Status, after: &Status) -> Option<Transition> {
         true => before,
         false => &blank,
     };
-    let earlier = || before.conditions.iter().chain(&before.health);
+    let earlier = || before.conditions.iter();
     let was_ready = before.is(ConditionType::Ready);
     let needs_event = |condition: &&Condition| {
         let last = before.condition(condition.kind);
@@ -43,11 +43,7 @@ pub fn transition(before: &Status, after: &Status) -> Option<Transition> {
             _ => false,
         }
     };
-    let changed = after
-        .conditions
-        .iter()
-        .chain(&after.health)
-        .find(needs_event)?;
+    let changed = after.conditions.iter().find(needs_event)?;
     let problem = changed.problem();
     let severity = match problem {
         None | Some(Reason::Deleting) => Severity::Normal,

@@ -107,20 +107,3 @@ fn references_that_git_reverts_are_added_twice_and_a_restart_does_not_start_agai
         );
     }
 }
-
-#[test]
-fn a_crd_that_drops_health_does_not_have_the_status_written_again() {
-    let mut scene = Scene::new(Source::Direct);
-    scene.admission = |mut request| {
-        if let Request::SetStatus(_, status) = &mut request {
-            status.health = None;
-        }
-        request
-    };
-    scene.set_agent(true);
-
-    let steps = run_for(&mut scene, TimeDelta::minutes(5));
-
-    let writes = steps.iter().filter(|(_, it)| it.task() == Task::Status);
-    assert_eq!(writes.count(), 1);
-}

@@ -37,7 +37,10 @@ impl Scene {
     }
 
     pub fn open(&mut self, levels: &[Level]) {
-        self.seen.grants.namespace = Namespace::Open(Arc::new(OpenLevels(levels.into())));
+        self.seen.grants.namespace = Namespace::Open(Arc::new(OpenLevels {
+            levels: levels.into(),
+            ..OpenLevels::default()
+        }));
     }
 
     /// Creates a grant with a new UID, and returns the role of its Secret.

@@ -60,13 +60,7 @@ pub fn refusal() -> Problem {
 
 pub fn user_values(text: &str) -> Result<Arc<UserValues>, Problem> {
     let data = BTreeMap::from([("values".into(), text.into())]);
-    UserValues::parse(
-        Installer::None,
-        AgentJoin::Token,
-        &Key::new("org", "values"),
-        &data,
-    )
-    .map(Arc::new)
+    UserValues::parse(Installer::None, &Key::new("org", "values"), &data).map(Arc::new)
 }
 
 impl Scene {
@@ -96,6 +90,8 @@ impl Scene {
             subject: Subject::InScope(Arc::new(cluster.summary(&[], now))),
             key,
             naming: Naming::Global,
+            names: Default::default(),
+            installation: None,
             strays: Vec::new(),
             grants: Grants::default(),
             rivals: Vec::new(),
@@ -150,6 +146,7 @@ impl Scene {
             tbot_restart_after: Duration::from_secs(30),
             probe_interval: Duration::from_secs(365 * 24 * 3600),
             kubeconfig_ttl: Duration::from_hours(24),
+            lock_ttl: Duration::from_hours(720),
             naming: Naming::Global,
             levels: BTreeMap::new(),
             limits: GrantLimits {
@@ -385,7 +382,10 @@ impl Scene {
     }
 
     pub fn health(&self) -> Option<Reason> {
-        self.status().health.as_ref().unwrap().problem()
+        self.status()
+            .condition(ConditionType::Healthy)
+            .unwrap()
+            .problem()
     }
 
     pub fn has_credentials(&self, export: Export) -> bool {

@@ -118,6 +118,7 @@ fn registration(roles: Roles) -> Registration {
         roles: Some(roles),
         cluster: Some("berth-test-cluster".into()),
         management_cluster: Some("berth-test".into()),
+        installation: None,
         expires_at: Some(Utc::now().trunc_subsecs(0) + TimeDelta::minutes(10)),
     }
 }

@@ -76,6 +76,7 @@ fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2
         roles: Some(agent_roles("kube,app")),
         cluster: Some(CLUSTER.into()),
         management_cluster: None,
+        installation: None,
         expires_at: Some(EXPIRY),
     };
     let mut ours = tokens::encode(token, &expiring);
@@ -98,6 +99,7 @@ fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2
             roles: Some(Roles::Node),
             cluster: None,
             management_cluster: None,
+            installation: None,
             expires_at: None
         }
     );

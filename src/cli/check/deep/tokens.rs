@@ -30,6 +30,7 @@ pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
 /// With no management cluster, so that no `berth gc` takes it for its own.
 fn registration() -> Registration {
     Registration {
+        installation: None,
         roles: Some(Roles::Agent(AgentRoles::KUBE)),
         cluster: Some(unused_name()),
         management_cluster: None,

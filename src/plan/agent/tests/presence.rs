@@ -118,6 +118,13 @@ fn a_predecessors_agent_is_a_second_agent_only_after_a_heartbeat_in_this_cluster
         scene.seen.teleport.agents.as_mut().unwrap()[0].expires_at =
             Some(created_at + TimeDelta::minutes(minutes));
         scene.settle();
-        assert_eq!(scene.status().health.as_ref().unwrap().reason, reason);
+        assert_eq!(
+            scene
+                .status()
+                .condition(ConditionType::Healthy)
+                .unwrap()
+                .reason,
+            reason
+        );
     }
 }

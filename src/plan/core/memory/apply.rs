@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Backoff, LastProbe, Memory, PeersNamesakes, UncachedRead};
 use crate::{
-    api::{Reason, Role, Status, Uid, Waiting, retry},
+    api::{Reason, Role, Uid, Waiting, retry},
     credential::{Kubeconfig, Registration, Token},
     model::{Stored, Time},
     plan::core::{
@@ -13,7 +13,7 @@ use crate::{
         rounds::Rounds,
         schedule,
         small_map::SmallMap,
-        step::{Call, Request, Step, Task, TbotChange, TokenCall},
+        step::{Call, Step, Task, TbotChange, TokenCall},
     },
 };
 
@@ -130,14 +130,6 @@ impl Memory {
                 if let Some(wait) = &mut self.tbot_wait {
                     (wait.since, wait.restarts) = (now, wait.restarts + 1);
                 }
-            }
-            (Step::Request(Request::SetStatus(_, status)), _) => {
-                self.pruned = Some(Box::new(Status {
-                    health: status.health.clone(),
-                    revocation: status.revocation.clone(),
-                    observed_revoke: status.observed_revoke.clone(),
-                    ..Status::default()
-                }));
             }
             _ => {}
         }

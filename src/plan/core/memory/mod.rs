@@ -19,7 +19,7 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    api::{EvictionState, Problem, Role, Status, Uid},
+    api::{EvictionState, Problem, Role, Uid},
     credential::{BotInstance, Jwks, Registration, Token},
     model::{Cluster, Stored, Time, UserValues},
 };
@@ -50,7 +50,7 @@ pub struct Memory {
     evicted: SmallMap<Arc<str>, EvictionState>,
     throttle: Throttle,
     rounds: SmallMap<Task, Rounds>,
-    pruned: Option<Box<Status>>,
+
     stages: StageTimes,
     tbot_wait: Option<TbotWait>,
     is_namespace_terminating: bool,
@@ -213,11 +213,6 @@ impl Memory {
 
     pub fn rounds(&self, task: Task) -> Option<&Rounds> {
         self.rounds.get(&task)
-    }
-
-    /// The newer fields of the status that we last wrote, while an older CRD prunes them.
-    pub fn pruned(&self) -> Option<&Status> {
-        self.pruned.as_deref()
     }
 
     pub fn stages(&self) -> &StageTimes {

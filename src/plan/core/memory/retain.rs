@@ -15,10 +15,6 @@ impl Memory {
         self.backoffs
             .retain(|task, _| retained.wanted.contains(task));
         self.throttle.observe(&retained.writes, now);
-        let stored = seen.recorded_status();
-        (self.pruned).take_if(|it| {
-            stored.health.is_some() && stored.revocation.is_some() >= it.revocation.is_some()
-        });
         let wait = self.tbot_wait.unwrap_or(TbotWait {
             since: now,
             restarts: 0,

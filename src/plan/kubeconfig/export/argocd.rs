@@ -38,7 +38,13 @@ impl Format for ArgoCd {
                 .base_fields(Role::ArgoExport)
                 .with_optional(Field::CopiedLabels, copied.as_deref())
                 .with(Field::ArgoSecretType, "cluster")
-                .with(Field::ArgoName, kubeconfig.pinned_to())
+                .with(
+                    Field::ArgoName,
+                    planner
+                        .seen
+                        .names
+                        .argocd(&planner.settings.layout, &planner.seen.key),
+                )
                 .with(
                     Field::ArgoServer,
                     format!("https://{address}/v1/teleport/{teleport}/{cluster}"),
