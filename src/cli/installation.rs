@@ -81,6 +81,24 @@ impl Installation {
         Self::of(deployment, overrides)
     }
 
+    /// Returns the settings of the Deployment `berth` as they are, or `None` if there is none.
+    pub async fn installed(
+        client: &Client,
+        namespace: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
+        let mut overrides = Overrides {
+            deployment: DEFAULT_NAME.into(),
+            flags: Flags::new(),
+        };
+        if let Some(namespace) = namespace {
+            overrides.flags.insert(NAMESPACE, vec![namespace.into()]);
+        }
+        match find_deployment(client, &overrides).await? {
+            Some(deployment) => Self::of(Some(deployment), overrides).map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// After an uninstall there is no Deployment, so missing flags are inferred from the objects.
     pub async fn find_or_recover(client: &Client, mut overrides: Overrides) -> Result<Self, Error> {
         let deployment = find_deployment(client, &overrides).await?;

@@ -70,7 +70,7 @@ enum Command {
     Renew(renew::Args),
     /// Lock the kubeconfigs of a Cluster, a grant, a namespace or the fleet, and issue new ones
     Revoke(revoke::Args),
-    /// Print the Teleport roles, bots and join tokens, for `tctl create -f`
+    /// Print the Teleport roles, bots and join tokens, for `tctl create`
     Bootstrap(bootstrap::Args),
     /// Test an installation, and say how to fix each failure
     Check(check::Args),

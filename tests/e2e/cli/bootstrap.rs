@@ -2,95 +2,200 @@
 
 use serde_json::{Value, json};
 use testbed::World;
-use testbed::teleport::{BOT_ROLE, Right};
+use testbed::teleport::{IdentitySpec, Record, Right};
+use testbed::world::JOIN_TOKEN;
 
-use super::json_of;
+use super::{assert_mentions, deploy, failure, json_of};
+use crate::teams::{bootstrapped, joining};
 
-async fn bootstrap(world: &World, args: &[&str]) -> [Value; 3] {
-    let printed = world
-        .cli()
-        .args(args)
-        .output(&["bootstrap"])
-        .await
-        .success();
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&printed).unwrap();
-    documents.try_into().unwrap()
+const LABEL: &str = "berth.dev/management-cluster";
+
+async fn printed(world: &World, args: &[&str]) -> String {
+    let output = world.cli().args(args).output(&["bootstrap"]).await;
+    output.success()
 }
 
-/// What Teleport would let the holder of this role do.
-fn rights(role: &Value) -> Vec<Right> {
-    let allow = &role["spec"]["allow"];
-    assert_eq!(allow["rules"][0]["resources"], json!(["token"]));
-    let verbs = allow["rules"][0]["verbs"].as_array().unwrap();
-    let granted = |right: &Right| match right {
-        Right::ReadTokens => verbs.contains(&json!("read")),
-        Right::ListTokens => verbs.contains(&json!("list")),
-        Right::CreateTokens => verbs.contains(&json!("create")),
-        Right::DeleteTokens => verbs.contains(&json!("delete")),
-        Right::SeeClusters => allow["kubernetes_labels"] == json!({"*": ["*"]}),
-        Right::EnterClusters => allow["kubernetes_groups"].is_array(),
-        _ => false,
+/// What it prints for the management cluster `hub`.
+async fn resources(world: &World, args: &[&str]) -> Vec<Value> {
+    let args = [&["--management-cluster=hub"], args].concat();
+    serde_saphyr::from_multiple(&printed(world, &args).await).unwrap()
+}
+
+fn names(resources: &[Value]) -> Vec<String> {
+    let name = |resource: &Value| {
+        let kind = resource["kind"].as_str().unwrap();
+        format!("{kind} {}", resource["metadata"]["name"].as_str().unwrap())
     };
-    let rights: Vec<_> = Right::ALL.into_iter().filter(granted).collect();
-    assert_eq!(verbs.len(), 4, "a verb that berth has no use for");
-    rights
+    resources.iter().map(name).collect()
+}
+
+/// How the last join token trusts the management cluster.
+fn trust(resources: &[Value]) -> &Value {
+    &resources.last().unwrap()["spec"]["kubernetes"]
+}
+
+async fn served(world: &World, path: &str) -> Value {
+    json_of(&world.kubectl(&["get", "--raw", path]).await.success())
 }
 
 #[tokio::test]
-async fn the_token_admits_the_charts_tbot_by_this_clusters_keys() {
+async fn by_default_it_prints_three_bots_that_admit_berth_by_this_clusters_keys() {
     let world = crate::world().start().await;
-    let [role, bot, token] = bootstrap(&world, &[]).await;
+    let resources = resources(&world, &[]).await;
 
-    for (resource, kind) in [(&role, "role"), (&bot, "bot"), (&token, "token")] {
-        assert_eq!(resource["kind"], kind);
-        assert_eq!(resource["metadata"], json!({"name": "berth"}));
+    let bots = ["berth-hub", "berth-hub-default", "berth-hub-viewer"];
+    let expected = ["role", "bot", "token"].map(|kind| bots.map(|bot| format!("{kind} {bot}")));
+    assert_eq!(names(&resources), expected.concat());
+    let trust = trust(&resources);
+    assert_eq!(trust["allow"], json!([{"service_account": "berth:berth"}]));
+    let keys = json_of(trust["static_jwks"]["jwks"].as_str().unwrap());
+    assert_eq!(keys, served(&world, "/openid/v1/jwks").await);
+}
+
+#[tokio::test]
+async fn for_tbot_it_prints_one_bot() {
+    let world = crate::world().start().await;
+    let usual = resources(&world, &["--identity=tbot"]).await;
+    assert_eq!(
+        names(&usual),
+        [
+            "role berth-hub",
+            "role berth-hub-list",
+            "bot berth-hub",
+            "token berth-hub"
+        ]
+    );
+    let admitted = json!([{"service_account": "berth:berth-tbot"}]);
+    assert_eq!(trust(&usual)["allow"], admitted);
+
+    let named = resources(&world, &["--name=berth", "--credentials=tbot"]).await;
+    assert_eq!(names(&named), ["role berth", "bot berth", "token berth"]);
+    assert_eq!(named[0]["spec"]["allow"]["kubernetes_groups"], Value::Null);
+
+    for contradiction in [
+        ["--identity=join", "--name=berth"],
+        ["--identity=tbot", "--join-token=berth"],
+    ] {
+        let output = world.cli().args(contradiction).output(&["bootstrap"]).await;
+        assert_mentions(failure(&output, 2), &["is for --identity"]);
     }
-    assert_eq!(bot["spec"], json!({"roles": ["berth"]}));
-    let (spec, join) = (&token["spec"], &token["spec"]["kubernetes"]);
-    assert_eq!(spec["roles"], json!(["Bot"]));
-    assert_eq!(
-        [&spec["bot_name"], &spec["join_method"]],
-        ["berth", "kubernetes"]
-    );
-    assert_eq!(
-        join["allow"],
-        json!([{"service_account": "berth:berth-tbot"}])
-    );
-    let served = async |path| json_of(&world.kubectl(&["get", "--raw", path]).await.success());
-    let jwks = json_of(join["static_jwks"]["jwks"].as_str().unwrap());
-    assert_eq!(jwks, served("/openid/v1/jwks").await);
-
-    let [_, _, token] = bootstrap(&world, &["--join-type=oidc"]).await;
-    let issuer = &served("/.well-known/openid-configuration").await["issuer"];
-    assert_eq!(
-        token["spec"]["kubernetes"]["oidc"],
-        json!({"issuer": issuer})
-    );
 }
 
 #[tokio::test]
-async fn the_role_covers_a_clusters_whole_life() {
+async fn without_the_flag_it_takes_the_name_from_the_deployment_or_asks_for_it() {
     let world = crate::world().start().await;
-    let [role, ..] = bootstrap(&world, &[]).await;
-    let roles = [(BOT_ROLE.into(), rights(&role))].into();
-    world
-        .teleport
-        .configure(|settings| settings.roles = roles)
-        .unwrap();
-    let _berth = world.start_berth().await;
+    let args = ["-n", &world.operator];
+    let output = world.cli().args(args).output(&["bootstrap"]).await;
+    assert_mentions(failure(&output, 2), &["--management-cluster"]);
+    assert_eq!(output.stdout, "");
 
+    deploy(&world, &["--join-token=mine"]).await;
+    let resources: Vec<Value> = serde_saphyr::from_multiple(&printed(&world, &args).await).unwrap();
+    assert_eq!(names(&resources)[..2], ["role mine", "role mine-default"]);
+    let labels = &resources[1]["spec"]["allow"]["kubernetes_labels"];
+    assert_eq!(*labels, json!({LABEL: ["mc"]}));
+    let account = format!("{}:berth", world.operator);
+    assert_eq!(trust(&resources)["allow"][0]["service_account"], account);
+}
+
+#[tokio::test]
+async fn a_second_management_cluster_of_the_same_name_replaces_no_token() {
+    let world = bootstrapped(crate::world()).await;
+    let tokens = || {
+        let mut admitted = Vec::new();
+        let read = world.teleport.configure(|settings| {
+            for (name, token) in &settings.bot_tokens {
+                admitted.push((name.clone(), token.trust.accounts.clone()));
+            }
+        });
+        read.unwrap();
+        admitted.sort();
+        admitted
+    };
+    let first = tokens();
+
+    // The bot of a management cluster called `mc-viewer` has the name of a level's bot of `mc`.
+    for (name, identity) in [("mc", "join"), ("mc", "tbot"), ("mc-viewer", "join")] {
+        let args = ["--management-cluster", name, "--identity", identity];
+        let refusal = world.teleport.create(&printed(&world, &args).await);
+        assert_mentions(&refusal.unwrap_err().to_string(), &["already exists"]);
+        assert_eq!(tokens(), first);
+    }
+
+    // Here only the last of the three names is taken.
+    for (name, is_taken) in [("edge-viewer", false), ("edge", true)] {
+        let second = printed(&world, &["--management-cluster", name]).await;
+        assert_eq!(world.teleport.create(&second).is_err(), is_taken);
+    }
+    let mut now = tokens();
+    now.retain(|(name, _)| !name.starts_with("berth-edge-viewer"));
+    assert_eq!(now, first);
+}
+
+/// Takes a Cluster through its life, and has its agent claim another management cluster on the way.
+async fn assert_enters_only_its_own_clusters(world: &World) {
     let cluster = world.ready_cluster("a").await;
+    let kubeconfig = cluster.kubeconfig().await;
+    let enter = async || {
+        world
+            .kubectl_as(&kubeconfig, &["get", "--raw", "/api"])
+            .await
+    };
+    enter().await.success();
+
+    let name = cluster.teleport_name();
+    let hosts = world.teleport.hosts(&name);
+    for host in &hosts {
+        let foreign = Record::default().labelled(LABEL, "other");
+        world.teleport.register(&name, host, foreign);
+    }
+    assert_mentions(failure(&enter().await, 1), &["not found"]);
+
     cluster.delete().await;
     cluster.gone().await;
     assert_eq!(world.teleport.tokens(), []);
 }
 
 #[tokio::test]
-async fn the_role_can_be_narrowed_and_text_stays_text() {
-    let world = crate::world().start().await;
-    let [role, ..] = bootstrap(&world, &["--credentials=tbot"]).await;
-    assert!(!rights(&role).contains(&Right::EnterClusters));
+async fn berths_own_bots_enter_only_this_management_clusters_clusters() {
+    let world = bootstrapped(crate::world()).await;
+    let _berth = joining(&world).start().await;
+    assert_enters_only_its_own_clusters(&world).await;
+}
 
+#[tokio::test]
+async fn tbots_bot_enters_only_this_management_clusters_clusters() {
+    let world = crate::world().start().await;
+    let yaml = printed(&world, &["--management-cluster=mc", "--identity=tbot"]).await;
+    world.teleport.create(&yaml).unwrap();
+    let identity = IdentitySpec {
+        roles: vec!["berth-mc".into(), "berth-mc-list".into()],
+        ..IdentitySpec::default()
+    };
+    world.issue_identity(&identity).await;
+    let _berth = world.start_berth().await;
+    assert_enters_only_its_own_clusters(&world).await;
+}
+
+#[tokio::test]
+async fn no_bot_of_berths_own_can_both_enter_a_cluster_and_manage_teleport() {
+    let world = bootstrapped(crate::world()).await;
+    let checked = world.teleport.configure(|settings| {
+        assert!(!settings.roles[JOIN_TOKEN].contains(&Right::EnterClusters));
+        assert_eq!(settings.access[JOIN_TOKEN].labels["*"], ["*"]);
+        for level in ["default", "viewer"] {
+            assert_eq!(
+                settings.roles[&format!("{JOIN_TOKEN}-{level}")],
+                [Right::SeeClusters, Right::EnterClusters]
+            );
+        }
+    });
+    checked.unwrap();
+}
+
+#[tokio::test]
+async fn labels_and_groups_can_be_chosen_and_text_stays_text() {
+    let world = crate::world().start().await;
     let sly = "x\n---\nkind: user";
     let flags = [
         "--kubernetes-groups",
@@ -98,10 +203,11 @@ async fn the_role_can_be_narrowed_and_text_stays_text() {
         "--kubernetes-label=env=no",
         "--kubernetes-label=env=ci",
     ];
-    let [role, ..] = bootstrap(&world, &flags).await;
-    assert_eq!(role["spec"]["allow"]["kubernetes_groups"], json!([sly]));
+    let resources = resources(&world, &flags).await;
+    let labels = json!({"env": ["no", "ci"]});
     assert_eq!(
-        role["spec"]["allow"]["kubernetes_labels"],
-        json!({"env": ["no", "ci"]})
+        resources[1]["spec"]["allow"],
+        json!({"kubernetes_groups": [sly], "kubernetes_labels": labels})
     );
+    assert_eq!(resources[2]["spec"]["allow"]["kubernetes_labels"], labels);
 }

@@ -13,8 +13,11 @@ mod renew;
 mod status;
 mod wait;
 
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::ApiResource;
 use serde_json::{Value, json};
 use testbed::process::Output;
+use testbed::teleport::Record;
 use testbed::world::{Cluster, Object};
 use testbed::{Crd, World};
 
@@ -80,4 +83,40 @@ async fn installed<'w>(
     }
     cluster.condition("TokensReady").await;
     (cluster, objects)
+}
+
+/// An agent with the label that `berth bootstrap` limits the bots to, and with no Cluster.
+pub fn register_agent(world: &World, name: &str) {
+    let record = Record::default().labelled("berth.dev/management-cluster", "mc");
+    world.teleport.register(name, "host", record);
+}
+
+/// A Deployment `berth` for commands to read their settings from. Nothing runs its pods.
+async fn deploy(world: &World, flags: &[&str]) -> Object {
+    let proxy = format!("--proxy-addr={}", world.link.address());
+    let selector = format!(
+        "--namespace-selector=kubernetes.io/metadata.name={}",
+        world.tenant
+    );
+    let args = [
+        &["run", "--management-cluster=mc", &proxy, &selector],
+        flags,
+    ]
+    .concat();
+    let labels = json!({"app": "berth"});
+    let pod = json!({
+        "serviceAccountName": "berth",
+        "containers": [{"name": "berth", "image": "berth", "args": args}],
+    });
+    let spec = json!({
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    });
+    let deployment = world.object(
+        ApiResource::erase::<Deployment>(&()),
+        &world.operator,
+        "berth",
+    );
+    deployment.create(json!({"spec": spec})).await;
+    deployment
 }

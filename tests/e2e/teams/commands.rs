@@ -8,7 +8,7 @@ use testbed::world::JOIN_TOKEN;
 
 use super::{bootstrapped, gets_locked, granted, is_locked, joining, start};
 use crate::backup::delete_for_move;
-use crate::cli::{assert_mentions, check::failed, failure};
+use crate::cli::{assert_mentions, check::failed, failure, register_agent};
 
 async fn revoke(world: &World, args: &[&str]) -> Output {
     let launch = world.cli().args(args).args(["--namespace", &world.tenant]);
@@ -114,7 +114,7 @@ async fn revoke_never_reports_success_for_what_still_works() {
 #[tokio::test]
 async fn check_tries_the_join_the_lock_and_each_level() {
     let world = bootstrapped(crate::world()).await;
-    world.teleport.force_join("mc-a", "host");
+    register_agent(&world, "mc-a");
     let check = async || failed(&joining(&world).output(&["check", "-ojson"]).await);
     assert_eq!(check().await, [""; 0]);
 
@@ -137,22 +137,4 @@ async fn check_tries_the_join_the_lock_and_each_level() {
         .configure(|it| it.bot_tokens.clear())
         .unwrap();
     assert_eq!(check().await, ["join"]);
-}
-
-#[tokio::test]
-async fn no_bot_of_bootstrap_can_both_enter_a_cluster_and_manage_teleport() {
-    let world = bootstrapped(crate::world()).await;
-    let mut roles = Default::default();
-    world
-        .teleport
-        .configure(|it| roles = it.roles.clone())
-        .unwrap();
-    let roles: std::collections::HashMap<_, _> = roles;
-    assert!(!roles[JOIN_TOKEN].contains(&Right::EnterClusters));
-    for level in ["default", "viewer"] {
-        assert_eq!(
-            roles[&format!("{JOIN_TOKEN}-{level}")],
-            [Right::SeeClusters, Right::EnterClusters]
-        );
-    }
 }

@@ -1,4 +1,4 @@
-//! Roles, bots and their join tokens, as `tctl create -f` makes them.
+//! Roles, bots and their join tokens, as `tctl create` makes them.
 
 use std::collections::BTreeMap;
 
@@ -20,6 +20,12 @@ pub struct Access {
 pub struct BotToken {
     pub bot: String,
     pub trust: Trust,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Existing {
+    Refuse,
+    Replace,
 }
 
 // A field that the stand-in does not know is refused, so that none is silently without effect.
@@ -65,8 +71,18 @@ impl Access {
 }
 
 impl Teleport {
-    /// Creates or replaces each resource of a YAML stream.
+    /// `tctl create`: takes the resources of a YAML stream in order, and stops at the first role
+    /// or bot that exists. It replaces a token without asking.
     pub fn create(&self, yaml: &str) -> Result<()> {
+        self.create_each(yaml, Existing::Refuse)
+    }
+
+    /// `tctl create -f`: replaces whatever exists.
+    pub fn force_create(&self, yaml: &str) -> Result<()> {
+        self.create_each(yaml, Existing::Replace)
+    }
+
+    fn create_each(&self, yaml: &str, existing: Existing) -> Result<()> {
         for Resource {
             kind,
             version,
@@ -74,6 +90,18 @@ impl Teleport {
             spec,
         } in serde_saphyr::from_multiple(yaml)?
         {
+            let mut is_taken = false;
+            self.configure(|settings| {
+                is_taken = match &*kind {
+                    "role" => settings.roles.contains_key(&name),
+                    "bot" => settings.bots.contains_key(&name),
+                    _ => false,
+                };
+            })?;
+            ensure!(
+                !is_taken || existing == Existing::Replace,
+                "{kind} {name:?} already exists"
+            );
             match (&*kind, &*version) {
                 ("role", "v7") => {
                     let allow = Allow::deserialize(&spec["allow"])?;

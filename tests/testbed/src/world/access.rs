@@ -7,11 +7,11 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use super::{Object, Snapshot, World};
+use super::{MANAGEMENT_CLUSTER, Object, Snapshot, World};
 use crate::teleport::CLUSTER_NAME;
 
-/// `--join-token`.
-pub const JOIN_TOKEN: &str = "berth-operator";
+/// The `--join-token` that `berth bootstrap` prints for [`MANAGEMENT_CLUSTER`].
+pub const JOIN_TOKEN: &str = "berth-mc";
 /// The ServiceAccount, and its pod.
 const ACCOUNT: &str = "berth";
 
@@ -86,7 +86,12 @@ impl World {
 
     /// Gives Teleport what `berth bootstrap` prints, and berth a pod whose token the API server signs.
     pub async fn bootstrap(&self) {
-        let flags = ["--join-token", JOIN_TOKEN, "--namespace", &self.operator];
+        let flags = [
+            "--management-cluster",
+            MANAGEMENT_CLUSTER,
+            "--namespace",
+            &self.operator,
+        ];
         let printed = self
             .cli()
             .endpoint(self.plane.admin())
