@@ -82,7 +82,7 @@ impl Identity {
         self.issuer
     }
 
-    /// Sorted.
+    /// The names of its Teleport roles, sorted.
     pub fn roles(&self) -> &[String] {
         &self.roles
     }
@@ -200,7 +200,8 @@ mod tests {
     fn debug_output_holds_no_key() {
         assert_eq!(
             format!("{:?}", fixtures::identity(EXPIRY)),
-            r#"Identity { user: "bot-berth", teleport_cluster: "teleport.example.com", not_after: 2030-01-02T03:04:05Z, .. }"#
+            "Identity { user: \"bot-berth\", teleport_cluster: \"teleport.example.com\", \
+             not_after: 2030-01-02T03:04:05Z, .. }"
         );
     }
 
@@ -215,7 +216,10 @@ mod tests {
         }
 
         #[test]
-        fn a_damaged_file_is_refused_or_still_consistent(at: prop::sample::Index, byte in b'+'..=b'z') {
+        fn a_damaged_file_is_refused_or_still_consistent(
+            at: prop::sample::Index,
+            byte in b'+'..=b'z',
+        ) {
             let mut file = Issued::new(&[], EXPIRY).identity_file().into_bytes();
             *at.get_mut(&mut file) = byte;
             if let Ok(identity) = Identity::parse(&file) {

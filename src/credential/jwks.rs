@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use x509_parser::{
     oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521},
     prelude::{FromDer, SubjectPublicKeyInfo, X509Certificate},
-    public_key::PublicKey,
+    public_key::{ECPoint, PublicKey, RSAPublicKey},
 };
 
 /// Room for several of the largest RSA keys. A tenant writes them, and Teleport stores them.
@@ -23,7 +23,8 @@ pub enum JwksError {
     #[error("it has no whole PEM block of the type PUBLIC KEY or CERTIFICATE")]
     NoKey,
     #[error(
-        "a key in it is damaged, or is neither RSA of 2048 bits or more nor ECDSA on P-256, P-384 or P-521"
+        "a key in it is damaged, or is neither RSA of 2048 bits or more nor ECDSA on \
+         P-256, P-384 or P-521"
     )]
     Unsupported,
 }
@@ -38,60 +39,76 @@ impl Jwks {
             return Err(JwksError::TooLarge);
         }
         let blocks = pem::parse_many(text).map_err(|_| JwksError::NoKey)?;
-        let keys = blocks.iter().filter_map(|block| match block.tag() {
-            "PUBLIC KEY" => Some(
-                SubjectPublicKeyInfo::from_der(block.contents())
-                    .ok()
-                    .and_then(|(_, key)| jwk(&key)),
-            ),
-            "CERTIFICATE" => Some(
-                X509Certificate::from_der(block.contents())
-                    .ok()
-                    .and_then(|(_, it)| jwk(it.public_key())),
-            ),
-            _ => None,
-        });
-        match keys
-            .collect::<Option<Vec<_>>>()
-            .ok_or(JwksError::Unsupported)?
-        {
-            keys if keys.is_empty() => Err(JwksError::NoKey),
-            keys => Ok(Self(json!({"keys": keys}).to_string().into())),
+        let mut keys = Vec::new();
+        for block in &blocks {
+            let key = match block.tag() {
+                "PUBLIC KEY" => jwk_of_public_key(block.contents()),
+                "CERTIFICATE" => jwk_of_certificate(block.contents()),
+                _ => continue,
+            };
+            keys.push(key.ok_or(JwksError::Unsupported)?);
         }
+        if keys.is_empty() {
+            return Err(JwksError::NoKey);
+        }
+        Ok(Self(json!({"keys": keys}).to_string().into()))
     }
 }
 
+fn jwk_of_public_key(der: &[u8]) -> Option<Value> {
+    let (_, key) = SubjectPublicKeyInfo::from_der(der).ok()?;
+    jwk(&key)
+}
+
+fn jwk_of_certificate(der: &[u8]) -> Option<Value> {
+    let (_, certificate) = X509Certificate::from_der(der).ok()?;
+    jwk(certificate.public_key())
+}
+
 fn jwk(key: &SubjectPublicKeyInfo) -> Option<Value> {
-    let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
     let mut jwk = match key.parsed().ok()? {
-        PublicKey::RSA(rsa) => {
-            // DER puts a zero before a number whose first bit is set.
-            let [n, e] = [rsa.modulus, rsa.exponent].map(|it| it.strip_prefix(&[0]).unwrap_or(it));
-            (n.len() >= MIN_RSA_BYTES)
-                .then(|| json!({"kty": "RSA", "alg": "RS256", "n": encode(n), "e": encode(e)}))?
-        }
-        PublicKey::EC(point) => {
-            let curve = key.algorithm.parameters.as_ref()?.as_oid().ok()?;
-            let (_, name, algorithm, size) = [
-                (OID_EC_P256, "P-256", "ES256", 32),
-                (OID_NIST_EC_P384, "P-384", "ES384", 48),
-                (OID_NIST_EC_P521, "P-521", "ES512", 66),
-            ]
-            .into_iter()
-            .find(|it| it.0 == curve)?;
-            let uncompressed = point
-                .data()
-                .strip_prefix(&[4])
-                .filter(|it| it.len() == 2 * size)?;
-            let (x, y) = uncompressed.split_at(size);
-            json!({"kty": "EC", "alg": algorithm, "crv": name, "x": encode(x), "y": encode(y)})
-        }
+        PublicKey::RSA(rsa) => rsa_jwk(&rsa)?,
+        PublicKey::EC(point) => ecdsa_jwk(key, &point)?,
         _ => return None,
     };
     jwk["use"] = "sig".into();
-    // Teleport picks the key by this, so it must be what Kubernetes puts in its tokens.
+    // Teleport picks the key by its ID, so the ID must be the one that Kubernetes puts in tokens.
     jwk["kid"] = encode(digest(&SHA256, key.raw).as_ref()).into();
     Some(jwk)
+}
+
+fn rsa_jwk(key: &RSAPublicKey) -> Option<Value> {
+    // DER puts a zero before a number whose first bit is set.
+    let modulus = key.modulus.strip_prefix(&[0]).unwrap_or(key.modulus);
+    let exponent = key.exponent.strip_prefix(&[0]).unwrap_or(key.exponent);
+    if modulus.len() < MIN_RSA_BYTES {
+        return None;
+    }
+    Some(json!({"kty": "RSA", "alg": "RS256", "n": encode(modulus), "e": encode(exponent)}))
+}
+
+fn ecdsa_jwk(key: &SubjectPublicKeyInfo, point: &ECPoint) -> Option<Value> {
+    let curve = key.algorithm.parameters.as_ref()?.as_oid().ok()?;
+    let (name, algorithm, coordinate_bytes) = if curve == OID_EC_P256 {
+        ("P-256", "ES256", 32)
+    } else if curve == OID_NIST_EC_P384 {
+        ("P-384", "ES384", 48)
+    } else if curve == OID_NIST_EC_P521 {
+        ("P-521", "ES512", 66)
+    } else {
+        return None;
+    };
+    // An uncompressed point is the byte 4, followed by both coordinates.
+    let coordinates = point.data().strip_prefix(&[4])?;
+    if coordinates.len() != 2 * coordinate_bytes {
+        return None;
+    }
+    let (x, y) = coordinates.split_at(coordinate_bytes);
+    Some(json!({"kty": "EC", "alg": algorithm, "crv": name, "x": encode(x), "y": encode(y)}))
+}
+
+fn encode(bytes: &[u8]) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
 #[cfg(test)]

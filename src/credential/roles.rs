@@ -35,23 +35,32 @@ pub enum Roles {
 impl AgentRole {
     const ALL: [Self; 5] = [Self::Kube, Self::App, Self::Db, Self::Discovery, Self::Jamf];
 
-    /// Its name in the chart's values, and its name in Teleport's API.
-    fn names(self) -> (&'static str, &'static str) {
+    /// Its name in the chart's values.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Kube => ("kube", "Kube"),
-            Self::App => ("app", "App"),
-            Self::Db => ("db", "Db"),
-            Self::Discovery => ("discovery", "Discovery"),
-            Self::Jamf => ("jamf", "MDM"),
+            Self::Kube => "kube",
+            Self::App => "app",
+            Self::Db => "db",
+            Self::Discovery => "discovery",
+            Self::Jamf => "jamf",
         }
     }
 
-    pub fn name(self) -> &'static str {
-        self.names().0
+    /// Its name in Teleport's API.
+    fn system_name(self) -> &'static str {
+        match self {
+            Self::Kube => "Kube",
+            Self::App => "App",
+            Self::Db => "Db",
+            Self::Discovery => "Discovery",
+            Self::Jamf => "MDM",
+        }
     }
 
     pub fn parse(word: &str) -> Option<Self> {
-        (Self::ALL.into_iter()).find(|role| role.name().eq_ignore_ascii_case(word.trim()))
+        Self::ALL
+            .into_iter()
+            .find(|role| role.name().eq_ignore_ascii_case(word.trim()))
     }
 }
 
@@ -67,13 +76,18 @@ impl AgentRoles {
     }
 
     pub fn iter(self) -> impl Iterator<Item = AgentRole> {
-        (AgentRole::ALL.into_iter()).filter(move |role| self.contains(*role))
+        AgentRole::ALL
+            .into_iter()
+            .filter(move |role| self.contains(*role))
     }
 
     /// `None` unless every role is known and `kube` is among them.
     fn of(roles: impl Iterator<Item = Option<AgentRole>>) -> Option<Self> {
         let roles: Vec<_> = roles.collect::<Option<_>>()?;
-        (roles.contains(&AgentRole::Kube)).then(|| roles.into_iter().fold(Self::KUBE, Self::with))
+        if !roles.contains(&AgentRole::Kube) {
+            return None;
+        }
+        Some(roles.into_iter().fold(Self::KUBE, Self::with))
     }
 }
 
@@ -81,14 +95,16 @@ impl Roles {
     pub fn system_names(self) -> Vec<String> {
         match self {
             Self::Node => vec!["Node".into()],
-            Self::Agent(roles) => roles.iter().map(|role| role.names().1.into()).collect(),
+            Self::Agent(roles) => roles.iter().map(|role| role.system_name().into()).collect(),
         }
     }
 
     /// `None` for a set of roles that we would never ask for.
     pub fn from_system_names(names: &[String]) -> Option<Self> {
         let find = |name: &String| {
-            (AgentRole::ALL.into_iter()).find(|role| role.names().1.eq_ignore_ascii_case(name))
+            AgentRole::ALL
+                .into_iter()
+                .find(|role| role.system_name().eq_ignore_ascii_case(name))
         };
         match names {
             [name] if name.eq_ignore_ascii_case(NODE) => Some(Self::Node),

@@ -29,7 +29,8 @@ impl Token {
         Self(format!("{PUBLIC_PREFIX}{uid}").into())
     }
 
-    /// A secret token is made once. The other kind is deleted and made again under its name.
+    /// Whether the token's name is a secret. berth makes such a token only once. It renews a token
+    /// with the join method `kubernetes` by deleting it and creating it again under the same name.
     pub fn is_secret(&self) -> bool {
         !self.0.starts_with(PUBLIC_PREFIX)
     }

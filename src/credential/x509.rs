@@ -53,7 +53,7 @@ pub struct Claims {
     pub user: Option<String>,
     pub teleport_cluster: Option<String>,
     pub issuer: Issuer,
-    /// Sorted.
+    /// The names of its Teleport roles, sorted.
     pub roles: Vec<String>,
     pub kube_cluster: Option<String>,
     pub may_reissue: bool,
@@ -81,7 +81,8 @@ impl Claims {
             // If there are several, Teleport uses the last.
             kube_cluster: subject(KUBE_CLUSTER).last().filter(|name| !name.is_empty()),
             may_reissue: !subject(DISALLOW_REISSUE).any(|value| value == "true"),
-            bot_instance: (subject(BOT_INSTANCE).find(|id| !id.is_empty()))
+            bot_instance: subject(BOT_INSTANCE)
+                .find(|id| !id.is_empty())
                 .map(|id| BotInstance(id.into())),
             not_before: time(leaf.validity().not_before)?,
             not_after: time(leaf.validity().not_after)?,
@@ -111,7 +112,9 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, X509Error
     if found.is_empty() {
         return Err(X509Error::NoCertificate);
     }
-    found.iter().try_for_each(|der| decode(der).map(drop))?;
+    for der in &found {
+        decode(der)?;
+    }
     Ok(found)
 }
 

@@ -22,9 +22,13 @@ pub enum DurationError {
 
 pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let text = text.trim();
+    if text.len() > MAX_LENGTH {
+        return Err(DurationError::TooLong);
+    }
+    if text.contains('-') {
+        return Err(DurationError::Negative);
+    }
     match text.parse::<kube::core::Duration>() {
-        _ if text.len() > MAX_LENGTH => Err(DurationError::TooLong),
-        _ if text.contains('-') => Err(DurationError::Negative),
         Ok(given) if given > Duration::from_hours(MAX_HOURS) => Err(DurationError::TooLong),
         // The library reads an empty text as zero.
         Ok(given) if text.contains(char::is_numeric) => Ok(given.into()),

@@ -28,11 +28,19 @@ pub fn parse(bytes: &[u8]) -> Result<Value, ValuesError> {
 /// Whether `stored` is `wanted` with its strings quoted differently. Tenants can write `stored`, so
 /// nothing else may differ: YAML readers disagree on merge keys, directives and empty documents.
 pub fn means_the_same(stored: &str, wanted: &str) -> bool {
-    let is_unquoted = |byte: &u8| !matches!(byte, b'"' | b'\'');
-    let read = |text: &str| yaml::parse_as_helm(text.as_bytes()).ok();
-    stored == wanted
-        || ((stored.bytes().filter(is_unquoted)).eq(wanted.bytes().filter(is_unquoted))
-            && read(stored).is_some_and(|it| Some(it) == read(wanted)))
+    if stored == wanted {
+        return true;
+    }
+    if !without_quotes(stored).eq(without_quotes(wanted)) {
+        return false;
+    }
+    let stored = yaml::parse_as_helm(stored.as_bytes());
+    let wanted = yaml::parse_as_helm(wanted.as_bytes());
+    stored.is_ok() && stored == wanted
+}
+
+fn without_quotes(text: &str) -> impl Iterator<Item = u8> {
+    text.bytes().filter(|byte| !matches!(byte, b'"' | b'\''))
 }
 
 /// Mappings are merged key by key. Anything else replaces what was there, a list too.
@@ -61,16 +69,23 @@ mod tests {
         match value {
             Value::Number(number) => json!(number.as_f64()),
             Value::Array(items) => items.into_iter().map(as_floats).collect(),
-            Value::Object(map) => map.into_iter().map(|(k, v)| (k, as_floats(v))).collect(),
+            Value::Object(map) => map
+                .into_iter()
+                .map(|(key, value)| (key, as_floats(value)))
+                .collect(),
             other => other,
         }
     }
 
     #[tokio::test]
     async fn values_are_read_and_written_as_the_real_helm_reads_them() {
-        let scalars = "7e30415 1e3 1.10 .5 017 0o17 019 0x1f 0b11 1_000 +1 yes No on OFF y n True \
-                       2024-01-01 2024-01-01T00:00:00Z 1:30 12345678901234567890123 v1.2 1.2.3 inf nan";
-        let mut texts: Vec<_> = scalars.split(' ').map(|it| format!("a: {it}")).collect();
+        let scalars = "7e30415 1e3 1.10 .5 017 0o17 019 0x1f 0b11 1_000 +1 yes No on OFF y n \
+                       True 2024-01-01 2024-01-01T00:00:00Z 1:30 12345678901234567890123 v1.2 \
+                       1.2.3 inf nan";
+        let mut texts: Vec<_> = scalars
+            .split(' ')
+            .map(|scalar| format!("a: {scalar}"))
+            .collect();
         texts.extend(
             [
                 "a: 1\nb: {c: 1}\na: 2\nb: {d: 2}",
@@ -103,7 +118,10 @@ mod tests {
             helm.arg(chart.write("given.txt", text).unwrap());
             let output = run(&mut helm).await.unwrap().success().to_owned();
             let theirs: Value = serde_json::from_str(&output[output.find('{').unwrap()..]).unwrap();
-            let differing: Vec<_> = (theirs.as_object().unwrap().iter())
+            let differing: Vec<_> = theirs
+                .as_object()
+                .unwrap()
+                .iter()
                 .map(|(case, theirs)| {
                     (
                         case,

@@ -14,7 +14,8 @@ pub fn sanitise(message: &str) -> String {
     for piece in message.split_inclusive(is_separator) {
         let word = piece.trim_end_matches(is_separator);
         line += if looks_secret(word) { REDACTED } else { word };
-        line.extend((piece[word.len()..].chars()).map(|c| if c.is_control() { ' ' } else { c }));
+        let separator = &piece[word.len()..];
+        line += &separator.replace(char::is_control, " ");
     }
     if line.len() > MAX_BYTES {
         line.truncate(line.floor_char_boundary(MAX_BYTES));
@@ -23,7 +24,8 @@ pub fn sanitise(message: &str) -> String {
     line
 }
 
-/// A token is 32 hex digits, or a UUID if the old operator made it. Either may come in base64.
+/// A token is 32 hex digits, or a UUID if giantswarm/teleport-operator made it. Either may come in
+/// base64.
 fn looks_secret(word: &str) -> bool {
     let is_random = |run: &str| run.len() >= 24 && run.contains(|c: char| c.is_ascii_digit());
     let is_hex = |c: char| c.is_ascii_hexdigit() || c == '-';

@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Metrics;
 
-/// For each server, so that most of the usual 1,024 descriptors are left for the work.
+/// The limit for each server. It leaves most of the usual 1,024 file descriptors to the operator.
 const MAX_CONNECTIONS: usize = 128;
 /// How long a connection may take to send a request, its first or its next.
 const HEADER_READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ impl FromStr for BindAddress {
         let (host, port) = text.rsplit_once(':').ok_or(BindAddressError)?;
         let port: u16 = port.parse().map_err(|_| BindAddressError)?;
         Ok(Self(match host {
-            // The first serves both families, on a host that has IPv6.
+            // On a host that has IPv6, the first address serves IPv4 too.
             "" => vec![
                 (Ipv6Addr::UNSPECIFIED, port).into(),
                 (Ipv4Addr::UNSPECIFIED, port).into(),

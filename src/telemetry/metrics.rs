@@ -26,10 +26,10 @@ pub struct Fleet {
     pub grants: HashMap<(&'static str, String), u64>,
     pub pending_locks: usize,
     pub waiting_joins: usize,
-    /// How many have each reason in the condition `Healthy`.
+    /// How many Clusters have each reason in the condition `Healthy`.
     pub health: HashMap<String, u64>,
     pub unhealthy: Vec<UnhealthyCluster>,
-    /// How many more are unhealthy.
+    /// How many Clusters are unhealthy beyond those in `unhealthy`.
     pub unnamed: usize,
     pub out_of_scope: u64,
     pub oldest_pending: Duration,
@@ -247,51 +247,98 @@ impl Default for Metrics {
 impl Fleet {
     fn gauges(&self) -> Registry {
         let registry = Registry::new();
-        let gauge = |name, help, labels: &[&str]| {
-            let gauge = gauge(&registry, name, help, labels);
-            move |values: &[&str], value: f64| gauge.with_label_values(values).set(value)
-        };
+        self.register_counts(&registry);
+        self.register_times(&registry);
+        self.register_totals(&registry);
+        registry
+    }
 
+    fn register_counts(&self, registry: &Registry) {
         let help = "Clusters, by the state of their kubeconfig.";
-        let set = gauge("berth_clusters", help, &["state", "reason"]);
+        let clusters = gauge(registry, "berth_clusters", help, &["state", "reason"]);
         for ((state, reason), count) in &self.clusters {
-            set(&[state, reason], *count as f64);
+            clusters
+                .with_label_values(&[*state, reason])
+                .set(*count as f64);
         }
+
         let help = "Grants, by the state of their kubeconfig.";
-        let set = gauge("berth_grants", help, &["state", "reason"]);
+        let grants = gauge(registry, "berth_grants", help, &["state", "reason"]);
         for ((state, reason), count) in &self.grants {
-            set(&[state, reason], *count as f64);
+            grants
+                .with_label_values(&[*state, reason])
+                .set(*count as f64);
         }
-        let help = "Certificates that are revoked, and that Teleport has not locked yet.";
-        gauge("berth_pending_locks", help, &[])(&[], self.pending_locks as f64);
-        let help = "Joins that wait for their turn.";
-        gauge("berth_waiting_joins", help, &[])(&[], self.waiting_joins as f64);
+
         let help = "Clusters, by the reason of their health.";
-        let set = gauge("berth_cluster_health", help, &["reason"]);
+        let health = gauge(registry, "berth_cluster_health", help, &["reason"]);
         for (reason, count) in &self.health {
-            set(&[reason], *count as f64);
+            health.with_label_values(&[reason]).set(*count as f64);
         }
-        let set = gauge(
+    }
+
+    fn register_times(&self, registry: &Registry) {
+        let unhealthy_since = gauge(
+            registry,
             "berth_cluster_unhealthy_since_timestamp_seconds",
             "Since when this Cluster has not been healthy.",
             &["cluster_namespace", "cluster_name", "state", "reason"],
         );
-        for it in &self.unhealthy {
-            let labels = [&*it.namespace, &*it.name, it.state, &*it.reason];
-            set(&labels, seconds(it.since));
+        for cluster in &self.unhealthy {
+            let labels = [
+                &*cluster.namespace,
+                &*cluster.name,
+                cluster.state,
+                &*cluster.reason,
+            ];
+            unhealthy_since
+                .with_label_values(&labels)
+                .set(seconds(cluster.since));
         }
-        let help = "When the first credential of each kind expires.";
-        let set = gauge("berth_next_expiry_timestamp_seconds", help, &["kind"]);
+
+        let next_expiry = gauge(
+            registry,
+            "berth_next_expiry_timestamp_seconds",
+            "When the first credential of each kind expires.",
+            &["kind"],
+        );
         for (kind, time) in &self.next_expiry {
-            set(&[kind], seconds(*time));
+            next_expiry.with_label_values(&[kind]).set(seconds(*time));
         }
-        let help = "Unhealthy Clusters beyond those that have a series of their own.";
-        gauge("berth_unhealthy_clusters_unnamed", help, &[])(&[], self.unnamed as f64);
-        let help = "Enrolled Clusters that the filter or the selector now leaves out.";
-        gauge("berth_out_of_scope_clusters", help, &[])(&[], self.out_of_scope as f64);
-        let help = "The longest that a Cluster has been waiting for its kubeconfig.";
-        gauge("berth_oldest_pending_seconds", help, &[])(&[], self.oldest_pending.as_secs_f64());
-        registry
+    }
+
+    /// Registers the gauges that have no labels.
+    fn register_totals(&self, registry: &Registry) {
+        let set = |name, help, value| {
+            gauge(registry, name, help, NO_LABELS)
+                .with_label_values(NO_LABELS)
+                .set(value);
+        };
+        set(
+            "berth_pending_locks",
+            "Certificates that are revoked, and that Teleport has not locked yet.",
+            self.pending_locks as f64,
+        );
+        set(
+            "berth_waiting_joins",
+            "Joins that wait for their turn.",
+            self.waiting_joins as f64,
+        );
+        set(
+            "berth_unhealthy_clusters_unnamed",
+            "Unhealthy Clusters beyond those that have a series of their own.",
+            self.unnamed as f64,
+        );
+        set(
+            "berth_out_of_scope_clusters",
+            "Enrolled Clusters that the filter or the selector now leaves out.",
+            self.out_of_scope as f64,
+        );
+        set(
+            "berth_oldest_pending_seconds",
+            "The longest that a Cluster has been waiting for its kubeconfig.",
+            self.oldest_pending.as_secs_f64(),
+        );
     }
 }
 

@@ -99,12 +99,12 @@ impl File {
         let contexts = self.contexts.as_deref().unwrap_or_default();
         let clusters = self.clusters.as_deref().unwrap_or_default();
         let users = self.users.as_deref().unwrap_or_default();
-        clusters
-            .iter()
-            .try_for_each(|named| refuse(&named.cluster.other))?;
-        users
-            .iter()
-            .try_for_each(|named| refuse(&named.user.other))?;
+        for named in clusters {
+            refuse_other_settings(&named.cluster.other)?;
+        }
+        for named in users {
+            refuse_other_settings(&named.user.other)?;
+        }
         if users.len() > 1 {
             return Err(KubeconfigError::SeveralUsers);
         }
@@ -144,7 +144,7 @@ fn only<'a, T>(
     }
 }
 
-fn refuse(settings: &OtherSettings) -> Result<(), KubeconfigError> {
+fn refuse_other_settings(settings: &OtherSettings) -> Result<(), KubeconfigError> {
     for (key, value) in settings {
         let unset = value.is_null() || *value == false || *value == "";
         if !unset && !HARMLESS.contains(&key.as_str()) {

@@ -1,3 +1,5 @@
+//! Reads YAML within limits, with errors that quote nothing of the input.
+
 use std::{borrow::Cow, fmt};
 
 use serde::de::DeserializeOwned;
@@ -77,10 +79,12 @@ fn quote_overflows(text: &str) -> String {
     let overflows = |word: &str| {
         word.contains(|c: char| c.is_ascii_digit()) && word.parse().is_ok_and(f64::is_infinite)
     };
-    let (mut quoted, mut copied) = (String::with_capacity(text.len()), 0);
+    let mut quoted = String::with_capacity(text.len());
+    let mut copied = 0;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         if let Event::Scalar(word, ScalarStyle::Plain, ..) = event
-            && let Some(range) = span.byte_range().filter(|_| overflows(&word))
+            && overflows(&word)
+            && let Some(range) = span.byte_range()
         {
             quoted.extend([&text[copied..range.start], "'", &word, "'"]);
             copied = range.end;

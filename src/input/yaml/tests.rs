@@ -140,7 +140,9 @@ proptest! {
     }
 
     #[test]
-    fn line_endings_never_change_whether_text_is_accepted(text in r#"[-a1:,&*#?'"\[\]{}\n ]{0,40}"#) {
+    fn line_endings_never_change_whether_text_is_accepted(
+        text in r#"[-a1:,&*#?'"\[\]{}\n ]{0,40}"#
+    ) {
         let read = |text: &str| parse::<Value>(text.as_bytes()).ok();
         prop_assert_eq!(read(&text.replace('\n', "\r\n")), read(&text));
     }

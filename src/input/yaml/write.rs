@@ -30,7 +30,7 @@ impl Serialize for BracesQuoted<'_> {
             Value::String(text) if text.contains("{{") => DoubleQuoted(text).serialize(serializer),
             Value::Array(items) => serializer.collect_seq(items.iter().map(Self)),
             Value::Object(entries) => {
-                serializer.collect_map(entries.iter().map(|(key, it)| (key, Self(it))))
+                serializer.collect_map(entries.iter().map(|(key, value)| (key, Self(value))))
             }
             scalar => scalar.serialize(serializer),
         }
