@@ -55,26 +55,28 @@ impl Clusters {
         resource: &ApiResource,
         query: Query<'_>,
     ) -> Result<Self, Error> {
-        let summarise = |it: ClusterObject| (it.metadata.key(), it.summary(&[], Utc::now()));
+        let summarise =
+            |object: ClusterObject| (object.metadata.key(), object.summary(&[], Utc::now()));
         Self::start(client, resource.clone(), query, summarise).await
     }
 }
 
 impl Grants {
     pub async fn watch(client: &Client, at: &Key) -> Result<Self, Error> {
-        let summarise = |it: GrantObject| (it.metadata.key(), it.summary(Utc::now()));
+        let summarise = |object: GrantObject| (object.metadata.key(), object.summary(Utc::now()));
         Self::start(client, kind::GRANT.preferred(), Query::only(at), summarise).await
     }
 }
 
 impl OwnObjects {
     pub async fn accesses(client: &Client, query: Query<'_>) -> Result<Self, Error> {
-        let summarise = |it: OwnObject| (it.metadata.key(), it.summary(Kind::ClusterAccess));
+        let summarise =
+            |object: OwnObject| (object.metadata.key(), object.summary(Kind::ClusterAccess));
         Self::start(client, Kind::ClusterAccess.resource(), query, summarise).await
     }
 
     pub async fn secret(client: &Client, at: &Key) -> Result<Self, Error> {
-        let summarise = |it: OwnObject| (it.metadata.key(), it.summary(Kind::Secret));
+        let summarise = |object: OwnObject| (object.metadata.key(), object.summary(Kind::Secret));
         Self::start(client, Kind::Secret.resource(), Query::only(at), summarise).await
     }
 }
@@ -84,10 +86,15 @@ impl OwnObjects {
 pub struct SecretWatch(Option<(Key, OwnObjects)>);
 
 impl SecretWatch {
-    /// Without `at`, the Secret that it follows already.
+    /// Starts to follow the Secret `at`, and returns it. With `None`, this returns the Secret that
+    /// is followed already.
     pub async fn at(&mut self, client: &Client, at: Option<Key>) -> Result<Option<&Stored>, Error> {
-        if let Some(at) = at.filter(|at| self.0.as_ref().is_none_or(|(watched, _)| watched != at)) {
-            self.0 = Some((at.clone(), OwnObjects::secret(client, &at).await?));
+        let followed = self.0.as_ref().map(|(key, _)| key);
+        if let Some(at) = at
+            && followed != Some(&at)
+        {
+            let secret = OwnObjects::secret(client, &at).await?;
+            self.0 = Some((at, secret));
         }
         Ok(self.0.as_ref().and_then(|(at, watched)| watched.get(at)))
     }

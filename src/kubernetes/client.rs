@@ -42,7 +42,7 @@ const JSON_PATCH: &str = "application/json-patch+json";
 const WARM_CONNECTIONS: usize = 4;
 const WARM_INTERVAL: Duration = Duration::from_secs(20);
 
-type Built = Result<http::Request<Vec<u8>>, request::Error>;
+type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
 pub struct Client {
@@ -74,7 +74,8 @@ impl Client {
         Self { leadership, ..self }
     }
 
-    /// For commands, which have no requeue: waits out `Retry-After`, and retries.
+    /// Makes the client wait out `Retry-After` and send the request again. Commands need this,
+    /// because they have no queue that would retry for them.
     pub fn with_retries(self) -> Self {
         let throttle = Throttle::COMMAND;
         Self { throttle, ..self }
@@ -100,7 +101,7 @@ impl Client {
         resource: &ApiResource,
         key: &Key,
     ) -> Result<Option<T>, Error> {
-        let request = beside(resource, key).get(&key.name, &GetParams::default());
+        let request = collection_of(resource, key).get(&key.name, &GetParams::default());
         match self.call(action("get", resource, key), request).await {
             Err(error) if error.refusal() == Some(Refusal::NoSuchObject) => Ok(None),
             result => result.map(Some),
@@ -113,7 +114,12 @@ impl Client {
         key: &Key,
         object: &Value,
     ) -> Result<T, Error> {
-        let request = write(Method::POST, &beside(resource, key).url_path, JSON, object);
+        let request = write(
+            Method::POST,
+            &collection_of(resource, key).url_path,
+            JSON,
+            object,
+        );
         self.call(action("create", resource, key), request).await
     }
 
@@ -175,7 +181,7 @@ impl Client {
             uid: Some(uid.to_owned()),
             resource_version: Some(resource_version.to_owned()),
         });
-        let request = beside(resource, key).delete(&key.name, &params);
+        let request = collection_of(resource, key).delete(&key.name, &params);
         let IgnoredAny = self.call(action("delete", resource, key), request).await?;
         Ok(())
     }
@@ -191,7 +197,9 @@ impl Client {
         struct List {
             items: Option<Vec<IgnoredAny>>,
         }
-        let params = ListParams::default().fields(&named(name)).labels(selector);
+        let params = ListParams::default()
+            .fields(&name_selector(name))
+            .labels(selector);
         let action = Action {
             verb: "list",
             resource: &resource.plural,
@@ -217,7 +225,11 @@ impl Client {
     }
 
     /// The timeout covers only the headers: the caller must bound its wait for the body.
-    pub(super) async fn open(&self, action: Action<'_>, request: Built) -> Result<Body, Error> {
+    pub(super) async fn open(
+        &self,
+        action: Action<'_>,
+        request: BuiltRequest,
+    ) -> Result<Body, Error> {
         self.exchange(action, request, |body| async { Ok(body) })
             .await
     }
@@ -225,7 +237,7 @@ impl Client {
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         action: Action<'_>,
-        request: Built,
+        request: BuiltRequest,
     ) -> Result<T, Error> {
         let body: Bytes = self.exchange(action, request, Body::collect_bytes).await?;
         serde_json::from_slice(&body).map_err(|_| action.failed(Cause::Unreadable))
@@ -234,25 +246,26 @@ impl Client {
     async fn exchange<T, F>(
         &self,
         action: Action<'_>,
-        request: Built,
+        request: BuiltRequest,
         read: impl Fn(Body) -> F + Copy,
     ) -> Result<T, Error>
     where
         F: Future<Output = kube::Result<T>>,
     {
-        let mut request = request
+        let request = request
             .map_err(|error| action.failed(Cause::Transport(error.to_string())))?
             .map(Bytes::from);
         let mut resends = self.throttle.resends;
         loop {
             self.throttle.admit(action).await?;
-            let spare = (resends > 0).then(|| request.clone());
-            let refusal = match self.send(action, request, read).await {
+            let refusal = match self.send(action, request.clone(), read).await {
                 Err(error) if error.asks_for_pause() => error,
                 result => return result,
             };
             Throttle::note(action, &refusal);
-            request = spare.ok_or(refusal)?;
+            if resends == 0 {
+                return Err(refusal);
+            }
             resends -= 1;
         }
     }
@@ -278,7 +291,8 @@ impl Client {
                 Ok(read(response.into_body()).await?)
             } else {
                 let pause = response.headers().get(RETRY_AFTER).and_then(|header| {
-                    (self.throttle).pause(code.as_u16(), header.to_str().ok()?, Utc::now())
+                    self.throttle
+                        .pause(code.as_u16(), header.to_str().ok()?, Utc::now())
                 });
                 Err(action.refused(&status_of(response).await?, pause))
             };
@@ -318,7 +332,7 @@ pub(super) fn collection(resource: &ApiResource, namespace: Option<&str>) -> Req
 }
 
 /// The field selector for one name.
-pub(super) fn named(name: &str) -> String {
+pub(super) fn name_selector(name: &str) -> String {
     let name = name
         .replace('\\', r"\\")
         .replace(',', r"\,")
@@ -326,7 +340,8 @@ pub(super) fn named(name: &str) -> String {
     format!("metadata.name={name}")
 }
 
-fn beside(resource: &ApiResource, key: &Key) -> Request {
+/// The collection in which the object at `key` is.
+fn collection_of(resource: &ApiResource, key: &Key) -> Request {
     collection(resource, Some(&key.namespace))
 }
 
@@ -340,7 +355,7 @@ fn action<'a>(verb: &'static str, resource: &'a ApiResource, key: &'a Key) -> Ac
 }
 
 /// Turns field validation off, since it would only produce warnings that we do not read.
-fn write(method: Method, path: &str, media_type: &'static str, body: &Value) -> Built {
+fn write(method: Method, path: &str, media_type: &'static str, body: &Value) -> BuiltRequest {
     http::Request::builder()
         .method(method)
         .uri(format!(
@@ -353,5 +368,5 @@ fn write(method: Method, path: &str, media_type: &'static str, body: &Value) -> 
 
 /// Names come from the API server or from checked flags, and need no escaping.
 fn path(resource: &ApiResource, key: &Key) -> String {
-    format!("{}/{}", beside(resource, key).url_path, key.name)
+    format!("{}/{}", collection_of(resource, key).url_path, key.name)
 }

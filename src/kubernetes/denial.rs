@@ -42,7 +42,8 @@ impl<'a> Denial<'a> {
 
     fn forbidding(text: &'a str) -> Option<Self> {
         let policy = |kind, start| name_after(text, start).map(|name| Self::Policy { kind, name });
-        (name_after(text, "User ").map(|user| Self::Rbac { user }))
+        name_after(text, "User ")
+            .map(|user| Self::Rbac { user })
             .or_else(|| name_after(text, "exceeded quota: ").map(Self::QuotaExceeded))
             .or_else(|| name_after(text, "status unknown for quota: ").map(Self::QuotaUncounted))
             .or_else(|| policy("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicy "))
@@ -58,8 +59,10 @@ impl<'a> Denial<'a> {
             Some(Self::Immutable)
         } else if cause.reason == "FieldValueTooLong" {
             Some(Self::TooLarge)
+        } else if !field.is_empty() && field.chars().all(is_path) {
+            Some(Self::Field(field))
         } else {
-            (!field.is_empty() && field.chars().all(is_path)).then_some(Self::Field(field))
+            None
         }
     }
 }
@@ -67,8 +70,8 @@ impl<'a> Denial<'a> {
 /// The name that follows `start`, in quotes or up to a comma.
 fn name_after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
     let rest = text.strip_prefix(start)?;
-    let (name, _) =
-        (rest.strip_prefix(['"', '\'']).unwrap_or(rest)).split_once(['"', '\'', ','])?;
+    let unquoted = rest.strip_prefix(['"', '\'']).unwrap_or(rest);
+    let (name, _) = unquoted.split_once(['"', '\'', ','])?;
     (1..=MAX_NAME_CHARS).contains(&name.len()).then_some(name)
 }
 
@@ -107,11 +110,13 @@ mod tests {
         };
         for (message, denial) in [
             (
-                r#"admission webhook "w.example.com" denied the request: x is forbidden: exceeded quota: hunter2, x"#,
+                "admission webhook \"w.example.com\" denied the request: \
+                 x is forbidden: exceeded quota: hunter2, x",
                 Some(Webhook("w.example.com")),
             ),
             (
-                r#"secrets "a" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: User "hunter2""#,
+                "secrets \"a\" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' \
+                 denied request: User \"hunter2\"",
                 Some(policy),
             ),
             (

@@ -70,12 +70,14 @@ pub(super) struct Action<'a> {
 
 impl Error {
     pub fn kind(&self) -> ErrorKind {
-        match (&self.0.cause, self.refusal()) {
-            (Cause::NotLeader, _) => ErrorKind::NotLeader,
-            (_, Some(Refusal::Code(409))) => ErrorKind::Conflict,
-            (_, Some(Refusal::Code(404) | Refusal::NoSuchObject)) => ErrorKind::NotFound,
-            (_, Some(Refusal::Code(400))) => ErrorKind::BadRequest,
-            (_, Some(Refusal::NamespaceTerminating)) => ErrorKind::NamespaceTerminating,
+        if matches!(self.0.cause, Cause::NotLeader) {
+            return ErrorKind::NotLeader;
+        }
+        match self.refusal() {
+            Some(Refusal::Code(409)) => ErrorKind::Conflict,
+            Some(Refusal::Code(404) | Refusal::NoSuchObject) => ErrorKind::NotFound,
+            Some(Refusal::Code(400)) => ErrorKind::BadRequest,
+            Some(Refusal::NamespaceTerminating) => ErrorKind::NamespaceTerminating,
             _ => ErrorKind::Other,
         }
     }
@@ -126,45 +128,53 @@ impl Action<'_> {
         }))
     }
 
+    /// The error for an answer that is not a success. `pause` is what `Retry-After` asked for.
     pub fn refused(&self, status: &Status, pause: Option<Duration>) -> Error {
         let denial = Denial::of(status);
-        let details = status.details.as_ref();
-        let caused_by =
-            |reason| details.is_some_and(|d| d.causes.iter().any(|c| c.reason == reason));
-        let names = |kind, name| details.is_some_and(|d| d.kind == kind && Some(&*d.name) == name);
-        let refusal = match status.code {
-            _ if matches!(denial, Some(Denial::Webhook(_))) => Refusal::Webhook,
-            404 if names(self.resource, self.name) => Refusal::NoSuchObject,
-            403 if caused_by("NamespaceTerminating") => Refusal::NamespaceTerminating,
-            410 => Refusal::Expired,
-            _ if caused_by("ResourceVersionTooLarge") => Refusal::Expired,
-            code => Refusal::Code(code),
-        };
-
-        let mut text = status.code.to_string();
-        // An admission webhook may put anything in the reason.
-        if !status.reason.is_empty() && reason::is_known(&status.reason) {
-            text = format!("{text} {}", status.reason);
-        } else if let Ok(code) = StatusCode::from_u16(status.code) {
-            text.extend(code.canonical_reason().map(|reason| format!(" {reason}")));
-        }
-        if refusal == Refusal::NamespaceTerminating {
-            text += ": the namespace is being deleted";
-        } else if status.code == 404 && names("namespaces", self.namespace) {
-            text += ": the namespace does not exist";
-        } else if !self.is_confidential() && !status.message.is_empty() {
+        let refusal = self.classify(status, denial.as_ref());
+        let mut text = code_and_reason(status);
+        if let Some(explanation) = self.explain(status, refusal, denial.as_ref()) {
             text += ": ";
-            text.extend(status.message.chars().take(MAX_MESSAGE_CHARS));
-            if matches!(denial, Some(Denial::Rbac { .. })) {
-                text += " (check RBAC)";
-            }
-        } else if let Some(denial) = &denial {
-            text = format!("{text}: {denial}");
+            text += &explanation;
         }
         if refusal == Refusal::Code(403) && denial.is_none() {
             text += " (check RBAC, quotas and admission policies)";
         }
         self.error(Cause::Refused { refusal, text }, pause)
+    }
+
+    fn classify(&self, status: &Status, denial: Option<&Denial>) -> Refusal {
+        if matches!(denial, Some(Denial::Webhook(_))) {
+            return Refusal::Webhook;
+        }
+        match status.code {
+            404 if is_about(status, self.resource, self.name) => Refusal::NoSuchObject,
+            403 if has_cause(status, "NamespaceTerminating") => Refusal::NamespaceTerminating,
+            code if code == 410 || has_cause(status, "ResourceVersionTooLarge") => Refusal::Expired,
+            code => Refusal::Code(code),
+        }
+    }
+
+    fn explain(
+        &self,
+        status: &Status,
+        refusal: Refusal,
+        denial: Option<&Denial>,
+    ) -> Option<String> {
+        if refusal == Refusal::NamespaceTerminating {
+            return Some("the namespace is being deleted".to_owned());
+        }
+        if status.code == 404 && is_about(status, "namespaces", self.namespace) {
+            return Some("the namespace does not exist".to_owned());
+        }
+        if self.is_confidential() || status.message.is_empty() {
+            return denial.map(Denial::to_string);
+        }
+        let mut message: String = status.message.chars().take(MAX_MESSAGE_CHARS).collect();
+        if matches!(denial, Some(Denial::Rbac { .. })) {
+            message += " (check RBAC)";
+        }
+        Some(message)
     }
 
     /// The server's messages can quote the object, and these objects hold tokens.
@@ -185,24 +195,58 @@ impl fmt::Display for Action<'_> {
     }
 }
 
+/// Whether the status names this very object.
+fn is_about(status: &Status, resource: &str, name: Option<&str>) -> bool {
+    status
+        .details
+        .as_ref()
+        .is_some_and(|details| details.kind == resource && Some(&*details.name) == name)
+}
+
+fn has_cause(status: &Status, reason: &str) -> bool {
+    status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .any(|cause| cause.reason == reason)
+}
+
+/// For example `403 Forbidden`.
+fn code_and_reason(status: &Status) -> String {
+    let code = status.code;
+    // An admission webhook may put anything in the reason, so only known reasons are repeated.
+    if !status.reason.is_empty() && reason::is_known(&status.reason) {
+        return format!("{code} {}", status.reason);
+    }
+    let standard_reason = StatusCode::from_u16(code)
+        .ok()
+        .and_then(|code| code.canonical_reason());
+    match standard_reason {
+        Some(reason) => format!("{code} {reason}"),
+        None => code.to_string(),
+    }
+}
+
 /// Describes the root cause, since the outer errors add nothing useful.
 pub(super) fn describe(error: &kube::Error) -> String {
     let chain = iter::successors(Some(error as &dyn std::error::Error), |error| {
         error.source()
     });
-    let root = chain.clone().last().unwrap_or(error);
-    let handshake = || {
-        let mut inner = root;
-        while let Some(wrapped) = inner.downcast_ref().and_then(io::Error::get_ref) {
-            inner = wrapped;
-        }
-        fault::of_handshake(inner.downcast_ref()?)
-    };
-    (chain.clone().find_map(|error| error.downcast_ref()))
-        .map(fault::of_credentials)
-        .or_else(|| fault::of_setup(error))
-        .or_else(handshake)
+    if let Some(auth_error) = chain.clone().find_map(|error| error.downcast_ref()) {
+        return fault::of_credentials(auth_error);
+    }
+    let root = chain.last().unwrap_or(error);
+    fault::of_setup(error)
+        .or_else(|| tls_error(root).and_then(fault::of_handshake))
         .unwrap_or_else(|| root.to_string())
+}
+
+/// An `io::Error` does not give the error that it wraps as its source, so this unwraps it.
+fn tls_error<'a>(mut error: &'a (dyn std::error::Error + 'static)) -> Option<&'a rustls::Error> {
+    while let Some(wrapped) = error.downcast_ref().and_then(io::Error::get_ref) {
+        error = wrapped;
+    }
+    error.downcast_ref()
 }
 
 #[cfg(test)]

@@ -38,24 +38,33 @@ impl Leadership {
             .is_none_or(|term| current(*term.borrow()).is_some())
     }
 
-    /// `until(false)` also returns if the term ended and a new one has begun since.
+    /// Waits until this process leads, or until it does not. `until(false)` also returns if the
+    /// term has ended and a new one has begun since.
     pub async fn until(&self, leading: bool) {
-        let Some(mut terms) = self.0.clone() else {
-            return if leading {
-            } else {
-                pending().await
-            };
-        };
         if leading {
-            if terms
-                .wait_for(|term| current(*term).is_some())
-                .await
-                .is_err()
-            {
-                pending().await
-            }
-            return;
+            self.until_leading().await;
+        } else {
+            self.until_term_ends().await;
         }
+    }
+
+    async fn until_leading(&self) {
+        let Some(mut terms) = self.0.clone() else {
+            return;
+        };
+        let is_elector_gone = terms
+            .wait_for(|term| current(*term).is_some())
+            .await
+            .is_err();
+        if is_elector_gone {
+            pending().await
+        }
+    }
+
+    async fn until_term_ends(&self) {
+        let Some(mut terms) = self.0.clone() else {
+            return pending().await;
+        };
         let began = terms.borrow().map(|term| term.began);
         loop {
             let term = current(*terms.borrow_and_update());

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Client, Error,
-    client::{collection, named},
+    client::{collection, name_selector},
     error::Action,
 };
 use crate::api::Key;
@@ -43,7 +43,7 @@ impl<'a> Query<'a> {
     }
 
     pub fn fields(&self) -> Option<String> {
-        self.name.map(named)
+        self.name.map(name_selector)
     }
 }
 
@@ -70,11 +70,13 @@ impl Client {
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = query.labels.map(str::to_owned);
         params.field_selector = query.fields();
-        let (collection, mut all) = (collection(resource, namespace), Vec::new());
+        let collection = collection(resource, namespace);
+        let mut all = Vec::new();
         loop {
-            let request = match query.metadata_only {
-                true => collection.list_metadata(&params),
-                false => collection.list(&params),
+            let request = if query.metadata_only {
+                collection.list_metadata(&params)
+            } else {
+                collection.list(&params)
             };
             let page: Page<T> = self.call(action, request).await?;
             all.extend(page.items.into_iter().flatten());

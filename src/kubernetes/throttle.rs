@@ -33,19 +33,22 @@ impl Throttle {
         resends: 0,
     };
 
-    /// As kubectl does.
+    /// Waits and sends again up to ten times, as kubectl does.
     pub const COMMAND: Self = Self {
         longest_pause: LONGEST_PAUSE,
         longest_wait: LONGEST_PAUSE,
         resends: 10,
     };
 
+    /// Waits out the pause that the server last asked for this action, or fails if it is too long.
     pub async fn admit(self, action: Action<'_>) -> Result<(), Error> {
         let Some(refusal) = last_refusal(action) else {
             return Ok(());
         };
         match refusal.pause() {
-            Duration::ZERO => drop(throttled().remove(&action.to_string())),
+            Duration::ZERO => {
+                throttled().remove(&action.to_string());
+            }
             pause if pause <= self.longest_wait => sleep(pause).await,
             _ => return Err(refusal),
         }
@@ -64,19 +67,22 @@ impl Throttle {
 
     /// Parses `Retry-After`, which a load balancer may give as a date.
     pub fn pause(self, code: u16, retry_after: &str, now: DateTime<Utc>) -> Option<Duration> {
+        if !matches!(code, 429 | 500..) {
+            return None;
+        }
         let asked = match retry_after.parse() {
             Ok(seconds) => Duration::from_secs(seconds),
-            Err(_) => (DateTime::parse_from_rfc2822(retry_after).ok()?.to_utc() - now)
-                .to_std()
-                .ok()?,
+            Err(_) => {
+                let date = DateTime::parse_from_rfc2822(retry_after).ok()?;
+                date.signed_duration_since(now).to_std().ok()?
+            }
         };
-        matches!(code, 429 | 500..).then_some(asked.min(self.longest_pause))
+        Some(asked.min(self.longest_pause))
     }
 }
 
 fn last_refusal(action: Action<'_>) -> Option<Error> {
-    let throttled = Some(throttled()).filter(|throttled| !throttled.is_empty())?;
-    throttled.get(&action.to_string()).cloned()
+    throttled().get(&action.to_string()).cloned()
 }
 
 fn throttled() -> MutexGuard<'static, HashMap<String, Error>> {
@@ -114,7 +120,8 @@ mod tests {
             namespace: Some("throttled"),
             name: Some(name),
         };
-        let (started, pause) = (Instant::now(), Duration::from_secs(5));
+        let started = Instant::now();
+        let pause = Duration::from_secs(5);
         let status = Status::default().with_code(429);
         Throttle::note(action("a"), &action("a").refused(&status, Some(pause)));
 

@@ -25,7 +25,8 @@ const MAX_IDLE_CONNECTIONS: usize = 64;
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error(
-        "the API server can be reached only through an http:// proxy; check `proxy-url` and HTTPS_PROXY"
+        "the API server can be reached only through an http:// proxy; \
+         check `proxy-url` and HTTPS_PROXY"
     )]
     Proxy,
     #[error("cannot set up a client for the API server: {}", super::error::describe(.0))]
@@ -80,7 +81,7 @@ impl Transport {
                 request
             })
             .map_err(BoxError::from);
-        let keeping = |idle_connections| {
+        let client_with_pool = |idle_connections| {
             let http: legacy::Client<C, Body> = legacy::Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
                 .pool_max_idle_per_host(idle_connections)
@@ -88,8 +89,8 @@ impl Transport {
             kube::Client::new(layers.service(http), &config.default_namespace)
         };
         Ok(Self {
-            pooled: keeping(MAX_IDLE_CONNECTIONS),
-            fresh: keeping(0),
+            pooled: client_with_pool(MAX_IDLE_CONNECTIONS),
+            fresh: client_with_pool(0),
         })
     }
 }

@@ -9,7 +9,9 @@ fn uses_only(world: &World, version: &str) {
     let prefix = format!("/apis/cluster.x-k8s.io/{version}/");
     assert!(!requests.is_empty());
     assert!(
-        requests.iter().all(|it| it.path.starts_with(&prefix)),
+        requests
+            .iter()
+            .all(|request| request.path.starts_with(&prefix)),
         "{requests:#?}"
     );
 }
@@ -35,10 +37,10 @@ async fn every_crd_may_arrive_late_and_cluster_api_may_be_old() {
     let lookups = || {
         world
             .api
-            .requests(Match::any().when(|it| it.path == "/apis/cluster.x-k8s.io"))
+            .requests(Match::any().when(|request| request.path == "/apis/cluster.x-k8s.io"))
     };
     testbed::eventually("a look for Cluster API", async || {
-        lookups().iter().any(|it| it.status == Some(404))
+        lookups().iter().any(|request| request.status == Some(404))
     })
     .await;
 
@@ -53,7 +55,7 @@ async fn every_crd_may_arrive_late_and_cluster_api_may_be_old() {
 
     world.plane.install(Crd::App).await.unwrap();
     world.plane.install(Crd::HelmRelease).await.unwrap();
-    let refers = |list| move |it: &Snapshot| it["spec"][list][0].is_object();
+    let refers = |list| move |object: &Snapshot| object["spec"][list][0].is_object();
     cluster.agent_app().create(fixture::app("0.11.0")).await;
     cluster
         .agent_app()
@@ -84,7 +86,7 @@ async fn an_owner_reference_moves_to_the_version_that_will_stay() {
             .patch(serde_json::json!({"metadata": {"ownerReferences": owners}}))
             .await;
 
-        let is_newest = |it: &Snapshot| it["metadata"]["ownerReferences"] == newest;
+        let is_newest = |object: &Snapshot| object["metadata"]["ownerReferences"] == newest;
         object.until("names v1beta2", is_newest).await;
     }
 }

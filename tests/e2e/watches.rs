@@ -50,7 +50,8 @@ async fn a_clusters_life_lists_nothing_and_touches_no_other_cluster() {
     cluster.delete().await;
     cluster.gone().await;
 
-    let stray = Match::any().when(|it| it.verb == Verb::List || it.name.contains("bystander"));
+    let stray = Match::any()
+        .when(|request| request.verb == Verb::List || request.name.contains("bystander"));
     let stray = world.api.requests_since(mark, stray);
     assert!(stray.is_empty(), "{stray:#?}");
 }

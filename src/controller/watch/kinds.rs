@@ -64,19 +64,20 @@ pub enum Namespaces {
     Exporting,
 }
 
-/// What is requested, less what other shards have.
+/// What to request of this kind. The objects of other shards are left out.
 pub fn source<F: Watched>(watched: &F, settings: &Settings) -> Source {
     let mut source = watched.source();
-    let terms = source.labels.take().into_iter().chain(
-        watched
-            .shard_label()
-            .and_then(|it| settings.without_peers(it)),
-    );
-    source.labels = terms.reduce(|all, term| format!("{all},{term}"));
+    let shard_selector = watched
+        .shard_label()
+        .and_then(|label| settings.without_peers(label));
+    source.labels = match (source.labels, shard_selector) {
+        (Some(labels), Some(shard_selector)) => Some(format!("{labels},{shard_selector}")),
+        (labels, shard_selector) => labels.or(shard_selector),
+    };
     source
 }
 
-/// Separate from `apply`, so that decoding happens outside the lock.
+/// Reduces an object to its summary. This is apart from `apply`, so that it runs outside the lock.
 pub fn update<F: Watched>(
     watched: &F,
     settings: &Settings,
@@ -142,7 +143,10 @@ impl Watched for Clusters {
 
     fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
         let cluster = object.summary(&settings.copy_labels, Utc::now());
-        (!settings.is_peer(cluster.watch_filter.as_deref())).then_some(cluster)
+        if settings.is_peer(cluster.watch_filter.as_deref()) {
+            return None;
+        }
+        Some(cluster)
     }
 
     fn inherit(new: &mut Cluster, old: &Cluster) {
@@ -161,9 +165,10 @@ impl Watched for Own {
     type Summary = Stored;
 
     fn source(&self) -> Source {
+        // A ClusterAccess needs no label to be ours.
+        let needs_label = self.0 != Kind::ClusterAccess;
         Source {
-            // A ClusterAccess needs no label to be ours.
-            labels: (self.0 != Kind::ClusterAccess).then(|| Field::Role.key().to_owned()),
+            labels: needs_label.then(|| Field::Role.key().to_owned()),
             ..everywhere(self.0.watch_label(), self.0.discovery())
         }
     }
@@ -182,7 +187,8 @@ impl Watched for Own {
 
     fn summarise(&self, settings: &Settings, object: OwnObject) -> Option<Stored> {
         let stored = object.summary(self.0);
-        stored.recognise(&settings.layout).map(|_| stored)
+        let is_ours = stored.recognise(&settings.layout).is_some();
+        is_ours.then_some(stored)
     }
 
     fn changed(&self, cache: &mut Cache, settings: &Settings, change: Change<Stored>) -> Wakes {
@@ -215,7 +221,8 @@ impl Watched for UsersReleases {
     }
 
     fn summarise(&self, settings: &Settings, object: ReleaseObject) -> Option<Release> {
-        let (layout, at) = (&settings.layout, object.metadata.key());
+        let layout = &settings.layout;
+        let at = object.metadata.key();
         let is_followed = at == names::tbot_release(layout)
             || names::cluster_of_agent_release(layout, &at).is_some();
         is_followed.then(|| object.summary(self.0))
@@ -236,7 +243,8 @@ impl CaaphReleases {
             metadata.label(names::CLUSTER_API_LABEL)?,
         );
         let parent = names::agent_release(&settings.layout, &cluster);
-        (*parent.name == *metadata.label(Self::PARENT_LABEL)?).then_some(parent)
+        let is_agent_release = *parent.name == *metadata.label(Self::PARENT_LABEL)?;
+        is_agent_release.then_some(parent)
     }
 }
 
@@ -262,12 +270,18 @@ impl Watched for CaaphReleases {
     }
 
     fn summarise(&self, settings: &Settings, object: ReleaseObject) -> Option<ReleaseState> {
-        Self::parent(settings, &object.metadata).map(|_| object.state())
+        let is_agent_release = Self::parent(settings, &object.metadata).is_some();
+        is_agent_release.then(|| object.state())
     }
 
     fn changed(&self, _: &mut Cache, settings: &Settings, change: Change<ReleaseState>) -> Wakes {
-        let cluster = names::cluster_of_agent_release(&settings.layout, &change.at);
-        routine(cluster.filter(|_| change.old != change.new))
+        if change.old == change.new {
+            return Wakes::new();
+        }
+        routine(names::cluster_of_agent_release(
+            &settings.layout,
+            &change.at,
+        ))
     }
 }
 
@@ -275,7 +289,8 @@ impl Watched for UserValueMaps {
     type Object = Head;
     type Summary = ();
 
-    /// User values have no label, so watch all others' metadata and read the few that match.
+    /// User values have no label. So berth watches the metadata of every ConfigMap that is not its
+    /// own, and reads the few whose names match.
     fn source(&self) -> Source {
         let source = everywhere("uservalues", Discovery::Builtin(Kind::ConfigMap.resource()));
         Source {
@@ -294,7 +309,8 @@ impl Watched for UserValueMaps {
     }
 
     fn summarise(&self, _: &Settings, object: Head) -> Option<()> {
-        names::cluster_of_user_values(&object.metadata.key()).map(drop)
+        let cluster = names::cluster_of_user_values(&object.metadata.key());
+        cluster.is_some().then_some(())
     }
 
     fn changed(&self, _: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {
@@ -324,7 +340,8 @@ impl Watched for SigningKeys {
     }
 
     fn summarise(&self, _: &Settings, object: Head) -> Option<()> {
-        names::cluster_of_signing_key(&object.metadata.key()).map(drop)
+        let cluster = names::cluster_of_signing_key(&object.metadata.key());
+        cluster.is_some().then_some(())
     }
 
     fn changed(&self, _: &mut Cache, _: &Settings, change: Change<()>) -> Wakes {

@@ -37,7 +37,7 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     watches.follow(Clusters);
     let settings = operator.settings();
     for kind in Kind::ALL {
-        watches.follow_if(settings.kinds().any(|it| it == kind), Own(kind));
+        watches.follow_if(settings.kinds().any(|used| used == kind), Own(kind));
     }
     watches.follow_if(settings.uses(Role::HelmChartProxy), CaaphReleases);
     watches.follow(UsersReleases(ReleaseKind::HelmRelease));
@@ -62,7 +62,8 @@ async fn queue_new_clusters(operator: Arc<Operator>) -> Infallible {
 }
 
 async fn follow<F: Watched>(operator: Arc<Operator>, watched: F) -> Error {
-    let (client, silence) = (operator.client.clone(), operator.options.watch_timeout);
+    let client = operator.client.clone();
+    let silence = operator.options.watch_timeout;
     let source = source(&watched, operator.settings());
     let sink = Arc::new(StoreWriter { operator, watched });
     Error::Watch(watch::follow(client, source, silence, sink).await)
@@ -83,7 +84,8 @@ impl Watches<'_> {
 
 impl<F: Watched> StoreWriter<F> {
     fn apply(&self, update: Update<F::Summary>, via: Via) {
-        let (settings, mut state) = (self.operator.settings(), self.operator.state());
+        let settings = self.operator.settings();
+        let mut state = self.operator.state();
         let wakes = apply(&self.watched, settings, &mut state, update, via);
         // Until the initial sync is done, only newly created Clusters are queued.
         if self.operator.queue.is_open() || (via == Via::Watch && state.is_all_new(&wakes)) {
@@ -92,7 +94,8 @@ impl<F: Watched> StoreWriter<F> {
     }
 
     fn skip_echo(&self, object: &F::Object) -> bool {
-        let (metadata, cache) = (F::metadata(object), &mut self.operator.state().cache);
+        let metadata = F::metadata(object);
+        let cache = &mut self.operator.state().cache;
         self.watched.store(cache).skip_echo(
             &F::key(self.operator.settings(), metadata),
             metadata.resource_version,
@@ -107,7 +110,8 @@ impl<F: Watched> StoreWriter<F> {
         self.operator.metrics.watch_up(kind, Some(false));
     }
 
-    fn settle(&self, availability: Availability) {
+    /// Ends a list: drops the objects that it did not include, and queues their Clusters.
+    fn finish_list(&self, availability: Availability) {
         let mut state = self.operator.state();
         let store = self.watched.store(&mut state.cache);
         let has_changed = store.availability != availability;
@@ -126,7 +130,8 @@ impl<F: Watched> Sink for StoreWriter<F> {
     type Object = F::Object;
 
     fn on(&self, event: Event<F::Object>) {
-        let (watched, settings) = (&self.watched, self.operator.settings());
+        let watched = &self.watched;
+        let settings = self.operator.settings();
         match event {
             Event::ListStarted(resource) => {
                 let cache = &mut self.operator.state().cache;
@@ -141,13 +146,13 @@ impl<F: Watched> Sink for StoreWriter<F> {
                 let gone = Update::gone(F::key(settings, metadata), metadata.resource_version);
                 self.apply(gone, Via::Watch);
             }
-            Event::ListDone => self.settle(Availability::Listed),
+            Event::ListDone => self.finish_list(Availability::Listed),
             Event::Absent => {
                 if let Some(problem) = watched.absence() {
                     self.report_missing_crd(&problem);
                 }
                 watched.store(&mut self.operator.state().cache).start_list();
-                self.settle(Availability::NoSuchKind);
+                self.finish_list(Availability::NoSuchKind);
             }
             // A stale cache stays usable after a failure, because writes carry preconditions.
             Event::Failed(error) => {

@@ -24,27 +24,31 @@ pub fn place(error: &serde_saphyr::Error, text: &str) -> String {
     let Some(location) = error.location() else {
         return String::new();
     };
-    let (line, column) = (location.line() as usize, location.column() as usize);
+    let line = location.line() as usize;
+    let column = location.column() as usize;
     if let serde_saphyr::Error::SerdeMissingField { field, .. } = error.without_snippet() {
         return format!(": `{field}` is missing near line {line}");
     }
-    let mut read: Vec<_> = text.lines().take(line).collect();
-    if let Some(last) = read.last_mut() {
-        // Up to the end of the word, which may itself be the key.
-        let mut rest = last.char_indices().skip(column.saturating_sub(1));
-        *last = &last[..rest
-            .find(|(_, c)| *c == ' ')
-            .map_or(last.len(), |(at, _)| at)];
-    }
-    let words =
-        (read.iter()).flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-'));
-    match words
-        .rev()
-        .find(|word| KEYS.split(' ').any(|key| key == *word))
-    {
+    match last_key_before(text, line, column) {
         Some(key) => format!(": see `{key}`, near line {line}"),
         None => format!(": see line {line}"),
     }
+}
+
+/// The last known key up to this place. Lines and columns count from 1.
+fn last_key_before(text: &str, line: usize, column: usize) -> Option<&str> {
+    let mut lines: Vec<_> = text.lines().take(line).collect();
+    if let Some(last) = lines.last_mut() {
+        // The word at the column is kept whole, since it may itself be the key.
+        let mut rest = last.char_indices().skip(column.saturating_sub(1));
+        if let Some((end_of_word, _)) = rest.find(|(_, c)| *c == ' ') {
+            *last = &last[..end_of_word];
+        }
+    }
+    lines
+        .into_iter()
+        .flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '-'))
+        .rfind(|word| KEYS.split(' ').any(|key| key == *word))
 }
 
 pub fn of_loading(error: &KubeconfigError) -> String {
@@ -73,10 +77,13 @@ pub fn of_loading(error: &KubeconfigError) -> String {
 
 /// Finds faults that kube accepts, and later panics or fails obscurely on.
 pub fn overlooked(config: &kube::Config) -> Option<&'static str> {
-    let (server, user) = (&config.cluster_url, &config.auth_info);
+    let server = &config.cluster_url;
+    let user = &config.auth_info;
     // The token is a `SecretString`, which is readable here only by serialising it.
     let own_token = serde_json::json!(user)["token"].as_str().map(str::to_owned);
-    let mut provided = (user.auth_provider.iter())
+    let mut provided = user
+        .auth_provider
+        .iter()
         .flat_map(|provider| ["id-token", "access-token"].map(|key| provider.config.get(key)))
         .flatten();
     let is_garbled = |token: &String| HeaderValue::from_str(token).is_err();
@@ -106,7 +113,9 @@ pub fn of_setup(error: &kube::Error) -> Option<String> {
 }
 
 fn of_tls(error: &RustlsTlsError) -> String {
-    let [authority, certificate, key] = [AUTHORITY, CERTIFICATE, KEY].map(either);
+    let authority = either(AUTHORITY);
+    let certificate = either(CERTIFICATE);
+    let key = either(KEY);
     match error {
         RustlsTlsError::InvalidIdentityPem(_) => {
             format!("{key}, or {certificate}, is not valid PEM")
@@ -157,6 +166,7 @@ pub fn of_handshake(error: &rustls::Error) -> Option<String> {
         .then(|| format!("{error}; check `server`, `tls-server-name` and {authority}"))
 }
 
+/// Names both keys under which a kubeconfig can give this: as a file, or embedded.
 fn either(key: &str) -> String {
     format!("`{key}` or `{key}-data`")
 }

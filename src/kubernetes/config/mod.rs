@@ -78,8 +78,10 @@ fn find(path: Option<&Path>) -> Result<Option<Kubeconfig>, Error> {
 
 /// As in kubectl, the first file to set a value wins, and one that is absent is passed over.
 fn merge(paths: impl IntoIterator<Item = PathBuf>) -> Result<Option<Kubeconfig>, Error> {
-    let is_absent =
-        |path: &Path| (path.metadata()).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let is_absent = |path: &Path| {
+        path.metadata()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
     let mut merged: Option<Kubeconfig> = None;
     for path in paths.into_iter().filter(|path| !is_absent(path)) {
         merged = Some(merged.unwrap_or_default().merge(read(&path)?)?);
@@ -100,8 +102,14 @@ fn read(path: &Path) -> Result<Kubeconfig, Error> {
 
 /// kubectl writes empty strings for unset values, which kube would take literally.
 fn without_empty_values(mut file: Kubeconfig) -> Kubeconfig {
-    let clusters = (file.clusters.iter_mut()).filter_map(|named| named.cluster.as_mut());
-    let contexts = (file.contexts.iter_mut()).filter_map(|named| named.context.as_mut());
+    let clusters = file
+        .clusters
+        .iter_mut()
+        .filter_map(|named| named.cluster.as_mut());
+    let contexts = file
+        .contexts
+        .iter_mut()
+        .filter_map(|named| named.context.as_mut());
     let values = [
         &mut file.current_context,
         &mut file.kind,

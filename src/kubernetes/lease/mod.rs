@@ -58,7 +58,8 @@ impl Elector {
         silence: Duration,
         metrics: Arc<Metrics>,
     ) -> (Self, Leadership) {
-        let (timing, leadership_sender) = (Timing(duration), LeadershipSender::new());
+        let timing = Timing(duration);
+        let leadership_sender = LeadershipSender::new();
         let leadership = leadership_sender.leadership();
         client.timeout = client.timeout.min(timing.request_timeout());
         // A leader that obeyed a longer `Retry-After` would lose the Lease over one refusal.
@@ -126,7 +127,8 @@ impl Elector {
         let mut has_warned = false;
         loop {
             let Err(error) = self.step(&mut revisions, failures > 0).await else {
-                (failures, has_warned) = (0, false);
+                failures = 0;
+                has_warned = false;
                 continue;
             };
             // A conflict only means that another replica won the race.
@@ -143,9 +145,10 @@ impl Elector {
     async fn step(
         &mut self,
         revisions: &mut Receiver<Option<String>>,
-        is_in_doubt: bool,
+        has_last_step_failed: bool,
     ) -> Result<(), Error> {
-        if is_in_doubt || self.seen.is_none() {
+        // A write that seemed to fail may have landed, so the Lease is read again first.
+        if has_last_step_failed || self.seen.is_none() {
             self.read().await?;
         }
         let wait = self.wait();
@@ -208,8 +211,10 @@ impl Elector {
         if self.holder() != Some(Holder::Us) {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time = now.clone();
-            spec.lease_transitions =
-                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(self.timing.0.as_secs_f64().ceil() as i32);
@@ -236,7 +241,9 @@ impl Elector {
 
     async fn vacate(&mut self) -> Result<(), Error> {
         self.read().await?;
-        if let (Some(Holder::Us), Some(mut lease)) = (self.holder(), self.lease().cloned()) {
+        if self.holder() == Some(Holder::Us)
+            && let Some(mut lease) = self.lease().cloned()
+        {
             lease.spec.get_or_insert_default().holder_identity = None;
             let _: Lease = self
                 .client

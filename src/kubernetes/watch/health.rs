@@ -68,7 +68,8 @@ impl Health {
 
     pub fn listing(&self) {
         let mut state = self.state();
-        (state.is_listed, state.is_watching) = (false, false);
+        state.is_listed = false;
+        state.is_watching = false;
         if state.phase == Phase::Absent {
             info!(kind = self.kind, "the CRD is installed");
             state.phase = Phase::Starting;
@@ -91,7 +92,8 @@ impl Health {
     pub fn delivered(&self) {
         self.advance(|state| {
             if state.is_listed {
-                (state.failures, state.last_tolerated) = (0, None);
+                state.failures = 0;
+                state.last_tolerated = None;
             }
         });
     }

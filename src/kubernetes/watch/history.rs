@@ -78,5 +78,8 @@ impl<S: Sink> Follower<S> {
 }
 
 fn is_before(version: &str, other: &str) -> bool {
-    matches!((version.parse::<u64>(), other.parse()), (Ok(version), Ok(other)) if version < other)
+    match (version.parse::<u64>(), other.parse::<u64>()) {
+        (Ok(version), Ok(other)) => version < other,
+        _ => false,
+    }
 }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::{Event, Follower, Freshness, Sink, page::Page, reader};
 use crate::kubernetes::{
     Error,
-    client::{collection, named},
+    client::{collection, name_selector},
     error::Cause,
 };
 
@@ -33,7 +33,7 @@ impl<S: Sink> Follower<S> {
         match freshness {
             // A cached list may give its version only after all items, so ask with an empty list.
             Freshness::Cached => {
-                let empty = params.clone().match_any().fields(&named(NOBODY));
+                let empty = params.clone().match_any().fields(&name_selector(NOBODY));
                 let (version, _) = self.page(resource, &empty).await?;
                 let whole = params.at(&version).matching(VersionMatch::NotOlderThan);
                 let _ = found_version.send(version);
@@ -70,7 +70,9 @@ impl<S: Sink> Follower<S> {
             .read(|object| self.sink.on(Event::Listed(object)))
             .await
             .map_err(|cause| action.failed(cause))?;
-        let version = metadata.resource_version.filter(|it| !it.is_empty());
+        let version = metadata
+            .resource_version
+            .filter(|version| !version.is_empty());
         Ok((
             version.ok_or_else(|| action.failed(Cause::Unreadable))?,
             metadata.continue_.filter(|token| !token.is_empty()),

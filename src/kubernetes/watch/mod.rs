@@ -20,7 +20,7 @@ use tokio_util::io::StreamReader;
 use self::health::{Health, Restart};
 use super::{
     Client, Error, ErrorKind,
-    client::named,
+    client::name_selector,
     error::{Action, Refusal},
 };
 use crate::api::{Discovery, Key, retry};
@@ -45,7 +45,7 @@ impl Source {
             kind: Discovery::Builtin(resource),
             namespace: Some(key.namespace.to_string()),
             labels: None,
-            fields: Some(named(&key.name)),
+            fields: Some(name_selector(&key.name)),
             metadata_only: false,
             first_list: Freshness::Current,
         }

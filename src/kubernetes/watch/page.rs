@@ -156,7 +156,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_read_may_end_at_any_byte() {
-        let rest = r#"", "count": -12.5e3, "items": [{"number": 1, "spec": ["\"é\u00e9]}", -0.5e-1, null]},
+        let rest = r#"", "count": -12.5e3,
+            "items": [{"number": 1, "spec": ["\"é\u00e9]}", -0.5e-1, null]},
             {"number": 23, "other": [true, -1.5E+2]}], "metadata": {"resourceVersion": "7"}}"#;
         let start = r#"{"padding": ""#;
         for cut in 0..rest.len() {

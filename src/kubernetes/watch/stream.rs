@@ -89,7 +89,8 @@ impl<S: Sink> Follower<S> {
         };
         self.health.watching();
         loop {
-            let (mut line, mut limited) = (Vec::new(), (&mut body).take(MAX_EVENT_BYTES));
+            let mut line = Vec::new();
+            let mut limited = (&mut body).take(MAX_EVENT_BYTES);
             let read = tokio::select! {
                 read = timeout(self.silence, limited.read_until(b'\n', &mut line)) => read,
                 () = self.until_rewound(resource, version), if is_doubted => {
@@ -102,7 +103,8 @@ impl<S: Sink> Follower<S> {
                 Ok(Err(_)) => return Err(action.failed(Cause::Unreadable)),
                 Err(_) => return Err(action.failed(Cause::Timeout(self.silence))),
             }
-            (is_doubted, *history) = (false, History::Sound);
+            is_doubted = false;
+            *history = History::Sound;
             self.health.delivered();
         }
     }
@@ -119,7 +121,7 @@ impl<S: Sink> Follower<S> {
                 let seconds = status
                     .details
                     .as_ref()
-                    .map_or(0, |it| it.retry_after_seconds);
+                    .map_or(0, |details| details.retry_after_seconds);
                 let pause = Duration::from_secs(seconds.into());
                 let pause = pause.min(self.client.throttle.longest_pause);
                 return Err(action.refused(&status, Some(pause)));

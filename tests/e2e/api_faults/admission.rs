@@ -34,7 +34,11 @@ async fn until_refused(world: &World, by: &str) {
 
 async fn assert_named(world: &World, berth: &Berth, words: &str) {
     let cluster = world.cluster("alpha");
-    let names_it = |it: &Snapshot| it.condition("Ready")["message"].to_string().contains(words);
+    let names_it = |object: &Snapshot| {
+        object.condition("Ready")["message"]
+            .to_string()
+            .contains(words)
+    };
     let access = cluster.access().until(words, names_it).await;
     let events = cluster.events().await;
     let told = format!("{} {} {events:?}", access["status"], berth.logs());
@@ -46,10 +50,8 @@ async fn assert_named(world: &World, berth: &Berth, words: &str) {
 async fn a_quota_is_named() {
     let world = crate::world().start().await;
     let kind = ApiResource::erase::<ResourceQuota>(&());
-    let (quota, none) = (
-        world.object(kind, &world.tenant, "thrift"),
-        json!({"secrets": "0"}),
-    );
+    let quota = world.object(kind, &world.tenant, "thrift");
+    let none = json!({"secrets": "0"});
     quota.create(json!({"spec": {"hard": none}})).await;
     quota
         .patch_status(json!({"hard": none, "used": none}))
@@ -65,7 +67,8 @@ async fn a_quota_is_named() {
 #[tokio::test]
 async fn a_policy_is_named_without_its_message() {
     let world = crate::world().start().await;
-    let (name, (rules, selector)) = (format!("{}-strict", world.id), tenants_objects(&world));
+    let name = format!("{}-strict", world.id);
+    let (rules, selector) = tenants_objects(&world);
     let quote = "'quoted: ' + object.data.map(key, key)[0]";
     let policy = json!({"spec": {
         "matchConstraints": {"resourceRules": rules, "namespaceSelector": selector},

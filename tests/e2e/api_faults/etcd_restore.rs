@@ -9,7 +9,8 @@ use super::watch_is_up;
 
 /// Returns the resourceVersion reached.
 async fn count_on(world: &World, revisions: u64) -> u64 {
-    let (namespace, mut version) = (world.namespace(&world.tenant), 0);
+    let namespace = world.namespace(&world.tenant);
+    let mut version = 0;
     for _ in 0..revisions {
         let touched = json!({"metadata": {"annotations": {"touched": version.to_string()}}});
         version = namespace.patch(touched).await.version().parse().unwrap();
@@ -82,6 +83,9 @@ async fn a_quiet_watch_costs_one_object_and_no_full_list() {
     world.sentinel().await;
 
     for list in lists() {
-        assert!(list.query.split('&').any(|it| it == "limit=1"), "{list:?}");
+        assert!(
+            list.query.split('&').any(|pair| pair == "limit=1"),
+            "{list:?}"
+        );
     }
 }

@@ -38,9 +38,11 @@ async fn a_request_that_hangs_holds_back_no_other_cluster() {
         .args(["--request-timeout", "1h"])
         .start()
         .await;
-    let stuck = world
-        .api
-        .inject(Match::writes().when(|it| it.name.contains("stuck")).hang());
+    let stuck = world.api.inject(
+        Match::writes()
+            .when(|request| request.name.contains("stuck"))
+            .hang(),
+    );
     world.create_cluster("stuck").await;
     eventually("a write to hang", async || stuck.hits() > 0).await;
 
@@ -60,7 +62,7 @@ async fn clusters_come_and_go_while_a_share_of_writes_fails() {
     join_all(clusters.iter().map(async |cluster| {
         let ledger = cluster.ledger().await;
         // A finalizer that is refused holds back no stage, so Ready does not prove it is on.
-        let is_guarded = |it: &Snapshot| it.has_finalizer("berth.dev/cleanup");
+        let is_guarded = |object: &Snapshot| object.has_finalizer("berth.dev/cleanup");
         cluster.until("has our finalizer", is_guarded).await;
         cluster.delete().await;
         cluster.gone().await;
@@ -88,8 +90,8 @@ async fn a_denied_verb_is_named_in_the_status_and_holds_back_no_other_stage() {
     cluster.node_token().exists().await;
     let access = cluster.access();
     access
-        .until("names the denial", |it| {
-            let message = it.condition("AgentConfigured")["message"].to_string();
+        .until("names the denial", |object| {
+            let message = object.condition("AgentConfigured")["message"].to_string();
             message.contains("create configmaps") && message.contains("403")
         })
         .await;

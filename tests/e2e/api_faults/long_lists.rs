@@ -23,9 +23,10 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let cluster = world.create_cluster("omega").await;
     let values = json!({"data": {"values": "apps: [{name: web}]"}});
     cluster.user_values().create(values).await;
-    let cached = Match::verb(Verb::List).when(|it| it.query.contains("resourceVersion=0"));
+    let cached =
+        Match::verb(Verb::List).when(|request| request.query.contains("resourceVersion=0"));
     let _cold_cache = world.api.inject(cached.fail(429));
-    let later_pages = Match::verb(Verb::List).when(|it| it.query.contains("continue="));
+    let later_pages = Match::verb(Verb::List).when(|request| request.query.contains("continue="));
     let expiry = world.api.inject(later_pages.fail(410).times(1));
 
     let _berth = world.start_berth().await;

@@ -39,6 +39,6 @@ async fn a_release_nested_past_any_limit_stops_no_other() {
         .requests(Match::verb(Verb::List).resource("helmreleases"));
     let whole = lists
         .iter()
-        .filter(|it| !it.query.contains("fieldSelector"));
+        .filter(|request| !request.query.contains("fieldSelector"));
     assert_eq!(whole.count(), 1, "{lists:#?}");
 }

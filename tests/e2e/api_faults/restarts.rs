@@ -54,8 +54,9 @@ async fn creations_and_deletions_in_a_compacted_gap_are_found() {
     vanished.secret().gone().await;
     ledger.gone().await;
     let cluster = recreated.exists().await;
-    let is_new =
-        |it: &testbed::world::Snapshot| it.label("berth.dev/cluster-uid") == Some(cluster.uid());
+    let is_new = |object: &testbed::world::Snapshot| {
+        object.label("berth.dev/cluster-uid") == Some(cluster.uid())
+    };
     recreated
         .secret()
         .until("is the new Cluster's", is_new)
@@ -85,8 +86,8 @@ async fn a_crd_may_be_removed_and_installed_again() {
     alpha.install_agent().await;
     let release = alpha.agent_helm_release();
     release
-        .until("refers to our values", |it| {
-            it["spec"]["valuesFrom"][0].is_object()
+        .until("refers to our values", |object| {
+            object["spec"]["valuesFrom"][0].is_object()
         })
         .await;
 

@@ -13,7 +13,9 @@ const SECONDS: u32 = 3;
 #[track_caller]
 fn assert_paused(world: &World, requests: Match) {
     let requests = world.api.requests(requests);
-    let refused = requests.iter().rposition(|it| it.status >= Some(429));
+    let refused = requests
+        .iter()
+        .rposition(|request| request.status >= Some(429));
     let [refused, next, ..] = &requests[refused.unwrap()..] else {
         panic!("{requests:?}");
     };
@@ -87,8 +89,10 @@ async fn a_pause_longer_than_the_lease_does_not_cost_it() {
     let _rule = world.api.inject(renewals().put_off(429, 60).times(1));
     eventually("a renewal after the refusal", async || {
         let sent = world.api.requests_since(mark, renewals());
-        let mut since = sent.iter().skip_while(|it| it.status != Some(429));
-        since.any(|it| it.status == Some(200))
+        let mut since = sent
+            .iter()
+            .skip_while(|request| request.status != Some(429));
+        since.any(|request| request.status == Some(200))
     })
     .await;
 

@@ -12,7 +12,8 @@ async fn silent_connections_are_capped_and_timed_out_and_shut_nobody_out() {
 
     let mut newest = Vec::new();
     for server in ["metrics", "probes"] {
-        let (address, mut silent) = (berth.address(server).await, Vec::new());
+        let address = berth.address(server).await;
+        let mut silent = Vec::new();
         for _ in 0..400 {
             silent.push(TcpStream::connect(address).await.unwrap());
         }

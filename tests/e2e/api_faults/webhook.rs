@@ -54,7 +54,8 @@ impl Webhook {
 async fn serve(listener: TcpListener, tls: TlsAcceptor, router: Router) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let (handshake, router) = (tls.accept(stream), router.clone());
+        let handshake = tls.accept(stream);
+        let router = router.clone();
         connections.spawn(async move {
             let service = TowerToHyperService::new(router);
             let http = hyper::server::conn::http1::Builder::new();
