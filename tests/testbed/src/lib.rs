@@ -2,6 +2,7 @@
 //! is linked into `berth`.
 
 pub mod agent;
+pub mod chart;
 mod control_plane;
 pub mod installers;
 pub mod net;
@@ -16,7 +17,7 @@ pub mod world;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use control_plane::{ControlPlane, Crd, Endpoint};
+pub use control_plane::{ControlPlane, Crd, Endpoint, TokenIssuer};
 pub use tools::Tool;
 pub use wait::{Attempt, PATIENCE, eventually, within};
 pub use world::World;

@@ -27,6 +27,15 @@ use crate::{Tool, lock, net};
 const START_UP: Duration = Duration::from_secs(240);
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
+/// Whom an API server names as the issuer of its ServiceAccount tokens.
+#[derive(Clone, Copy)]
+pub enum TokenIssuer {
+    /// The name of its Service, which only pods can reach.
+    InCluster,
+    /// Its own address, as with a provider that publishes its keys.
+    OwnAddress,
+}
+
 /// Holds nothing that belongs to a runtime, so tests can share one through a static.
 pub struct ControlPlane {
     controller_manager: Mutex<Option<Process>>,
@@ -35,17 +44,27 @@ pub struct ControlPlane {
     etcd_address: SocketAddr,
     admin: Endpoint,
     serving_key: String,
+    issuer: String,
     directory: Scratch,
 }
 
 impl ControlPlane {
     /// Starts one with no CRDs.
     pub async fn start() -> Result<Self> {
-        Self::signing_with(&rcgen::KeyPair::generate()?).await
+        Self::issuing_as(TokenIssuer::InCluster).await
+    }
+
+    /// The same, with this issuer of ServiceAccount tokens.
+    pub async fn issuing_as(issuer: TokenIssuer) -> Result<Self> {
+        Self::start_with(&rcgen::KeyPair::generate()?, issuer).await
     }
 
     /// The same, with this key for ServiceAccount tokens.
     pub async fn signing_with(accounts: &rcgen::KeyPair) -> Result<Self> {
+        Self::start_with(accounts, TokenIssuer::InCluster).await
+    }
+
+    async fn start_with(accounts: &rcgen::KeyPair, issuer: TokenIssuer) -> Result<Self> {
         let directory = Scratch::new()?;
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let serving_key = serving.signing_key.serialize_pem();
@@ -66,6 +85,10 @@ impl ControlPlane {
         directory.write("tokens.csv", users)?;
         directory.write("kubeconfig", admin.kubeconfig())?;
 
+        let issuer = match issuer {
+            TokenIssuer::InCluster => "https://kubernetes.default.svc".to_owned(),
+            TokenIssuer::OwnAddress => admin.url(),
+        };
         let etcd_address = net::free_address()?;
         let plane = Self {
             controller_manager: Mutex::default(),
@@ -74,6 +97,7 @@ impl ControlPlane {
             etcd_address,
             admin,
             serving_key,
+            issuer,
             directory,
         };
         plane.start_api_server().await?;
@@ -130,6 +154,7 @@ impl ControlPlane {
             .env("GOMEMLIMIT", "8GiB")
             .arg(format!("--etcd-servers=http://{}", self.etcd_address))
             .arg(format!("--secure-port={}", self.admin.address.port()))
+            .arg(format!("--service-account-issuer={}", self.issuer))
             .args([
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
@@ -139,7 +164,6 @@ impl ControlPlane {
                 "--tls-private-key-file=serving.key",
                 "--token-auth-file=tokens.csv",
                 "--authorization-mode=RBAC",
-                "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-account-key-file=accounts.pub",
                 "--service-account-signing-key-file=accounts.key",
                 // No controller makes the default ServiceAccounts that this plugin asks for.

@@ -11,7 +11,7 @@ use super::{Conventions, Names, World, cluster_access, kubeconfig_grant};
 use crate::process::{Scratch, run};
 use crate::proxy::{ApiProxy, TcpProxy};
 use crate::teleport::{IdentitySpec, Teleport};
-use crate::{ControlPlane, Crd};
+use crate::{ControlPlane, Crd, TokenIssuer};
 
 const USUAL_CRDS: &[Crd] = &[Crd::Cluster, Crd::HelmRelease, Crd::App];
 /// Only the shared control plane has these unasked, since each CRD lengthens a start.
@@ -32,6 +32,16 @@ pub struct Builder {
     credentials: &'static str,
     conventions: Conventions,
     names: Option<Names>,
+    issuer: TokenIssuer,
+    original: Option<Original>,
+}
+
+/// What a twin takes from the world that it copies.
+struct Original {
+    id: String,
+    teleport: Teleport,
+    link: Arc<TcpProxy>,
+    jwt_file: PathBuf,
 }
 
 enum Plane {
@@ -50,6 +60,8 @@ impl Builder {
             credentials: "direct",
             conventions: Conventions::Explicit,
             names: Some(Names::Global),
+            issuer: TokenIssuer::InCluster,
+            original: None,
         }
     }
 
@@ -66,6 +78,32 @@ impl Builder {
         Self {
             plane: Plane::Given(other.plane.clone()),
             ..self
+        }
+    }
+
+    /// A second management cluster: a private control plane with the namespaces, the settings and
+    /// the Teleport of `other`. Its berth joins with the ServiceAccount token of the other's.
+    pub fn twin_of(self, other: &World) -> Self {
+        let original = Original {
+            id: other.id.clone(),
+            teleport: other.teleport.clone(),
+            link: other.link.clone(),
+            jwt_file: other.jwt_file(),
+        };
+        Self {
+            original: Some(original),
+            credentials: other.credentials,
+            conventions: other.conventions,
+            names: other.names,
+            ..self.private()
+        }
+    }
+
+    /// A private control plane that names its own address as the issuer of its tokens.
+    pub fn own_issuer(self) -> Self {
+        Self {
+            issuer: TokenIssuer::OwnAddress,
+            ..self.private()
         }
     }
 
@@ -126,12 +164,19 @@ impl Builder {
             Plane::Private => self.control_plane().await?,
             Plane::Given(plane) => plane.clone(),
         };
-        let id = format!("w{}", WORLDS.fetch_add(1, Ordering::Relaxed));
         let client = plane.client()?;
-        let teleport = Teleport::start().await?;
-        let link = TcpProxy::start(teleport.proxy_addr()).await?;
-        teleport.configure(|settings| settings.public_addr = link.address().to_string())?;
-        teleport.forward_to(client.clone());
+        let (id, teleport, link) = match &self.original {
+            Some(original) => (
+                original.id.clone(),
+                original.teleport.clone(),
+                original.link.clone(),
+            ),
+            None => {
+                let (teleport, link) = start_teleport(client.clone()).await?;
+                let number = WORLDS.fetch_add(1, Ordering::Relaxed);
+                (format!("w{number}"), teleport, Arc::new(link))
+            }
+        };
         let world = World {
             client,
             teleport,
@@ -153,11 +198,14 @@ impl Builder {
         for suffix in ["berth", "access", "tenant"] {
             world.create_namespace(suffix).await;
         }
-        match self.conventions {
-            Conventions::Explicit => {
+        match (self.conventions, &self.original) {
+            (Conventions::Explicit, _) => {
                 world.issue_identity(&IdentitySpec::default()).await;
             }
-            Conventions::Defaults => world.bootstrap().await,
+            (Conventions::Defaults, None) => world.bootstrap().await,
+            (Conventions::Defaults, Some(original)) => {
+                std::fs::copy(&original.jwt_file, world.jwt_file())?;
+            }
         }
         Ok(world)
     }
@@ -176,7 +224,7 @@ impl Builder {
     }
 
     async fn control_plane(&self) -> Result<Arc<ControlPlane>> {
-        let plane = ControlPlane::start().await?;
+        let plane = ControlPlane::issuing_as(self.issuer).await?;
         let printed = run(Command::new(&self.binary).arg("crds")).await?;
         let manifest = printed.checked().context("`berth crds` failed")?;
         let ours = [cluster_access(), kubeconfig_grant()];
@@ -189,4 +237,12 @@ impl Builder {
         }
         Ok(Arc::new(plane))
     }
+}
+
+async fn start_teleport(api_server: kube::Client) -> Result<(Teleport, TcpProxy)> {
+    let teleport = Teleport::start().await?;
+    let link = TcpProxy::start(teleport.proxy_addr()).await?;
+    teleport.configure(|settings| settings.public_addr = link.address().to_string())?;
+    teleport.forward_to(api_server);
+    Ok((teleport, link))
 }

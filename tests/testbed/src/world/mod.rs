@@ -66,7 +66,7 @@ pub struct World {
     pub api: ApiProxy,
     pub teleport: Teleport,
     /// What `berth` and its kubeconfigs take for Teleport's proxy.
-    pub link: TcpProxy,
+    pub link: Arc<TcpProxy>,
     pub plane: Arc<ControlPlane>,
     pub files: Scratch,
     binary: PathBuf,

@@ -1,0 +1,1 @@
+//! berth, installed from its chart and run as its Deployment says.
