@@ -26,7 +26,7 @@ pub struct Cluster {
     pub key: Key,
     pub revision: Revision,
     pub created_at: Time,
-    /// The start of its stage timings.
+    /// The time from which its stages are timed.
     pub started_at: Time,
     pub deleted_at: Option<Time>,
     pub finalizers: Vec<String>,
@@ -74,7 +74,8 @@ impl Cluster {
 
     /// Whether it is recent, and no operator has touched it.
     pub fn is_newcomer(&self, now: Time) -> bool {
-        /// Longer than a restart. An older Cluster without our finalizer is most likely paused or refused.
+        /// Longer than a restart. An older Cluster without our finalizer is most likely paused or
+        /// refused.
         const MAX_AGE: TimeDelta = TimeDelta::minutes(1);
         now - self.created_at < MAX_AGE && !self.is_enrolled()
     }
@@ -84,7 +85,10 @@ impl Cluster {
     }
 
     pub fn finalizers_without(&self, name: &str) -> Vec<String> {
-        let others = self.finalizers.iter().filter(|it| *it != name);
+        let others = self
+            .finalizers
+            .iter()
+            .filter(|finalizer| *finalizer != name);
         others.cloned().collect()
     }
 
@@ -145,8 +149,9 @@ impl ClusterObject {
             watch_filter: metadata.label(names::WATCH_FILTER_LABEL).map(Into::into),
             renew: metadata.request(names::RENEW_ANNOTATION),
             revoke: metadata.request(names::REVOKE_ANNOTATION),
-            copied_labels: (labels.iter())
-                .filter(|(key, _)| copy_labels.iter().any(|it| it.matches(key)))
+            copied_labels: labels
+                .iter()
+                .filter(|(key, _)| copy_labels.iter().any(|pattern| pattern.matches(key)))
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect(),
             caaph_label: metadata.label(names::CAAPH_LABEL).map(Into::into),

@@ -6,8 +6,9 @@ use serde_json::{Value, value::RawValue};
 use crate::input::relay;
 
 const APP_PAUSED_ANNOTATION: &str = "app-operator.giantswarm.io/paused";
-/// Preferred to `Ready` where present, since `Ready` is false during every install.
-const PARTS: [&str; 4] = [
+/// The conditions for single steps of an install. Where an object has them, they say whether it has
+/// failed, because its `Ready` is false during every install.
+const STEP_CONDITIONS: [&str; 4] = [
     "HelmReleaseProxySpecsUpToDate",
     "ClusterAvailable",
     "HelmReleaseReady",
@@ -37,69 +38,123 @@ pub enum ReleaseState {
 }
 
 pub fn parse(status: Option<&RawValue>) -> Value {
-    (status.and_then(|raw| serde_json::from_str(raw.get()).ok())).unwrap_or_default()
+    status
+        .and_then(|raw| serde_json::from_str(raw.get()).ok())
+        .unwrap_or_default()
 }
 
 /// For Cluster API's `v1beta2` and `v1beta1` alike.
 pub fn is_initialized(cluster: &Value) -> bool {
     cluster["initialization"]["controlPlaneInitialized"] == true
         || cluster["controlPlaneReady"] == true
-        || conditions(cluster)
-            .any(|it| it["type"] == "ControlPlaneInitialized" && it["status"] == "True")
+        || conditions(cluster).any(|condition| {
+            condition["type"] == "ControlPlaneInitialized" && condition["status"] == "True"
+        })
 }
 
 pub fn cluster_failure(cluster: &Value) -> Option<Box<str>> {
-    let causes = [cluster, &cluster["deprecated"]["v1beta1"]]
-        .map(|status| cause(&status["failureReason"], &status["failureMessage"]));
-    let failed = || (cluster["phase"] == "Failed").then(|| "its phase is Failed".into());
-    causes.into_iter().find(|it| !it.is_empty()).or_else(failed)
+    for status in [cluster, &cluster["deprecated"]["v1beta1"]] {
+        let failure = cause(&status["failureReason"], &status["failureMessage"]);
+        if !failure.is_empty() {
+            return Some(failure);
+        }
+    }
+    let has_failed = cluster["phase"] == "Failed";
+    has_failed.then(|| "its phase is Failed".into())
 }
 
 /// For the objects of Flux and CAAPH, and for a ClusterResourceSet.
 pub fn release_state(generation: Option<i64>, suspend: &Value, status: &Value) -> ReleaseState {
-    let is_current = |condition: &&Value| {
-        let observed = [*condition, status].map(|it| it["observedGeneration"].as_i64());
-        let observed = observed.into_iter().flatten().find(|it| *it > 0);
-        observed.is_none() || observed == generation
-    };
-    let find = |kind| {
-        conditions(status)
-            .filter(is_current)
-            .find(|it| it["type"] == kind)
-    };
-    let cause = |condition: &Value| cause(&condition["reason"], &condition["message"]);
-    let has_failed = |condition: &&Value| {
-        condition["status"] == "False" && !UNDER_WAY.iter().any(|it| condition["reason"] == *it)
-    };
-    let has_parts = conditions(status).any(|it| PARTS.iter().any(|part| it["type"] == *part));
-    let failed = match has_parts {
-        true => PARTS.into_iter().filter_map(find).find(has_failed),
-        false => find("Ready").filter(has_failed),
-    };
-    let stalled = find("Stalled").filter(|it| it["status"] == "True");
-    match (stalled, failed, find("Ready")) {
-        _ if *suspend == true => ReleaseState::Suspended,
-        // `Stalled` says only that the retries are used up. `Ready` has Helm's error.
-        (Some(stalled), Some(failed), _) if stalled["reason"] != failed["reason"] => {
-            let reason = relay::sanitise(stalled["reason"].as_str().unwrap_or_default());
-            ReleaseState::Stalled(format!("{reason}: {}", cause(failed)).into())
-        }
-        (Some(stalled), ..) => ReleaseState::Stalled(cause(stalled)),
-        (_, Some(failed), _) if failed["reason"] == "ValueParsingFailed" => {
-            ReleaseState::Stalled(cause(failed))
-        }
-        (_, Some(failed), _) => ReleaseState::Failed(cause(failed)),
-        (.., Some(ready)) if ready["status"] == "True" => ReleaseState::Deployed,
-        (.., Some(_)) => ReleaseState::Progressing,
-        (.., None) => ReleaseState::Unreported,
+    if *suspend == true {
+        return ReleaseState::Suspended;
     }
+    let current = |kind| current_condition(status, generation, kind);
+    let failed = failed_condition(status, generation);
+    if let Some(stalled) = current("Stalled")
+        && stalled["status"] == "True"
+    {
+        return ReleaseState::Stalled(cause_of_stall(stalled, failed));
+    }
+    if let Some(failed) = failed {
+        // No retry can mend values that do not parse.
+        return if failed["reason"] == "ValueParsingFailed" {
+            ReleaseState::Stalled(cause_of(failed))
+        } else {
+            ReleaseState::Failed(cause_of(failed))
+        };
+    }
+    match current("Ready") {
+        Some(ready) if ready["status"] == "True" => ReleaseState::Deployed,
+        Some(_) => ReleaseState::Progressing,
+        None => ReleaseState::Unreported,
+    }
+}
+
+/// The condition of this type, unless it describes another generation of the object.
+fn current_condition<'a>(
+    status: &'a Value,
+    generation: Option<i64>,
+    kind: &str,
+) -> Option<&'a Value> {
+    conditions(status).find(|condition| {
+        let observed = observed_generation(condition).or(observed_generation(status));
+        condition["type"] == kind && (observed.is_none() || observed == generation)
+    })
+}
+
+/// Flux writes -1 until it has looked at the object.
+fn observed_generation(holder: &Value) -> Option<i64> {
+    holder["observedGeneration"]
+        .as_i64()
+        .filter(|generation| *generation > 0)
+}
+
+fn failed_condition(status: &Value, generation: Option<i64>) -> Option<&Value> {
+    let reports_steps = conditions(status).any(|condition| {
+        STEP_CONDITIONS
+            .iter()
+            .any(|kind| condition["type"] == *kind)
+    });
+    let kinds: &[&str] = if reports_steps {
+        &STEP_CONDITIONS
+    } else {
+        &["Ready"]
+    };
+    kinds
+        .iter()
+        .filter_map(|kind| current_condition(status, generation, kind))
+        .find(|condition| is_failure(condition))
+}
+
+fn is_failure(condition: &Value) -> bool {
+    let is_under_way = UNDER_WAY
+        .iter()
+        .any(|reason| condition["reason"] == *reason);
+    condition["status"] == "False" && !is_under_way
+}
+
+/// `Stalled` may say only that the retries are used up. The failed condition then has Helm's error.
+fn cause_of_stall(stalled: &Value, failed: Option<&Value>) -> Box<str> {
+    match failed {
+        Some(failed) if stalled["reason"] != failed["reason"] => {
+            let reason = relay::sanitise(stalled["reason"].as_str().unwrap_or_default());
+            format!("{reason}: {}", cause_of(failed)).into()
+        }
+        _ => cause_of(stalled),
+    }
+}
+
+fn cause_of(condition: &Value) -> Box<str> {
+    cause(&condition["reason"], &condition["message"])
 }
 
 /// For a Giant Swarm App, which repeats Helm's status of the release or has one of its own.
 pub fn app_state<'a>(annotation: impl Fn(&str) -> Option<&'a str>, status: &Value) -> ReleaseState {
+    if annotation(APP_PAUSED_ANNOTATION) == Some("true") {
+        return ReleaseState::Suspended;
+    }
     let release = &status["release"];
     match release["status"].as_str().unwrap_or_default() {
-        _ if annotation(APP_PAUSED_ANNOTATION) == Some("true") => ReleaseState::Suspended,
         "" => ReleaseState::Unreported,
         "deployed" => ReleaseState::Deployed,
         "cordoned" => ReleaseState::Suspended,
@@ -125,7 +180,15 @@ mod tests {
     use super::*;
 
     fn state(conditions: &[(&str, &str, &str, i64)]) -> ReleaseState {
-        let condition = |(kind, status, reason, generation): &(&str, &str, &str, i64)| json!({"type": kind, "status": status, "reason": reason, "message": "why", "observedGeneration": generation});
+        let condition = |(kind, status, reason, generation): &(&str, &str, &str, i64)| {
+            json!({
+                "type": kind,
+                "status": status,
+                "reason": reason,
+                "message": "why",
+                "observedGeneration": generation,
+            })
+        };
         let conditions: Vec<_> = conditions.iter().map(condition).collect();
         let status = json!({"observedGeneration": -1, "conditions": conditions});
         release_state(Some(2), &Value::Null, &status)

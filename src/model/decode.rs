@@ -38,7 +38,8 @@ impl OwnObject {
             r#type,
             status,
         } = self;
-        let (at, revision) = (metadata.key(), metadata.revision());
+        let at = metadata.key();
+        let revision = metadata.revision();
         let entry_count = metadata.labels.len() + metadata.annotations.len() + data.len();
         let is_plain_secret = r#type.as_deref() == Some("Opaque")
             && immutable != Some(true)
@@ -52,8 +53,12 @@ impl OwnObject {
             *keys = take_copied_labels(keys, &mut metadata.labels);
         }
         if let Some(key) = metadata.annotation(Field::DataKey.key()) {
+            // A grant chose this key for its kubeconfig. Nothing else in the data is berth's.
             let kubeconfig = data.remove(key);
-            data = Strings::from_iter(kubeconfig.map(|it| (Field::Kubeconfig.key().into(), it)));
+            data.clear();
+            if let Some(kubeconfig) = kubeconfig {
+                data.insert(Field::Kubeconfig.key().into(), kubeconfig);
+            }
         }
         let owner_kind = match metadata.annotation(Field::Grant.key()) {
             Some(_) => GRANT_KIND,
@@ -64,25 +69,19 @@ impl OwnObject {
             (Section::Annotations, metadata.annotations),
             (Section::Data, data),
         ] {
-            fields.extend(entries.into_iter().filter_map(|(key, text)| {
-                let field = Field::find(section, &key)?;
-                let value = match (kind, section) {
-                    _ if field.is_tbot_extra() => Vec::new(),
-                    (Kind::Secret, Section::Data) => {
-                        BASE64_STANDARD.decode(text).unwrap_or_default()
-                    }
-                    _ => text.into_bytes(),
-                };
-                Some((field, value))
-            }));
+            for (key, text) in entries {
+                if let Some(field) = Field::find(section, &key) {
+                    fields.push((field, decode_value(kind, field, text)));
+                }
+            }
         }
-        let whole = fields.iter().filter(|(field, _)| !field.is_tbot_extra());
-        let is_all_ours = is_plain_secret && whole.count() == entry_count;
+        let kept_whole = fields.iter().filter(|(field, _)| !field.is_tbot_extra());
+        let is_all_ours = is_plain_secret && kept_whole.count() == entry_count;
         let mut owners = metadata.owner_references.into_iter();
         let owner = owners.find(|owner| owner.kind == owner_kind);
-        let owner = owner.map(|it| Owner {
-            uid: it.uid,
-            api_version: it.api_version,
+        let owner = owner.map(|reference| Owner {
+            uid: reference.uid,
+            api_version: reference.api_version,
         });
         let fields = Fields::new(fields, owner);
         let content = match kind {
@@ -115,16 +114,25 @@ impl OwnObject {
     }
 }
 
+/// The value to keep of a field. Of tbot's extra keys, berth needs to know only that they exist.
+fn decode_value(kind: Kind, field: Field, text: String) -> Vec<u8> {
+    if field.is_tbot_extra() {
+        Vec::new()
+    } else if kind == Kind::Secret && field.section() == Section::Data {
+        BASE64_STANDARD.decode(text).unwrap_or_default()
+    } else {
+        text.into_bytes()
+    }
+}
+
 /// The labels that the annotation lists, in the form that `Fields` holds them. They are taken out
 /// of `labels`, or one such as Flux's would also count as a field that berth has not asked for.
 fn take_copied_labels(keys: &str, labels: &mut Strings) -> String {
     // Only what `--copy-label` could name, so that a forged list cannot remove our own labels.
-    let keys = keys
+    let copied: BTreeMap<_, _> = keys
         .split(',')
-        .filter(|key| key.parse::<LabelPattern>().is_ok());
-    json!(
-        keys.map(|key| (key, labels.remove(key)))
-            .collect::<BTreeMap<_, _>>()
-    )
-    .to_string()
+        .filter(|key| key.parse::<LabelPattern>().is_ok())
+        .map(|key| (key, labels.remove(key)))
+        .collect();
+    json!(copied).to_string()
 }

@@ -26,7 +26,7 @@ impl<'a> Edits<'a> {
         Self(edits)
     }
 
-    /// False if there is no such release.
+    /// Adds a reference to a ConfigMap. Returns false if there is no such release.
     pub fn add_config_map(&mut self, release: &Key, name: &str) -> bool {
         let Some((_, edit)) = self.0.get_mut(release).and_then(|edits| edits.first_mut()) else {
             return false;
@@ -58,7 +58,11 @@ impl<'a> Edits<'a> {
     }
 
     pub fn changes(self) -> Vec<Change> {
-        let edits = (self.0.into_values().flatten()).filter(|(_, edit)| !edit.is_empty());
+        let edits = self
+            .0
+            .into_values()
+            .flatten()
+            .filter(|(_, edit)| !edit.is_empty());
         let change = |(resource, edit): (_, ReferenceEdit)| {
             Change::new(
                 resource,

@@ -59,13 +59,18 @@ pub fn update(current: &Stored, fields: &Fields) -> Value {
     }
     set_copied_labels(&mut patch, fields);
     for (field, value) in fields.changes(&current.fields) {
-        let holder = value.map_or(&current.fields, |_| fields);
+        // A kubeconfig is set under the new data key, but removed from under the old one.
+        let holder = if value.is_some() {
+            fields
+        } else {
+            &current.fields
+        };
         set(&mut patch, current.kind, holder, field, value);
     }
     patch
 }
 
-/// The object `held` as it is after the change, without `immutable`.
+/// The object that replaces the immutable object `held`. It has the change, and is not immutable.
 pub fn recreation(
     resource: &ApiResource,
     held: &Value,
@@ -118,7 +123,13 @@ pub fn finalizers(cluster: &Revision, finalizers: &[String]) -> Value {
 
 pub fn grant_status(grant: &Grant, status: &GrantStatus) -> Value {
     let metadata = json!({"namespace": grant.key.namespace, "name": grant.key.name});
-    let object = json!({"apiVersion": GRANT_API_VERSION, "kind": GRANT_KIND, "metadata": metadata, "spec": grant.spec, "status": status});
+    let object = json!({
+        "apiVersion": GRANT_API_VERSION,
+        "kind": GRANT_KIND,
+        "metadata": metadata,
+        "spec": grant.spec,
+        "status": status,
+    });
     guarded(object, &grant.revision)
 }
 
@@ -153,21 +164,36 @@ pub(super) fn guarded(mut body: Value, revision: &Revision) -> Value {
     body
 }
 
+/// Writes one field into `object`, or null if `value` is `None`. `holder` has the other fields.
 fn set(object: &mut Value, kind: Kind, holder: &Fields, field: Field, value: Option<&[u8]>) {
     let section = match field.section() {
         Section::Labels => &mut object["metadata"]["labels"],
         Section::Annotations => &mut object["metadata"]["annotations"],
         Section::Data => &mut object["data"],
-        Section::Spec => return object["spec"] = json(value),
-    };
-    let key = (holder.text(Field::DataKey)).filter(|_| field == Field::Kubeconfig);
-    section[key.unwrap_or(field.key())] = json!(value.map(|value| match (kind, field.section()) {
-        (Kind::Secret, Section::Data) => BASE64_STANDARD.encode(value),
-        _ if field == Field::CopiedLabels => {
-            Vec::from_iter(copied_labels(Some(value)).into_iter().map(|(key, _)| key)).join(",")
+        Section::Spec => {
+            object["spec"] = parse_json(value);
+            return;
         }
-        _ => String::from_utf8_lossy(value).into_owned(),
-    }));
+    };
+    // A grant chooses the key under which its kubeconfig is stored.
+    let key = match field {
+        Field::Kubeconfig => holder.text(Field::DataKey).unwrap_or(field.key()),
+        _ => field.key(),
+    };
+    section[key] = json!(value.map(|value| stored_text(kind, field, value)));
+}
+
+/// A field's value as the API server stores it.
+fn stored_text(kind: Kind, field: Field, value: &[u8]) -> String {
+    if kind == Kind::Secret && field.section() == Section::Data {
+        BASE64_STANDARD.encode(value)
+    } else if field == Field::CopiedLabels {
+        // The annotation lists only the keys, since the values are in the labels themselves.
+        let keys: Vec<String> = copied_labels(Some(value)).keys().cloned().collect();
+        keys.join(",")
+    } else {
+        String::from_utf8_lossy(value).into_owned()
+    }
 }
 
 fn set_copied_labels(object: &mut Value, fields: &Fields) {
@@ -177,16 +203,24 @@ fn set_copied_labels(object: &mut Value, fields: &Fields) {
 }
 
 fn copied_labels(field: Option<&[u8]>) -> Map<String, Value> {
-    serde_json::from_value(json(field)).unwrap_or_default()
+    serde_json::from_value(parse_json(field)).unwrap_or_default()
 }
 
-fn json(field: Option<&[u8]>) -> Value {
+fn parse_json(field: Option<&[u8]>) -> Value {
     serde_json::from_slice(field.unwrap_or_default()).unwrap_or_default()
 }
 
 fn owner_references(fields: &Fields, owner: &OwnerName, others: Vec<Value>) -> Value {
     // An object may have only one controller.
-    let controls = !others.iter().any(|other| other["controller"] == true);
-    let reference = |ours: &Owner| json!({"apiVersion": ours.api_version, "kind": owner.resource.kind, "name": owner.name, "uid": ours.uid, "controller": controls});
+    let is_controller = !others.iter().any(|other| other["controller"] == true);
+    let reference = |ours: &Owner| {
+        json!({
+            "apiVersion": ours.api_version,
+            "kind": owner.resource.kind,
+            "name": owner.name,
+            "uid": ours.uid,
+            "controller": is_controller,
+        })
+    };
     fields.owner.iter().map(reference).chain(others).collect()
 }

@@ -101,18 +101,17 @@ impl Fields {
 
     /// Keeps the YAML in `current` if it differs only in formatting. Rewriting it would make Helm
     /// upgrade the agent for nothing.
-    pub fn with_equivalent_yaml(self, current: &Self) -> Self {
-        [Field::Values, Field::Manifests]
-            .into_iter()
-            .fold(self, |all, field| {
-                let stored = current.text(field).zip(all.text(field));
-                match stored.filter(|(stored, wanted)| {
-                    stored != wanted && helm::means_the_same(stored, wanted)
-                }) {
-                    Some((stored, _)) => all.with(field, stored),
-                    None => all,
-                }
-            })
+    pub fn with_equivalent_yaml(mut self, current: &Self) -> Self {
+        for field in [Field::Values, Field::Manifests] {
+            if let Some(stored) = current.text(field)
+                && let Some(wanted) = self.text(field)
+                && stored != wanted
+                && helm::means_the_same(stored, wanted)
+            {
+                self = self.with(field, stored);
+            }
+        }
+        self
     }
 
     pub fn without(self, field: Field) -> Self {
@@ -148,7 +147,8 @@ impl Fields {
 
     /// What a kubeconfig Secret holds once its Cluster's deletion has begun.
     pub fn withdrawn(&self) -> Self {
-        (self.emptied(State::Failed)).with(Field::Reason, Reason::Deleting.to_string())
+        self.emptied(State::Failed)
+            .with(Field::Reason, Reason::Deleting.to_string())
     }
 
     pub fn is_withdrawn(&self) -> bool {

@@ -23,7 +23,7 @@ pub struct Grant {
     pub revision: Revision,
     pub generation: i64,
     pub created_at: Time,
-    /// The start of its timings, as for a Cluster.
+    /// The time from which its stages are timed.
     pub started_at: Time,
     /// Deleted, but held back by someone's finalizer.
     pub terminating: bool,
@@ -90,7 +90,7 @@ impl GrantObject {
         } = self;
         let key = metadata.key();
         // A status that does not parse counts as absent, and is rewritten.
-        let status = status.and_then(|it| serde_json::from_str(it.get()).ok());
+        let status = status.and_then(|raw| serde_json::from_str(raw.get()).ok());
         Grant {
             id: GrantId::of(&metadata.uid),
             revision: metadata.revision(),

@@ -76,39 +76,56 @@ impl fmt::Display for Listed {
 impl Listed {
     /// Recognises it under another `--output-namespace`, `--argocd-namespace` or `--agent-app` too.
     pub fn locate(&self, layout: &Layout) -> Option<Recognised<'_>> {
-        let under = |layout: &Layout, place| {
-            let (role, cluster) = self.recognise(layout)?;
-            Some(Recognised {
-                object: self,
-                role,
-                cluster,
-                place,
-            })
-        };
-        under(layout, Place::Current).or_else(|| {
-            // A copy in another namespace has our labels too, so check for our field manager.
-            self.managers()
-                .find(|it| it["manager"] == names::FIELD_MANAGER)?;
-            let rest = (self.at.name).strip_prefix(self.fields.text(Field::ClusterName)?);
-            let rest = rest.and_then(|it| it.strip_prefix('-')).unwrap_or_default();
-            let apps = [Some(rest), rest.rsplit_once('-').map(|(app, _)| app)];
-            apps.into_iter().flatten().find_map(|app| {
+        self.recognise_under(layout, Place::Current)
+            .or_else(|| self.locate_under_former_layout(layout))
+    }
+
+    /// Works out the former settings from the object's own namespace and name.
+    fn locate_under_former_layout(&self, layout: &Layout) -> Option<Recognised<'_>> {
+        // A copy in another namespace has our labels too, so check for our field manager.
+        if !self
+            .managers()
+            .any(|entry| entry["manager"] == names::FIELD_MANAGER)
+        {
+            return None;
+        }
+        // The name is the Cluster's, then perhaps that of `--agent-app`, and then perhaps a word
+        // for the object's role.
+        let cluster_name = self.fields.text(Field::ClusterName)?;
+        let suffix = self
+            .at
+            .name
+            .strip_prefix(cluster_name)
+            .and_then(|rest| rest.strip_prefix('-'))
+            .unwrap_or_default();
+        let without_last_word = suffix.rsplit_once('-').map(|(app, _)| app);
+        [Some(suffix), without_last_word]
+            .into_iter()
+            .flatten()
+            .find_map(|app| {
                 let former = Layout {
                     output_namespace: self.at.namespace.clone(),
                     argocd_namespace: self.at.namespace.clone(),
                     agent_app: app.into(),
                     ..layout.clone()
                 };
-                under(&former, Place::Former)
+                self.recognise_under(&former, Place::Former)
             })
+    }
+
+    fn recognise_under(&self, layout: &Layout, place: Place) -> Option<Recognised<'_>> {
+        let (role, cluster) = self.recognise(layout)?;
+        Some(Recognised {
+            object: self,
+            role,
+            cluster,
+            place,
         })
     }
 
     pub fn managers(&self) -> impl Iterator<Item = &Value> {
-        (self.json["metadata"]["managedFields"]
-            .as_array()
-            .into_iter())
-        .flatten()
+        let entries = self.json["metadata"]["managedFields"].as_array();
+        entries.into_iter().flatten()
     }
 
     /// `None` unless its label says that it is a ledger.
@@ -120,11 +137,14 @@ impl Listed {
     /// The HelmRelease or App that takes values from it.
     pub fn release(&self) -> Option<Key> {
         let of_agent = [Role::AgentConfig, Role::AgentToken, Role::AgentDefaults];
-        let release = match of_agent.into_iter().any(|role| self.claims(role)) {
-            true => self.at.name.rsplit_once('-')?.0,
-            false => self.claims(Role::TbotConfig).then_some(names::TBOT)?,
-        };
-        Some(self.at.sibling(release))
+        if of_agent.into_iter().any(|role| self.claims(role)) {
+            let (release, _role_suffix) = self.at.name.rsplit_once('-')?;
+            Some(self.at.sibling(release))
+        } else if self.claims(Role::TbotConfig) {
+            Some(self.at.sibling(names::TBOT))
+        } else {
+            None
+        }
     }
 
     pub fn deletion(&self) -> Change {
@@ -145,7 +165,7 @@ impl Listed {
 /// Groups the objects that have `berth.dev/instance` by the Cluster that their labels name.
 pub fn by_cluster(objects: &[Listed]) -> HashMap<Key, Vec<&Listed>> {
     let mut groups = HashMap::<_, Vec<_>>::new();
-    for object in objects.iter().filter(|it| it.instance().is_some()) {
+    for object in objects.iter().filter(|object| object.instance().is_some()) {
         if let Some(cluster) = object.labelled_cluster() {
             groups.entry(cluster).or_default().push(object);
         }

@@ -86,9 +86,10 @@ impl Metadata {
 
     /// When berth first saw the object if it is brand new, else when it was created.
     pub(super) fn started_at(&self, now: Time) -> Time {
-        match now - self.creation_timestamp < FIRST_SIGHT {
-            true => now,
-            false => self.creation_timestamp,
+        if now - self.creation_timestamp < FIRST_SIGHT {
+            now
+        } else {
+            self.creation_timestamp
         }
     }
 

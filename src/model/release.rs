@@ -10,7 +10,7 @@ use super::{
     conditions::{self, ReleaseState},
     metadata::{Metadata, Revision},
     role_request::RoleRequest,
-    values::{POD_LISTS, layouts},
+    values::{POD_LISTS, in_either_layout},
 };
 use crate::api::{Field, Key, Kind, ReleaseKind, names};
 
@@ -25,7 +25,7 @@ pub struct Release {
     pub state: ReleaseState,
     /// Where the chart is installed, in the workload cluster.
     pub target_namespace: Arc<str>,
-    /// The one that it asks for, or if that is a range, the one that was installed last.
+    /// The version that it asks for or, if that is a range, the version that was installed last.
     pub chart_version: Option<Box<Version>>,
     /// `None` if it has no values of its own.
     pub inline: Option<Box<InlineValues>>,
@@ -51,7 +51,7 @@ pub struct InlineValues {
     pub blanked: Option<&'static str>,
     /// A key that `--agent-join=kubernetes` needs, whatever the chart's version.
     pub join_key: Option<&'static str>,
-    /// A list that it needs for an older chart.
+    /// A list that `--agent-join=kubernetes` needs for an older chart.
     pub pod_list: Option<&'static str>,
 }
 
@@ -88,7 +88,12 @@ impl Release {
                 json!({"kind": for_flux, "name": name, "valuesKey": Field::Values.key()})
             }
             ReleaseKind::App => {
-                json!({"kind": for_app, "name": name, "namespace": self.at.namespace, "priority": APP_CONFIG_PRIORITY})
+                json!({
+                    "kind": for_app,
+                    "name": name,
+                    "namespace": self.at.namespace,
+                    "priority": APP_CONFIG_PRIORITY,
+                })
             }
         }
     }
@@ -130,25 +135,23 @@ impl ReferenceEdit {
         let version = release.revision.version.to_string();
         let mut operations =
             vec![json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version})];
-        match &release.references {
-            None => operations.push(json!({"op": "add", "path": list, "value": []})),
-            Some(entries) => {
-                let removed = entries.iter().enumerate().rev().filter(|(_, entry)| {
-                    entry
-                        .as_ref()
-                        .is_some_and(|entry| self.remove.contains(entry))
-                });
-                operations.extend(
-                    removed.map(
-                        |(index, _)| json!({"op": "remove", "path": format!("{list}/{index}")}),
-                    ),
-                );
+        if release.references.is_none() {
+            operations.push(json!({"op": "add", "path": list, "value": []}));
+        }
+        // Entries are removed from the back, so that the indices of the others stay valid.
+        let entries = release.references.as_deref().unwrap_or_default();
+        for (index, entry) in entries.iter().enumerate().rev() {
+            if entry
+                .as_ref()
+                .is_some_and(|entry| self.remove.contains(entry))
+            {
+                operations.push(json!({"op": "remove", "path": format!("{list}/{index}")}));
             }
         }
-        let added = self.add.iter().map(|reference| release.entry(reference));
-        operations.extend(
-            added.map(|entry| json!({"op": "add", "path": format!("{list}/-"), "value": entry})),
-        );
+        for reference in &self.add {
+            let entry = release.entry(reference);
+            operations.push(json!({"op": "add", "path": format!("{list}/-"), "value": entry}));
+        }
         operations.into()
     }
 }
@@ -169,8 +172,9 @@ struct ReleaseSpec {
     values: Value,
     target_namespace: Value,
     chart: Value,
-    /// An App's names for the same two.
+    /// Where an App is installed.
     namespace: Value,
+    /// The version of an App's chart.
     version: Value,
     values_from: Option<Box<[Value]>>,
     extra_configs: Option<Box<[Value]>>,
@@ -184,94 +188,124 @@ impl ReleaseObject {
     }
 
     pub fn summary(self, kind: ReleaseKind) -> Release {
-        let (metadata, spec) = (&self.metadata, &self.spec);
+        let Self { metadata, spec, .. } = &self;
         let status = conditions::parse(self.status.as_deref());
-        let (state, entries) = match kind {
-            ReleaseKind::HelmRelease => (
-                conditions::release_state(metadata.generation, &spec.suspend, &status),
-                &spec.values_from,
-            ),
-            ReleaseKind::App => {
-                let state = conditions::app_state(|key| metadata.annotation(key), &status);
-                (state, &spec.extra_configs)
+        let state = match kind {
+            ReleaseKind::HelmRelease => {
+                conditions::release_state(metadata.generation, &spec.suspend, &status)
             }
+            ReleaseKind::App => conditions::app_state(|key| metadata.annotation(key), &status),
         };
-        let reference = |entry: &Value| {
-            let kind = match entry["kind"].as_str() {
-                Some("Secret" | "secret") => Kind::Secret,
-                Some("ConfigMap" | "configMap") | None => Kind::ConfigMap,
-                Some(_) => return None,
-            };
-            let is_local = entry["namespace"]
-                .as_str()
-                .is_none_or(|namespace| *namespace == *metadata.namespace);
-            Some(Reference {
-                kind,
-                name: entry["name"].as_str().filter(|_| is_local)?.into(),
-            })
+        let entries = match kind {
+            ReleaseKind::HelmRelease => &spec.values_from,
+            ReleaseKind::App => &spec.extra_configs,
         };
-        // Without `valuesKey`, Flux looks for `values.yaml`. An App takes the only key there is.
-        let is_misread = |entry: &&Value| {
-            let target = entry["targetPath"].as_str().unwrap_or_default();
-            entry["valuesKey"] != Field::Values.key() || !target.is_empty()
-        };
-        let versions = [
-            &spec.chart["spec"]["version"],
-            &spec.version,
-            &status["history"][0]["chartVersion"],
-        ];
-        let version = |text: &Value| Version::parse(text.as_str()?.trim_start_matches('v')).ok();
-        let target = (spec.target_namespace.as_str())
-            .or(spec.namespace.as_str())
-            .filter(|it| names::is_dns_label(it));
-        let is_managed = metadata.label(Field::Role.key()).is_some()
-            || metadata.annotation(Field::Cluster.key()).is_some();
+        let reference = |entry: &Value| local_reference(entry, &metadata.namespace);
+        let misread = spec
+            .values_from
+            .iter()
+            .flatten()
+            .filter(|entry| is_misread(entry));
+        let has_values = spec.values.is_object();
         Release {
             kind,
             at: metadata.key(),
             revision: metadata.revision(),
-            maker: match kind {
-                ReleaseKind::HelmRelease if is_managed => Maker::Berth,
-                ReleaseKind::HelmRelease | ReleaseKind::App => Maker::User,
-            },
+            maker: self.maker(kind),
             state,
-            target_namespace: target.unwrap_or(&metadata.namespace).into(),
-            chart_version: versions.into_iter().find_map(version).map(Box::new),
-            inline: spec
-                .values
-                .is_object()
-                .then(|| Box::new(inline_values(&spec.values))),
-            misread: (spec.values_from.iter().flatten().filter(is_misread))
-                .filter_map(reference)
-                .collect(),
-            references: (entries.as_ref()).map(|entries| entries.iter().map(reference).collect()),
+            target_namespace: self.target_namespace().into(),
+            chart_version: self.chart_version(&status).map(Box::new),
+            inline: has_values.then(|| Box::new(inline_values(&spec.values))),
+            misread: misread.filter_map(reference).collect(),
+            references: entries
+                .as_ref()
+                .map(|entries| entries.iter().map(reference).collect()),
         }
+    }
+
+    fn maker(&self, kind: ReleaseKind) -> Maker {
+        let is_marked = self.metadata.label(Field::Role.key()).is_some()
+            || self.metadata.annotation(Field::Cluster.key()).is_some();
+        match kind {
+            ReleaseKind::HelmRelease if is_marked => Maker::Berth,
+            ReleaseKind::HelmRelease | ReleaseKind::App => Maker::User,
+        }
+    }
+
+    fn target_namespace(&self) -> &str {
+        self.spec
+            .target_namespace
+            .as_str()
+            .or(self.spec.namespace.as_str())
+            .filter(|namespace| names::is_dns_label(namespace))
+            .unwrap_or(&self.metadata.namespace)
+    }
+
+    fn chart_version(&self, status: &Value) -> Option<Version> {
+        let candidates = [
+            &self.spec.chart["spec"]["version"],
+            &self.spec.version,
+            &status["history"][0]["chartVersion"],
+        ];
+        candidates
+            .into_iter()
+            .filter_map(Value::as_str)
+            .find_map(|text| Version::parse(text.trim_start_matches('v')).ok())
     }
 }
 
-fn inline_values(values: &Value) -> InlineValues {
-    let found = |key| {
-        layouts(values)
-            .into_iter()
-            .filter_map(move |it| it.get(key))
+/// `None` unless the entry names a ConfigMap or a Secret in `namespace`.
+fn local_reference(entry: &Value, namespace: &str) -> Option<Reference> {
+    let kind = match entry["kind"].as_str() {
+        Some("Secret" | "secret") => Kind::Secret,
+        Some("ConfigMap" | "configMap") | None => Kind::ConfigMap,
+        Some(_) => return None,
     };
+    if entry["namespace"]
+        .as_str()
+        .is_some_and(|named| named != namespace)
+    {
+        return None;
+    }
+    let name = entry["name"].as_str()?.into();
+    Some(Reference { kind, name })
+}
+
+/// Whether Flux would miss berth's values in this entry of `valuesFrom`. Without `valuesKey`, Flux
+/// looks for `values.yaml`.
+fn is_misread(entry: &Value) -> bool {
+    let target = entry["targetPath"].as_str().unwrap_or_default();
+    entry["valuesKey"] != Field::Values.key() || !target.is_empty()
+}
+
+fn inline_values(values: &Value) -> InlineValues {
     let is_blank = |value: &Value| value.is_null() || *value == "";
     InlineValues {
         roles: RoleRequest::of(values),
-        cluster_names: (found("kubeClusterName")
+        cluster_names: in_either_layout(values, "kubeClusterName")
             .filter_map(Value::as_str)
-            .map(Into::into))
-        .collect(),
-        blanked: (["authToken", "proxyAddr", "kubeClusterName"].into_iter())
-            .find(|key| found(*key).any(is_blank)),
-        join_key: (["joinParams", "teleportClusterName"]
+            .map(Into::into)
+            .collect(),
+        blanked: ["authToken", "proxyAddr", "kubeClusterName"]
             .into_iter()
-            .find(|key| found(*key).next().is_some()))
-        .or(found("serviceAccount")
-            .any(|it| {
-                (it.get("name")).map_or(it["create"] == false, |name| name != names::AGENT_ACCOUNT)
-            })
-            .then_some("serviceAccount")),
+            .find(|key| in_either_layout(values, key).any(is_blank)),
+        join_key: overridden_join_key(values),
         pod_list: POD_LISTS.into_iter().find(|key| values.get(key).is_some()),
     }
+}
+
+/// The first key that the values override although `--agent-join=kubernetes` needs it.
+fn overridden_join_key(values: &Value) -> Option<&'static str> {
+    for key in ["joinParams", "teleportClusterName"] {
+        if in_either_layout(values, key).next().is_some() {
+            return Some(key);
+        }
+    }
+    let is_another_account = |account: &Value| match account.get("name") {
+        Some(name) => name != names::AGENT_ACCOUNT,
+        None => account["create"] == false,
+    };
+    in_either_layout(values, "serviceAccount")
+        .any(is_another_account)
+        .then_some("serviceAccount")
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::values::layouts;
+use super::values::in_either_layout;
 use crate::{
     api::{Problem, Reason},
     credential::{AgentRole, AgentRoles},
@@ -28,7 +28,7 @@ pub struct RoleRequest {
     lists: [Option<bool>; LISTS.len()],
 }
 
-/// The key `roles`.
+/// The roles that the key `roles` names.
 #[derive(Clone, Debug, PartialEq)]
 struct Named {
     known: AgentRoles,
@@ -45,14 +45,12 @@ pub struct Granted {
 impl RoleRequest {
     /// Reads both layouts, since which one the chart reads is not known.
     pub fn of(values: &Value) -> Self {
-        let found = |key| {
-            layouts(values)
-                .into_iter()
-                .filter_map(move |it| it.get(key))
-        };
+        let found = |key| in_either_layout(values, key);
         let has_entries = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
+        let names_roles = found("roles").next().is_some();
         Self {
-            named: found("roles").next().map(|_| Named::of(found("roles"))),
+            named: names_roles.then(|| Named::of(found("roles"))),
+            // `true` is the greater, so a list has entries if it has some in either layout.
             lists: LISTS.map(|(key, _)| found(key).map(has_entries).max()),
         }
     }
@@ -65,29 +63,47 @@ impl RoleRequest {
         }
     }
 
+    /// Grants those of the roles that are `allowed`, and names the first one that is not.
     pub fn within(&self, allowed: AgentRoles) -> Granted {
-        let named = self.named.iter().flat_map(|named| named.known.iter());
-        let listed = (LISTS.into_iter().zip(self.lists))
-            .filter_map(|(list, has_entries)| (has_entries == Some(true)).then_some(list));
-        let (granted, refused): (Vec<_>, Vec<_>) = (named.map(|role| ("roles", role)))
-            .chain(listed)
-            .partition(|(_, role)| allowed.contains(*role));
-        let unknown = (self.named.as_ref()).and_then(|named| named.first_unknown.as_deref());
-        let refusal = match (unknown, refused.first()) {
-            (Some(name), _) => Some(format!(
-                "The agent's values ask for the role {name:?}, which berth never grants. Take it out of `roles`."
-            )),
-            (None, Some((key, role))) => Some(format!(
-                "The agent's values ask for the role {0} in `{key}`, and --agent-roles allows only {allowed}. Take it out, or add {0} to --agent-roles.",
-                role.name()
-            )),
-            (None, None) => None,
-        };
+        let roles = self
+            .requested()
+            .map(|(_, role)| role)
+            .filter(|role| allowed.contains(*role))
+            .fold(AgentRoles::KUBE, AgentRoles::with);
         Granted {
-            roles: (granted.into_iter().map(|(_, role)| role))
-                .fold(AgentRoles::KUBE, AgentRoles::with),
-            refusal: refusal.map(|message| Reason::AgentRoleRefused.because(message)),
+            roles,
+            refusal: self.refusal(allowed),
         }
+    }
+
+    /// Each known role that the values ask for, with the key that asks for it.
+    fn requested(&self) -> impl Iterator<Item = (&'static str, AgentRole)> {
+        let named = self.named.iter().flat_map(|named| named.known.iter());
+        let listed = LISTS
+            .into_iter()
+            .zip(self.lists)
+            .filter(|(_, has_entries)| *has_entries == Some(true))
+            .map(|(key_and_role, _)| key_and_role);
+        named.map(|role| ("roles", role)).chain(listed)
+    }
+
+    fn refusal(&self, allowed: AgentRoles) -> Option<Problem> {
+        if let Some(named) = &self.named
+            && let Some(name) = &named.first_unknown
+        {
+            return Some(Reason::AgentRoleRefused.because(format!(
+                "The agent's values ask for the role {name:?}, which berth never grants. \
+                 Take it out of `roles`."
+            )));
+        }
+        let (key, role) = self
+            .requested()
+            .find(|(_, role)| !allowed.contains(*role))?;
+        let role = role.name();
+        Some(Reason::AgentRoleRefused.because(format!(
+            "The agent's values ask for the role {role} in `{key}`, and --agent-roles allows \
+             only {allowed}. Take it out, or add {role} to --agent-roles."
+        )))
     }
 }
 
@@ -95,11 +111,15 @@ impl Named {
     /// The chart takes one string with commas. People write lists too.
     fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
         let words = values
-            .flat_map(|value| (value.as_array()).map_or(std::slice::from_ref(value), Vec::as_slice))
+            .flat_map(|value| match value {
+                Value::Array(items) => items.as_slice(),
+                single => std::slice::from_ref(single),
+            })
             .filter_map(Value::as_str)
             .flat_map(|text| text.split([',', ' ']))
             .filter(|word| !word.trim().is_empty());
-        let (mut known, mut first_unknown) = (AgentRoles::KUBE, None);
+        let mut known = AgentRoles::KUBE;
+        let mut first_unknown = None;
         for word in words {
             match AgentRole::parse(word) {
                 Some(role) => known = known.with(role),

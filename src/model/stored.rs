@@ -80,7 +80,7 @@ impl Stored {
     }
 
     pub fn certificates(&self) -> &[Certificate] {
-        self.ledger().map_or(&[], |it| &it.certificates)
+        self.ledger().map_or(&[], |ledger| &ledger.certificates)
     }
 
     pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
@@ -117,7 +117,7 @@ impl Stored {
     pub fn status_for(&self, cluster: &Cluster) -> Option<&Status> {
         let uid = &*cluster.revision.uid;
         self.status()
-            .filter(|it| it.cluster_uid.as_deref() == Some(uid))
+            .filter(|status| status.cluster_uid.as_deref() == Some(uid))
     }
 
     pub fn is_in_state(&self, state: State) -> bool {
@@ -149,7 +149,10 @@ impl Stored {
     /// The texts in which machines and agents find their join tokens.
     pub fn token_texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let fields = [Field::JoinToken, Field::Values, Field::Manifests];
-        (fields.into_iter().filter_map(|it| self.fields.get(it))).map(String::from_utf8_lossy)
+        fields
+            .into_iter()
+            .filter_map(|field| self.fields.get(field))
+            .map(String::from_utf8_lossy)
     }
 
     /// Whether its kind and label are those of `role`. A tenant can write any label.
@@ -165,21 +168,26 @@ impl Stored {
         }
         let namespace = self.fields.text(Field::ClusterNamespace)?;
         let name = self.fields.text(Field::ClusterName)?;
-        (names::is_dns_label(namespace) && names::is_dns_name(name))
-            .then(|| Key::new(namespace, name))
+        let is_valid = names::is_dns_label(namespace) && names::is_dns_name(name);
+        is_valid.then(|| Key::new(namespace, name))
     }
 
     /// The Cluster called `name` that it was made for, by its annotation or else by its labels.
     pub fn made_for(&self, name: &str) -> Option<Key> {
-        let annotated = || {
-            let (namespace, name) = self.fields.text(Field::Cluster)?.split_once('/')?;
-            names::is_dns_label(namespace).then(|| Key::new(namespace, name))
-        };
-        let labelled = || {
+        let labelled = if self.fields.has(Field::ClusterName) {
             self.labelled_cluster()
-                .filter(|_| self.fields.has(Field::ClusterName))
+        } else {
+            None
         };
-        (annotated().into_iter().chain(labelled())).find(|key| *key.name == *name)
+        [self.annotated_cluster(), labelled]
+            .into_iter()
+            .flatten()
+            .find(|key| *key.name == *name)
+    }
+
+    fn annotated_cluster(&self) -> Option<Key> {
+        let (namespace, name) = self.fields.text(Field::Cluster)?.split_once('/')?;
+        names::is_dns_label(namespace).then(|| Key::new(namespace, name))
     }
 
     /// Its role and its Cluster, if it has the namespace and name that its labels imply. That check
@@ -189,10 +197,13 @@ impl Stored {
         let uid = names::ledger_uid(&self.at).unwrap_or_default();
         if self.is_grants() {
             let role = Role::Grant(GrantId::of(self.fields.text(Field::GrantUid)?));
-            return (self.at.namespace == cluster.namespace).then_some((role, cluster));
+            let is_beside_cluster = self.at.namespace == cluster.namespace;
+            return is_beside_cluster.then_some((role, cluster));
         }
         let is_there = |role: &Role| {
-            (Naming::ALL.into_iter()).any(|it| role.place(layout, it, &cluster, uid) == self.at)
+            Naming::ALL
+                .into_iter()
+                .any(|naming| role.place(layout, naming, &cluster, uid) == self.at)
         };
         let mut claimed = Role::ALL.into_iter().filter(|role| self.claims(*role));
         Some((claimed.find(is_there)?, cluster))
@@ -205,13 +216,15 @@ impl Stored {
 
     /// The naming that this object of `cluster` shows. Objects beside a Cluster show none.
     pub fn naming(&self, layout: &Layout, role: Role, cluster: &Key) -> Option<Naming> {
-        match role {
-            Role::Ledger => Some(self.ledger()?.names.scheme),
-            _ if role.is_beside_cluster() => None,
-            _ => {
-                (Naming::ALL.into_iter()).find(|&it| role.place(layout, it, cluster, "") == self.at)
-            }
+        if role == Role::Ledger {
+            return Some(self.ledger()?.names.scheme);
         }
+        if role.is_beside_cluster() {
+            return None;
+        }
+        Naming::ALL
+            .into_iter()
+            .find(|&naming| role.place(layout, naming, cluster, "") == self.at)
     }
 }
 
@@ -230,9 +243,10 @@ mod tests {
 
     #[test]
     fn an_object_maps_to_its_cluster_only_where_it_belongs() {
-        let (layout, cluster) = (Layout::example(), Key::new("org", "prod"));
+        let layout = Layout::example();
+        let cluster = Key::new("org", "prod");
         let roles = Role::ALL.into_iter().filter(|role| role.label().is_some());
-        for (role, naming) in roles.flat_map(|role| Naming::ALL.map(|it| (role, it))) {
+        for (role, naming) in roles.flat_map(|role| Naming::ALL.map(|naming| (role, naming))) {
             let at = role.place(&layout, naming, &cluster, "uid");
             let found_in = |namespace: &str| {
                 let labels = json!({

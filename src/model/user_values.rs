@@ -30,13 +30,10 @@ pub struct UserValues {
 impl UserValues {
     pub fn parse(
         installer: Installer,
-
         at: &Key,
         data: &BTreeMap<String, String>,
     ) -> Result<Self, Problem> {
-        let only = || data.first_key_value().filter(|_| data.len() == 1);
-        let usual = [Field::Values.key(), FLUX_KEY].map(|key| data.get_key_value(key));
-        let Some((key, text)) = usual.into_iter().flatten().next().or_else(only) else {
+        let Some((key, text)) = entry_with_values(data) else {
             return Ok(Self::default());
         };
         let invalid = |cause: &dyn std::fmt::Display| {
@@ -49,20 +46,21 @@ impl UserValues {
             return Err(invalid(&"`apps` is not a list"));
         }
         let json = (installer == Installer::Caaph).then(|| values.to_string());
-        if json.as_ref().is_some_and(|it| it.len() > MAX_INLINED_BYTES) {
+        if json
+            .as_ref()
+            .is_some_and(|json| json.len() > MAX_INLINED_BYTES)
+        {
             return Err(invalid(&format_args!(
-                "with --install-agent=caaph the values may come to {MAX_INLINED_BYTES} bytes at most"
+                "with --install-agent=caaph the values may come to {MAX_INLINED_BYTES} bytes \
+                 at most"
             )));
         }
-        let lists = POD_LISTS.into_iter();
-        let pod_lists =
-            Map::from_iter(lists.filter_map(|key| Some((key.into(), values.get(key)?.clone()))));
-        if pod_lists
-            .values()
-            .map(|it| it.to_string().len())
-            .sum::<usize>()
-            > MAX_INLINED_BYTES
-        {
+        let pod_lists: Map<String, Value> = POD_LISTS
+            .into_iter()
+            .filter_map(|key| Some((key.into(), values.get(key)?.clone())))
+            .collect();
+        let pod_list_bytes: usize = pod_lists.values().map(|list| list.to_string().len()).sum();
+        if pod_list_bytes > MAX_INLINED_BYTES {
             return Err(invalid(&format_args!(
                 "{POD_LISTS:?} may come to {MAX_INLINED_BYTES} bytes at most"
             )));
@@ -75,4 +73,13 @@ impl UserValues {
             json,
         })
     }
+}
+
+/// The entry under one of the usual keys, or else the ConfigMap's only entry.
+fn entry_with_values(data: &BTreeMap<String, String>) -> Option<(&String, &String)> {
+    if data.len() == 1 {
+        return data.first_key_value();
+    }
+    data.get_key_value(Field::Values.key())
+        .or_else(|| data.get_key_value(FLUX_KEY))
 }

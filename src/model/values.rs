@@ -32,17 +32,27 @@ pub fn layouts(values: &Value) -> [&Value; 2] {
     [&values[NESTED_KEY], values]
 }
 
+/// What each layout that sets `key` has there, with the nested layout first.
+pub(super) fn in_either_layout<'a>(
+    values: &'a Value,
+    key: &str,
+) -> impl Iterator<Item = &'a Value> {
+    layouts(values)
+        .into_iter()
+        .filter_map(move |layout| layout.get(key))
+}
+
 pub fn token_in(values: &str) -> Option<Token> {
     Token::try_from(text_in(values, "authToken")?).ok()
 }
 
 /// The name of a token with the join method `kubernetes`.
 pub fn token_name_in(values: &str) -> Option<Token> {
-    let values = (values.contains("kubernetes")).then(|| helm::parse(values.as_bytes()).ok())??;
+    let values = parse_if_it_mentions(values, "kubernetes")?;
     let name = values["joinParams"]["tokenName"].as_str()?;
     Token::try_from(name.to_owned())
         .ok()
-        .filter(|it| !it.is_secret())
+        .filter(|token| !token.is_secret())
 }
 
 pub fn version_in(values: &str) -> Option<String> {
@@ -50,8 +60,17 @@ pub fn version_in(values: &str) -> Option<String> {
 }
 
 fn text_in(values: &str, key: &str) -> Option<String> {
-    let values = (values.contains(key)).then(|| helm::parse(values.as_bytes()).ok())??;
-    (layouts(&values).into_iter()).find_map(|block| Some(block[key].as_str()?.to_owned()))
+    let values = parse_if_it_mentions(values, key)?;
+    let text = in_either_layout(&values, key).find_map(Value::as_str)?;
+    Some(text.to_owned())
+}
+
+/// Parsing YAML is slow, so it is skipped for values that cannot hold what the caller looks for.
+fn parse_if_it_mentions(values: &str, word: &str) -> Option<Value> {
+    if !values.contains(word) {
+        return None;
+    }
+    helm::parse(values.as_bytes()).ok()
 }
 
 /// The keys that `old` has in some layout and `new` in none.
