@@ -20,7 +20,8 @@ pub async fn request(
 ) -> Result<String, Error> {
     let lacks = |what| {
         Error::Failed(format!(
-            "cannot join as ServiceAccount {account}: its Deployment has no {what}; give --join-jwt-file"
+            "cannot join as ServiceAccount {account}: its Deployment has no {what}; give \
+             --join-jwt-file"
         ))
     };
     let audience = audience(deployment).ok_or_else(|| lacks("projected token with an audience"))?;
@@ -30,32 +31,33 @@ pub async fn request(
         ..Query::default()
     };
     let pods: Vec<Pod> = client.list(&ApiResource::erase::<Pod>(&()), query).await?;
-    let runs_as_it = |pod: &&Pod| {
+    let runs_as_account = |pod: &&Pod| {
         let name = pod
             .spec
             .as_ref()
-            .and_then(|it| it.service_account_name.as_deref());
+            .and_then(|spec| spec.service_account_name.as_deref());
         name == Some(&account.name) && pod.metadata.deletion_timestamp.is_none()
     };
-    let pod = pods.iter().find(runs_as_it).ok_or_else(|| lacks("pod"))?;
+    let pod = pods
+        .iter()
+        .find(runs_as_account)
+        .ok_or_else(|| lacks("pod"))?;
+    let bound_to =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()});
     let spec = json!({
         "audiences": [audience],
         "expirationSeconds": LIFETIME_SECONDS,
-        "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()},
+        "boundObjectRef": bound_to,
     });
     Ok(client.request_token(account, spec).await?)
 }
 
-fn audience(deployment: &Deployment) -> Option<&str> {
-    let volumes = deployment
-        .spec
-        .as_ref()?
-        .template
-        .spec
-        .as_ref()?
-        .volumes
-        .iter()
-        .flatten();
-    let sources = volumes.filter_map(|it| it.projected.as_ref()?.sources.as_ref());
-    (sources.flatten()).find_map(|it| it.service_account_token.as_ref()?.audience.as_deref())
+/// The audience of the token that the pods join with, which must be the Teleport cluster's name.
+pub fn audience(deployment: &Deployment) -> Option<&str> {
+    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
+    let volumes = pod.volumes.iter().flatten();
+    volumes
+        .filter_map(|volume| volume.projected.as_ref()?.sources.as_ref())
+        .flatten()
+        .find_map(|source| source.service_account_token.as_ref()?.audience.as_deref())
 }

@@ -27,7 +27,8 @@ impl Refused {
 /// Makes changes that do not depend on each other. One that fails stops no other.
 pub async fn apply(client: &Client, changes: &[Change]) -> Vec<Refused> {
     let applying = stream::iter(changes).map(async |change| {
-        let (at, error) = (change.at.clone(), send(client, change).await.err()?);
+        let error = send(client, change).await.err()?;
+        let at = change.at.clone();
         Some(Refused { at, error })
     });
     let applied: Vec<_> = applying.buffer_unordered(CONCURRENCY).collect().await;
@@ -82,6 +83,10 @@ async fn send(client: &Client, change: &Change) -> Result<(), kubernetes::Error>
             .map(|IgnoredAny| ()),
         Action::JsonPatch(patch) => client
             .json_patch(resource, at, patch)
+            .await
+            .map(|IgnoredAny| ()),
+        Action::ReplaceStatus(object) => client
+            .replace_status(resource, at, object)
             .await
             .map(|IgnoredAny| ()),
         Action::Delete(Revision { uid, version }) => {

@@ -9,7 +9,7 @@ use crate::{
 
 pub fn manifest() -> String {
     let crds = [ClusterAccess::crd(), KubeconfigGrant::crd()];
-    crds.map(|it| yaml::render(&it)).join("---\n")
+    crds.map(|crd| yaml::render(&crd)).join("---\n")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::{
 pub const UNSEEN: &str = "berth has not reported on it; run `berth check`, and see that it is \
     within --watch-filter and --namespace-selector";
 
-/// Why berth does not reconcile a Cluster. Read from the Cluster, since the status may be stale.
+/// Why berth does not reconcile a Cluster. The Cluster itself tells, since its status may be stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inactive {
     Deleting,
@@ -55,6 +55,12 @@ pub fn no_cluster(query: Query) -> String {
         namespace.unwrap_or_default(),
         labels.unwrap_or_default()
     )
+}
+
+pub fn no_grant(query: Query) -> String {
+    let name = query.name.unwrap_or_default();
+    let namespace = query.namespace.unwrap_or_default();
+    format!("there is no KubeconfigGrant {name} in namespace {namespace}")
 }
 
 /// The condition, if it is false for a reason that only a person can remove.

@@ -36,7 +36,7 @@ const IDENTITY_FLAGS: [&str; 3] = ["identity-secret", "identity-file", "join-tok
 const JOIN_FLAGS: [&str; 2] = ["join-jwt-file", "access-level"];
 const REQUIRED_FLAGS: [&str; 2] = ["management-cluster", "proxy-addr"];
 /// The flags of `berth run` that bear on what is checked or collected.
-const SHARED_FLAGS: [&str; 25] = [
+const SHARED_FLAGS: [&str; 26] = [
     NAMESPACE,
     "output-namespace",
     "management-cluster",
@@ -59,6 +59,7 @@ const SHARED_FLAGS: [&str; 25] = [
     "agent-join",
     "manage-references",
     "credentials",
+    "kubeconfig-ttl",
     "export",
     "argocd-namespace",
     "leader-elect",
@@ -246,15 +247,17 @@ impl Overrides {
 }
 
 fn line(flags: &Flags) -> impl Iterator<Item = String> {
-    (flags.iter())
+    flags
+        .iter()
         .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
 }
 
 /// The `--watch-filter` of each berth container in the Deployment.
 pub fn watch_filters(deployment: &Deployment) -> impl Iterator<Item = Option<String>> {
     let containers = pod(deployment).into_iter().flat_map(|pod| &pod.containers);
-    let berths =
-        (containers.filter_map(flags_of)).filter(|flags| flags.contains_key(REQUIRED_FLAGS[0]));
+    let berths = containers
+        .filter_map(flags_of)
+        .filter(|flags| flags.contains_key(REQUIRED_FLAGS[0]));
     berths.map(|mut flags| flags.remove("watch-filter")?.pop())
 }
 
@@ -277,7 +280,8 @@ async fn find_deployment(
     };
     if found.len() > 1 {
         let namespaces: Vec<_> = found.iter().filter_map(Deployment::namespace).collect();
-        let (name, namespaces) = (&overrides.deployment, namespaces.join(", "));
+        let name = &overrides.deployment;
+        let namespaces = namespaces.join(", ");
         return Err(Error::Usage(format!(
             "there is a Deployment {name} in each of {namespaces}; choose with -n"
         )));
@@ -312,7 +316,11 @@ fn flags_of(container: &Container) -> Option<Flags> {
     }
     for flag in SHARED_FLAGS {
         let name = format!("BERTH_{}", flag.to_uppercase().replace('-', "_"));
-        let variable = container.env.iter().flatten().find(|it| it.name == name);
+        let variable = container
+            .env
+            .iter()
+            .flatten()
+            .find(|variable| variable.name == name);
         if let Some(value) = variable.and_then(|variable| variable.value.clone()) {
             flags.entry(flag).or_insert(vec![value]);
         }
@@ -335,8 +343,13 @@ impl Args for Overrides {
             .help("The operator's Deployment, which the settings are taken from");
         let run = run_command();
         let shared = SHARED_FLAGS.into_iter().filter_map(|name| {
-            let flag = run.get_arguments().find(|it| it.get_long() == Some(name))?;
-            let optional = (flag.clone().required(false)).default_value(Resettable::Reset);
+            let flag = run
+                .get_arguments()
+                .find(|flag| flag.get_long() == Some(name))?;
+            let optional = flag
+                .clone()
+                .required(false)
+                .default_value(Resettable::Reset);
             let flag = optional.help_heading(HEADING);
             Some(match name {
                 NAMESPACE => flag.short('n').help("berth's own namespace"),
@@ -380,12 +393,20 @@ mod tests {
         let container = json!({
             "name": "berth",
             "command": ["berth", "run", "--leader-elect"],
-            "args": ["--export=flux", "--from-the-future", "x", "--export", "argocd", "--adopt=false"],
-            "env": [{"name": "BERTH_ADOPT", "value": "true"}, {"name": "BERTH_PROXY_ADDR", "value": "t:443"}],
+            "args": ["--export=flux", "--unknown", "x", "--export", "argocd", "--adopt=false"],
+            "env": [
+                {"name": "BERTH_ADOPT", "value": "true"},
+                {"name": "BERTH_PROXY_ADDR", "value": "t:443"},
+            ],
         });
         assert_eq!(
             json!(flags_of(&from_value(container).unwrap())),
-            json!({"leader-elect": ["true"], "export": ["flux", "argocd"], "adopt": ["false"], "proxy-addr": ["t:443"]})
+            json!({
+                "leader-elect": ["true"],
+                "export": ["flux", "argocd"],
+                "adopt": ["false"],
+                "proxy-addr": ["t:443"],
+            })
         );
         let sidecar = json!({"name": "proxy", "args": ["--namespace=other"]});
         assert_eq!(flags_of(&from_value(sidecar).unwrap()), None);

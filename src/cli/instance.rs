@@ -18,7 +18,7 @@ impl Instance {
     fn new(namespace: &str, watch_filter: &str) -> Self {
         Self {
             namespace: namespace.into(),
-            watch_filter: Some(watch_filter.into()).filter(|_| !watch_filter.is_empty()),
+            watch_filter: (!watch_filter.is_empty()).then(|| watch_filter.into()),
         }
     }
 
@@ -66,6 +66,9 @@ impl fmt::Display for Instance {
 }
 
 pub fn choices(instances: &BTreeSet<Instance>) -> String {
-    let quoted: Vec<_> = instances.iter().map(|it| format!("`{it}`")).collect();
+    let quoted: Vec<_> = instances
+        .iter()
+        .map(|instance| format!("`{instance}`"))
+        .collect();
     quoted.join(" or ")
 }

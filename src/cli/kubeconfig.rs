@@ -51,13 +51,15 @@ async fn look(client: &Client, target: &Target) -> Result<Progress, Error> {
         return grant::look(client, target.key()).await;
     };
     let reading = Reading::take(client, key).await?;
-    let (seen, now) = (reading.seen(), Utc::now());
+    let seen = reading.seen();
+    let now = Utc::now();
     let Some(cluster) = seen.cluster else {
         return Err(Error::Failed(no_cluster(Query::only(key))));
     };
-    // Ignores `Ready`, since an unrelated fault is when a working kubeconfig is needed most.
+    // `Ready` is not required, since a working kubeconfig is needed most during some other fault.
     let usable = seen.secret.and_then(|secret| {
-        let kubeconfig = progress::kubeconfig(secret, cluster).filter(|it| it.not_after() > now)?;
+        let kubeconfig = progress::kubeconfig(secret, cluster)
+            .filter(|kubeconfig| kubeconfig.not_after() > now)?;
         Some(Progress::Done {
             secret: secret.at.clone(),
             kubeconfig,

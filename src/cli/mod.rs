@@ -76,7 +76,7 @@ enum Command {
     Check(check::Args),
     /// List what berth has left behind, in Kubernetes and Teleport, and remove it
     Gc(gc::Args),
-    /// Remove berth's finalizers, for an uninstall or to go back to teleport-operator
+    /// Let go of the Clusters, for an uninstall or to go back to teleport-operator
     Release(release::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },

@@ -28,7 +28,9 @@ pub async fn clusters(
 ) -> Result<Vec<Cluster>, Error> {
     let objects: Vec<ClusterObject> = client.list(resource, query).await?;
     Ok(Vec::from_iter(
-        objects.into_iter().map(|it| it.summary(&[], Utc::now())),
+        objects
+            .into_iter()
+            .map(|object| object.summary(&[], Utc::now())),
     ))
 }
 
@@ -48,7 +50,9 @@ pub async fn list(
     };
     let resource = Arc::new(resource);
     Ok(Vec::from_iter(
-        objects.into_iter().map(|it| it.summary(kind, &resource)),
+        objects
+            .into_iter()
+            .map(|object| object.summary(kind, &resource)),
     ))
 }
 
@@ -72,19 +76,17 @@ pub async fn managed(client: &Client, query: Query<'_>) -> Result<Vec<Listed>, E
         managed.extend(of_kind(client, kind, query).await?);
     }
     // A grant's Secret is the grant's, and outlasts its Cluster.
-    managed.retain(|it| !it.is_grants());
+    managed.retain(|object| !object.is_grants());
     Ok(managed)
 }
 
-/// None if that CRD is not installed.
 pub async fn grants(client: &Client, query: Query<'_>) -> Result<Vec<Grant>, Error> {
-    let objects: Vec<GrantObject> = match client.list(&kind::GRANT.preferred(), query).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        result => result?,
-    };
-    Ok(Vec::from_iter(
-        objects.into_iter().map(|it| it.summary(Utc::now())),
-    ))
+    let objects: Vec<GrantObject> = client.list(&kind::GRANT.preferred(), query).await?;
+    let now = Utc::now();
+    Ok(objects
+        .into_iter()
+        .map(|grant| grant.summary(now))
+        .collect())
 }
 
 /// The grants that name this Cluster, as far as the user may see them.
@@ -94,7 +96,7 @@ pub async fn grants_of(client: &Client, cluster: &Key) -> Result<Vec<Grant>, Err
         ..Query::default()
     };
     let mut grants = or_empty_if_denied(grants(client, query).await)?;
-    grants.retain(|it| it.cluster == *cluster);
+    grants.retain(|grant| grant.cluster == *cluster);
     Ok(grants)
 }
 
@@ -117,8 +119,10 @@ pub async fn installers_objects(client: &Client, managed: &[Listed]) -> Result<V
     };
     let mut found = Vec::new();
     for installer in Installer::ALL {
-        let is_used =
-            (installer.roles().iter()).any(|&role| managed.iter().any(|it| it.claims(role)));
+        let is_used = installer
+            .roles()
+            .iter()
+            .any(|&role| managed.iter().any(|object| object.claims(role)));
         for kind in installer.kinds() {
             let Some(resource) = kind.discovery().resolve(client).await? else {
                 continue;

@@ -99,7 +99,9 @@ pub fn continued_table(
         }
     }
     let line = |row: &Vec<String>| {
-        let padded: String = (row.iter().zip(&*widths))
+        let padded: String = row
+            .iter()
+            .zip(&*widths)
             .map(|(cell, width)| cell.clone() + &" ".repeat(width + 3 - measure_text_width(cell)))
             .collect();
         format!("{}\n", padded.trim_end())
@@ -113,7 +115,8 @@ pub fn row<const N: usize>(cells: [&dyn Display; N]) -> Vec<String> {
 
 /// The two largest units: `40ms`, `1.5s`, `3m20s`, `11h59m`, `29d23h`.
 pub fn span(time: TimeDelta) -> String {
-    let (milliseconds, seconds) = (time.num_milliseconds().max(0), time.num_seconds());
+    let milliseconds = time.num_milliseconds().max(0);
+    let seconds = time.num_seconds();
     match seconds {
         ..1 => format!("{milliseconds}ms"),
         1..60 => format!("{seconds}.{}s", milliseconds % 1000 / 100),

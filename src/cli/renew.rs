@@ -29,12 +29,13 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The Cluster
-    #[arg(value_parser = value::any_name, required_unless_present = "all", conflicts_with_all = ["all", "all_namespaces"])]
+    #[arg(value_parser = value::any_name, required_unless_present = "all")]
+    #[arg(conflicts_with_all = ["all", "all_namespaces"])]
     name: Option<String>,
     /// Renew every Cluster in the namespace, or with -A in all of them
     #[arg(long)]
     all: bool,
-    /// Stop waiting after this long. The request stands
+    /// Stop waiting after this long. berth still carries the request out
     #[arg(long, default_value = "5m", value_parser = duration::parse, value_name = "DURATION")]
     timeout: Duration,
     #[command(flatten)]
@@ -62,15 +63,19 @@ pub async fn run(args: Args) -> Result<(), Error> {
     }
     let mut accesses = OwnObjects::accesses(&client, query).await?;
 
-    let (mut served, mut causes) = (Vec::new(), BTreeSet::new());
+    let mut served = Vec::new();
+    let mut causes = BTreeSet::new();
     for cluster in clusters {
         match not_served(&cluster, status(&accesses, &cluster)) {
-            Some(cause) => drop(causes.insert(cause)),
+            Some(cause) => {
+                causes.insert(cause);
+            }
             None => served.push(cluster),
         }
     }
-    let (paused, active): (Vec<_>, Vec<_>) = served.into_iter().partition(|it| it.paused);
-    let (total, mut refused) = (paused.len() + active.len(), paused.len());
+    let total = served.len();
+    let (paused, active): (Vec<_>, Vec<_>) = served.into_iter().partition(|cluster| cluster.paused);
+    let mut refused = paused.len();
     if total == 0 {
         let causes = Vec::from_iter(causes).join("; or ");
         return Err(Error::Failed(format!(
@@ -83,14 +88,18 @@ pub async fn run(args: Args) -> Result<(), Error> {
             cluster.key
         ));
     }
-    let mut pending: BTreeMap<Key, Cluster> = (active.into_iter())
+    let mut pending: BTreeMap<Key, Cluster> = active
+        .into_iter()
         .map(|cluster| (cluster.key.clone(), cluster))
         .collect();
 
     let request = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
     let ask = |cluster: &Cluster| {
-        let patch = json!({"metadata": {"uid": cluster.revision.uid, "annotations": {RENEW_ANNOTATION: request}}});
-        // The UID is the only precondition: Cluster API writes to a Cluster all the time.
+        // The UID is the only precondition, since Cluster API writes to a Cluster all the time.
+        let patch = json!({"metadata": {
+            "uid": cluster.revision.uid,
+            "annotations": {RENEW_ANNOTATION: request},
+        }});
         Change::new(
             &cluster_resource,
             &cluster.key,
@@ -164,7 +173,7 @@ fn not_served(cluster: &Cluster, status: Option<&Status>) -> Option<&'static str
     let health = status.and_then(|status| status.condition(ConditionType::Healthy)?.problem());
     match (Inactive::of(cluster), status) {
         (None, _) if health == Some(Reason::OutOfScope) => {
-            Some("it is outside --watch-filter or --namespace-selector")
+            Some("it is outside --watch-filter or --namespace-selector, or berth was uninstalled")
         }
         (Some(Inactive::Paused) | None, Some(_)) => None,
         (Some(inactive), _) => Some(inactive.cause()),
@@ -188,14 +197,20 @@ fn outcome(status: Option<&Status>, request: &str) -> Outcome {
         return Outcome::Refused(explain(condition));
     }
     // While the old credentials are valid, a failing call shows only in `Healthy`.
-    let stuck = status.conditions.iter().rev().find(|condition| {
-        condition.status != Truth::True
-            && condition.kind != ConditionType::Reachable
-            && !matches!(
+    let healthy = status.condition(ConditionType::Healthy);
+    let stuck = healthy
+        .into_iter()
+        .chain(&status.conditions)
+        .find(|condition| {
+            let is_unrelated = matches!(
+                condition.kind,
+                ConditionType::Reachable | ConditionType::Revoked
+            ) || matches!(
                 condition.problem(),
                 Some(Reason::ProbeFailed | Reason::ExportNotAllowed)
-            )
-    });
+            );
+            condition.status != Truth::True && !is_unrelated
+        });
     let unexplained = "its status gives no cause; see berth's log, or run `berth check`";
     Outcome::Pending(stuck.map_or(unexplained.into(), explain))
 }

@@ -8,7 +8,8 @@ use crate::{api::Key, kubernetes::Client};
 #[derive(Debug, clap::Args)]
 #[group(id = "target")]
 pub struct Args {
-    /// The Cluster. If its own Secret may not be read, its only grant stands in
+    /// The name of the Cluster. If you may not read its kubeconfig Secret, and it has exactly one
+    /// KubeconfigGrant, berth uses that grant's Secret
     #[arg(value_parser = value::any_name, required_unless_present = "grant")]
     name: Option<String>,
 
@@ -42,11 +43,12 @@ impl Target {
         key
     }
 
-    /// A tenant may not read the fleet's Secrets, so after that denial the Cluster's grant is meant.
-    /// Any other error comes back.
+    /// Returns the grant to use after `error`, or else that error. A tenant may not read the
+    /// fleet's Secrets, so a tenant who names a Cluster means that Cluster's grant.
     pub async fn instead(&self, client: &Client, error: Error) -> Result<Self, Error> {
-        let (Self::Cluster(key), true) = (self, error.is_denied()) else {
-            return Err(error);
+        let key = match self {
+            Self::Cluster(key) if error.is_denied() => key,
+            _ => return Err(error),
         };
         match &objects::grants_of(client, key).await?[..] {
             [] => Err(error),
@@ -55,9 +57,11 @@ impl Target {
                 Ok(Self::Grant(grant.key.clone()))
             }
             several => {
-                let names = Vec::from_iter(several.iter().map(|it| &*it.key.name)).join(", ");
+                let names: Vec<&str> = several.iter().map(|grant| &*grant.key.name).collect();
                 Err(Error::Usage(format!(
-                    "Cluster {key} has the grants {names}; choose one with --grant, in place of the Cluster's name"
+                    "Cluster {key} has the grants {}; choose one with --grant, in place of the \
+                     Cluster's name",
+                    names.join(", ")
                 )))
             }
         }

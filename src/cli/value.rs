@@ -70,18 +70,25 @@ pub fn server_name(text: &str) -> Result<String, String> {
 
 pub fn chart_repo(text: &str) -> Result<String, &'static str> {
     let text = text.trim().trim_end_matches('/');
-    let url = (text.parse::<http::Uri>().ok())
+    let url = text
+        .parse::<http::Uri>()
+        .ok()
         .filter(|url| matches!(url.scheme_str(), Some("https" | "oci")))
         .ok_or("expected a URL that starts with https:// or oci://")?;
-    match url.authority().is_some_and(|it| it.as_str().contains('@')) {
-        true => Err("the URL is copied into every tenant's namespace, so it may hold no password"),
-        false => Ok(text.to_owned()),
+    if url
+        .authority()
+        .is_some_and(|authority| authority.as_str().contains('@'))
+    {
+        return Err("the URL is copied into every tenant's namespace, so it may hold no password");
     }
+    Ok(text.to_owned())
 }
 
 pub fn chart_version(text: &str) -> Result<String, &'static str> {
-    (semver::Version::parse(without_v(text)).map(|version| version.to_string()))
-        .map_err(|_| "expected one version, such as 18.7.6; with a range, agents would upgrade by themselves")
+    const EXPECTED: &str =
+        "expected one version, such as 18.7.6; with a range, agents would upgrade by themselves";
+    let version = semver::Version::parse(without_v(text)).map_err(|_| EXPECTED)?;
+    Ok(version.to_string())
 }
 
 /// Empty stands for none.
@@ -95,11 +102,11 @@ pub fn image_tag(text: &str) -> Result<String, &'static str> {
 
 /// Teleport's releases are called v18.7.6, and its images and charts 18.7.6.
 fn without_v(text: &str) -> &str {
-    let (text, is_digit) = (text.trim(), |c: char| c.is_ascii_digit());
-    (text
-        .strip_prefix(['v', 'V'])
-        .filter(|rest| rest.starts_with(is_digit)))
-    .unwrap_or(text)
+    let text = text.trim();
+    match text.strip_prefix(['v', 'V']) {
+        Some(rest) if rest.starts_with(|first: char| first.is_ascii_digit()) => rest,
+        _ => text,
+    }
 }
 
 fn checked(text: &str, is_valid: fn(&str) -> bool, expected: &str) -> Result<String, String> {

@@ -21,6 +21,8 @@ pub enum Action {
     CreateIfAbsent(Value),
     Patch(Value),
     JsonPatch(Value),
+    /// Holds the object with its new status, and with the resourceVersion that was read.
+    ReplaceStatus(Value),
     Delete(Revision),
 }
 

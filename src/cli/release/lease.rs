@@ -24,13 +24,18 @@ pub async fn refuse_while_held(client: &Client, instance: &Instance) -> Result<(
         let lease: Option<Lease> = client.get(&ApiResource::erase::<Lease>(&()), &at).await?;
         Ok(lease.and_then(|lease| lease.spec).unwrap_or_default())
     };
-    let (first, started) = (read().await?, Instant::now());
+    let first = read().await?;
+    let started = Instant::now();
     let seconds = first.lease_duration_seconds.unwrap_or_default();
-    // Only a whole term without a renewal proves the holder gone. Its own clock may differ from ours,
+    // Only a whole term without a renewal proves the holder gone. Its clock may differ from ours,
     // and `helm uninstall` takes away its right to give the Lease up before it stops.
     let term = Duration::from_secs(seconds.try_into().unwrap_or_default());
-    let renewed_at = (first.renew_time.as_ref()).map_or(0, |time| time.0.as_second());
-    let (mut latest, mut is_announced) = (first.clone(), false);
+    let renewed_at = first
+        .renew_time
+        .as_ref()
+        .map_or(0, |time| time.0.as_second());
+    let mut latest = first.clone();
+    let mut is_announced = false;
     while let Some(holder) = holder(&latest) {
         if latest != first {
             return Err(Error::Failed(format!(
@@ -55,5 +60,8 @@ pub async fn refuse_while_held(client: &Client, instance: &Instance) -> Result<(
 }
 
 fn holder(lease: &LeaseSpec) -> Option<&str> {
-    (lease.holder_identity.as_deref()).filter(|holder| !holder.is_empty())
+    lease
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }

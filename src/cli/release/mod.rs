@@ -1,9 +1,13 @@
-//! `berth release`: removes berth's finalizers, for an uninstall or for the old operator.
+//! `berth release`: lets go of the Clusters, for an uninstall or for the old operator.
 
+mod handover;
 mod lease;
 mod plan;
+mod withdraw;
 
 use std::collections::BTreeSet;
+
+use chrono::Utc;
 
 use self::plan::{Fleet, LeftOut, Plan, Successor};
 use super::{
@@ -16,8 +20,9 @@ use super::{
     value,
 };
 use crate::{
-    api::Key,
-    kubernetes::{Client, Query},
+    api::{Field, GRANT_ROLE, Key, Kind},
+    kubernetes::{Client, ErrorKind, Query},
+    model::Grant,
 };
 
 #[derive(Debug, clap::Args)]
@@ -46,9 +51,10 @@ pub async fn run(args: Args) -> Result<(), Error> {
         args.namespace.as_deref(),
         args.watch_filter.as_deref(),
     )?;
-    let successor = match args.to_teleport_operator {
-        true => Successor::TeleportOperator,
-        false => Successor::None,
+    let successor = if args.to_teleport_operator {
+        Successor::TeleportOperator
+    } else {
+        Successor::None
     };
     if !args.dry_run {
         lease::refuse_while_held(&client, &instance).await?;
@@ -60,7 +66,8 @@ pub async fn run(args: Args) -> Result<(), Error> {
                 Some(fleet) => fleet,
                 None => observe(&client, &args).await?,
             };
-            let plan = plan::plan(&fleet, &instance, successor, &mut progress.left_out);
+            let left_out = &mut progress.left_out;
+            let plan = plan::plan(&fleet, &instance, successor, left_out, Utc::now());
             if args.dry_run {
                 progress.released.extend(plan.clusters);
                 let changes = plan.phases.iter().flatten();
@@ -98,7 +105,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     }
 }
 
-/// Kept across replans, since a new plan no longer includes the Clusters already released.
+/// This is kept from one plan to the next, since a new plan no longer includes the Clusters already released.
 #[derive(Default)]
 struct Progress {
     released: BTreeSet<Key>,
@@ -140,13 +147,30 @@ impl Progress {
 
 async fn observe(client: &Client, args: &Args) -> Result<Fleet, Error> {
     let cluster_resource = objects::cluster_resource(client).await?;
+    let releases = if args.to_teleport_operator {
+        objects::releases(client, Query::default()).await?
+    } else {
+        Vec::new()
+    };
+    let selector = format!("{}={GRANT_ROLE}", Field::Role.key());
+    let of_grants = Query {
+        labels: Some(&selector),
+        ..Query::metadata()
+    };
     Ok(Fleet {
         clusters: objects::clusters(client, &cluster_resource, Query::metadata()).await?,
         cluster_resource,
         managed: objects::managed(client, Query::default()).await?,
-        releases: match args.to_teleport_operator {
-            true => objects::releases(client, Query::default()).await?,
-            false => Vec::new(),
-        },
+        grants: grants(client).await?,
+        grant_secrets: objects::of_kind(client, Kind::Secret, of_grants).await?,
+        releases,
     })
+}
+
+/// Whoever deleted berth's CRDs first still has to get the finalizers off the Clusters.
+async fn grants(client: &Client) -> Result<Vec<Grant>, Error> {
+    match objects::grants(client, Query::default()).await {
+        Err(Error::Kubernetes(error)) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        result => result,
+    }
 }

@@ -1,23 +1,29 @@
 //! Which Clusters an installation manages, and the writes that release them. No I/O.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
+use chrono::{DateTime, Utc};
 use kube::api::ApiResource;
 
+use super::{
+    handover::{self, Handover},
+    withdraw,
+};
 use crate::{
     api::{Key, Role, names},
     cli::instance::{Instance, choices},
-    model::{self, Change, Cluster, Listed, ListedReleases},
-    plan::adoption::handover::{self, Handover},
+    model::{self, Change, Cluster, Grant, Listed, ListedReleases},
 };
 
 pub struct Fleet {
     pub cluster_resource: Arc<ApiResource>,
     pub clusters: Vec<Cluster>,
     pub managed: Vec<Listed>,
+    pub grants: Vec<Grant>,
+    pub grant_secrets: Vec<Listed>,
     pub releases: ListedReleases,
 }
 
@@ -34,7 +40,7 @@ pub struct Plan {
     pub clusters: Vec<Key>,
     /// The Cluster of each object to be changed. Objects that the fleet shares have no entry.
     pub owners: HashMap<Key, Key>,
-    /// Each must be done before the next begins. Planning again after any change finishes the rest.
+    /// Each phase must be done before the next begins. A new plan after any change does the rest.
     pub phases: Vec<Vec<Change>>,
     /// The phase that takes the finalizer off `clusters`.
     pub releasing: usize,
@@ -46,10 +52,13 @@ pub fn plan(
     instance: &Instance,
     successor: Successor,
     left_out: &mut LeftOut,
+    now: DateTime<Utc>,
 ) -> Plan {
     let mut by_cluster = model::by_cluster(&fleet.managed);
-    let (mut handover, mut finalizers) = (Handover::new(&fleet.releases), Vec::new());
-    let (mut clusters, mut owners) = (Vec::new(), HashMap::new());
+    let mut handover = Handover::new(&fleet.releases);
+    let mut finalizers = Vec::new();
+    let mut clusters = Vec::new();
+    let mut owners = HashMap::new();
     for cluster in &fleet.clusters {
         let key = cluster.key.clone();
         let managed = by_cluster.remove(&key).unwrap_or_default();
@@ -64,7 +73,7 @@ pub fn plan(
         }
         // No finalizer can be added to a Cluster that is being deleted.
         let hands_over = successor == Successor::TeleportOperator && cluster.deleted_at.is_none();
-        if hands_over && let Err(why) = handover.add(cluster, &ours, &instance.namespace) {
+        if hands_over && let Err(why) = handover.add(cluster, &ours, &instance.namespace, now) {
             left_out.insert(key, why);
             continue;
         }
@@ -75,12 +84,11 @@ pub fn plan(
         let places = ours.iter().map(|object| object.at.clone()).chain(releases);
         owners.extend(places.chain([key.clone()]).map(|at| (at, key.clone())));
         if cluster.is_enrolled() {
-            let (purpose, kept) = match hands_over {
-                true => ("swap the finalizer of", handover::finalizers(cluster)),
-                false => (
-                    "remove the finalizer of",
-                    cluster.finalizers_without(names::FINALIZER),
-                ),
+            let (purpose, kept) = if hands_over {
+                ("swap the finalizer of", handover::finalizers(cluster))
+            } else {
+                let kept = cluster.finalizers_without(names::FINALIZER);
+                ("remove the finalizer of", kept)
             };
             clusters.push(key);
             finalizers.push(Change::finalizers(
@@ -102,6 +110,8 @@ pub fn plan(
     // Finalizers go before the last objects, which tie a Cluster to this installation on a retry.
     let releasing = phases.len() - 1;
     phases.insert(releasing, finalizers);
+    let withdrawals = untouched(withdraw::changes(fleet, instance, now), &phases);
+    phases.push(withdrawals);
     Plan {
         clusters,
         owners,
@@ -109,4 +119,15 @@ pub fn plan(
         releasing,
         warnings,
     }
+}
+
+/// Leaves out the changes to objects that an earlier phase hands over or deletes.
+fn untouched(mut changes: Vec<Change>, earlier: &[Vec<Change>]) -> Vec<Change> {
+    let touched: HashSet<_> = earlier
+        .iter()
+        .flatten()
+        .map(|change| (&change.resource.kind, &change.at))
+        .collect();
+    changes.retain(|change| !touched.contains(&(&change.resource.kind, &change.at)));
+    changes
 }

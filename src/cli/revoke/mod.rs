@@ -1,16 +1,16 @@
 //! `berth revoke`: has kubeconfigs locked and issued again, and proves both by real requests.
 
 mod follow;
+mod outlook;
 mod subjects;
 mod verdict;
 
 use std::{
-    collections::HashMap,
     io::{self, IsTerminal},
     time::Duration,
 };
 
-use chrono::{SecondsFormat, TimeDelta, Utc};
+use chrono::{SecondsFormat, Utc};
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish};
 use tokio::time::Instant;
@@ -20,16 +20,12 @@ use super::{
     change::{self, CONCURRENCY},
     connection::{Connection, Namespaces},
     error::Error,
-    output::{count, note, print, span},
-    target::Target,
+    output::{note, print},
     value,
 };
-use crate::{
-    api::retry::{GRANT_JOINS_PER_MINUTE, JOINS_PER_MINUTE},
-    input::duration,
-};
+use crate::input::duration;
 
-/// What the default timeout allows beyond the time of reissuing.
+/// What the default timeout allows beyond the time of locking and reissuing.
 const SLACK: Duration = Duration::from_mins(5);
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +40,7 @@ pub struct Args {
     #[arg(group = "subject", conflicts_with = "all_namespaces")]
     grant: Option<String>,
 
-    /// Every Cluster of the namespace, or with -A of the fleet, those that have gone included
+    /// Every Cluster of the namespace, or with -A of the fleet, including those that were moved away
     #[arg(long, group = "subject")]
     all: bool,
 
@@ -52,7 +48,8 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
 
-    /// Stop waiting after this long. The request stands [default: the time of reissuing, and 5m]
+    /// Stop waiting after this long. berth still carries the request out
+    /// [default: 5m more than locking and reissuing should take]
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
     timeout: Option<Duration>,
 
@@ -65,31 +62,41 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Error> {
     let (client, usual) = args.connection.open_in_namespace().await?;
-    let query = (args.namespaces).query(&usual, args.name.as_deref().or(args.grant.as_deref()));
-    let scope = args
-        .grant
-        .as_ref()
-        .map_or(Scope::Clusters, |_| Scope::Grant);
+    let name = args.name.as_deref().or(args.grant.as_deref());
+    let query = args.namespaces.query(&usual, name);
+    let scope = match args.grant {
+        Some(_) => Scope::Grant,
+        None => Scope::Clusters,
+    };
     let mut subjects = subjects::find(&client, scope, query).await?;
 
-    let kubeconfigs: usize = subjects.iter().map(|it| it.kubeconfigs.len()).sum();
-    let reissuing = time_to_reissue(&subjects);
-    note(summary(&subjects, scope, kubeconfigs, reissuing));
+    for line in outlook::describe(&subjects, scope) {
+        note(line);
+    }
     if !args.yes {
         confirm()?;
     }
 
     let request = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true);
-    let changes = Vec::from_iter(subjects.iter().map(|it| it.annotation(&request)));
+    let changes: Vec<_> = subjects
+        .iter()
+        .map(|subject| subject.annotation(&request))
+        .collect();
     let unasked = change::apply(&client, &changes).await;
-    subjects.retain(|subject| unasked.iter().all(|it| it.at != *subject.annotated()));
+    subjects.retain(|subject| {
+        unasked
+            .iter()
+            .all(|refused| refused.at != *subject.annotated())
+    });
 
-    let deadline = Instant::now() + args.timeout.unwrap_or(reissuing + SLACK);
+    let usual_timeout = outlook::time_to_finish(&subjects) + SLACK;
+    let deadline = Instant::now() + args.timeout.unwrap_or(usual_timeout);
     let mut failures = Vec::new();
     // Every lock is confirmed first, since a fleet's new kubeconfigs can take an hour.
-    let locked = async |it: &Subject| follow::locked(&client, it, &request, deadline).await;
+    let locked =
+        async |subject: &Subject| follow::locked(&client, subject, &request, deadline).await;
     let subjects = each(subjects, locked, &mut failures).await?;
-    let reissued = async |it: &Subject| follow::reissued(&client, it, deadline).await;
+    let reissued = async |subject: &Subject| follow::reissued(&client, subject, deadline).await;
     each(subjects, reissued, &mut failures).await?;
 
     change::report_failures(unasked)?;
@@ -109,11 +116,9 @@ async fn each(
     failures: &mut Vec<Error>,
 ) -> Result<Vec<Subject>, Error> {
     let bar = ProgressBar::new(subjects.len() as u64).with_finish(ProgressFinish::AndClear);
-    let steps = stream::iter(subjects).map(async |it| (step(&it).await, it));
-    let (mut results, mut passed) = (
-        std::pin::pin!(steps.buffer_unordered(CONCURRENCY)),
-        Vec::new(),
-    );
+    let steps = stream::iter(subjects).map(async |subject| (step(&subject).await, subject));
+    let mut results = std::pin::pin!(steps.buffer_unordered(CONCURRENCY));
+    let mut passed = Vec::new();
     while let Some((result, subject)) = results.next().await {
         match result {
             Ok(lines) => {
@@ -128,41 +133,6 @@ async fn each(
     Ok(passed)
 }
 
-/// By the fleet's pace, or by the usual limit of the namespace that has the most grants.
-fn time_to_reissue(subjects: &[Subject]) -> Duration {
-    let holders = || {
-        subjects
-            .iter()
-            .flat_map(|it| &it.kubeconfigs)
-            .map(|it| &it.holder)
-    };
-    let mut grants = HashMap::<_, usize>::new();
-    for grant in holders().filter(|it| matches!(it, Target::Grant(_))) {
-        *grants.entry(&grant.key().namespace).or_default() += 1;
-    }
-    let most = grants.into_values().max().unwrap_or_default();
-    let for_grants = Duration::from_mins((most.saturating_sub(1) / GRANT_JOINS_PER_MINUTE) as u64);
-    for_grants.max(Duration::from_mins(holders().count() as u64) / JOINS_PER_MINUTE as u32)
-}
-
-fn summary(subjects: &[Subject], scope: Scope, kubeconfigs: usize, reissuing: Duration) -> String {
-    let whose = match subjects {
-        [only] => only.to_string(),
-        several => count(several.len(), "Cluster"),
-    };
-    let tokens = match scope {
-        Scope::Clusters => {
-            ", and replaces the join tokens at once: a machine that is booting with one cannot join"
-        }
-        Scope::Grant => "",
-    };
-    format!(
-        "This locks every kubeconfig of {whose}{tokens}. Reissuing {} takes about {}.",
-        count(kubeconfigs, "kubeconfig"),
-        span(TimeDelta::from_std(reissuing).unwrap_or_default()),
-    )
-}
-
 fn confirm() -> Result<(), Error> {
     if !io::stdin().is_terminal() {
         return Err(Error::Usage(
@@ -172,6 +142,8 @@ fn confirm() -> Result<(), Error> {
     note("Revoke? [y/N]");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    let agrees = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
-    (agrees.then_some(())).ok_or_else(|| Error::Failed("nothing was revoked".into()))
+    match answer.trim().to_ascii_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::Failed("nothing was revoked".into())),
+    }
 }

@@ -37,7 +37,12 @@ impl<'a> Scope<'a> {
             let listed: Vec<Head> = client
                 .list(&ApiResource::erase::<Namespace>(&()), selected)
                 .await?;
-            namespaces = Some(listed.iter().map(|it| it.metadata.key().name).collect());
+            namespaces = Some(
+                listed
+                    .iter()
+                    .map(|namespace| namespace.metadata.key().name)
+                    .collect(),
+            );
         }
         let instances = match instances(client, &options.settings.layout.namespace).await {
             Err(Error::Kubernetes(error)) if error.is_denied() => None,
@@ -51,11 +56,14 @@ impl<'a> Scope<'a> {
     }
 
     pub fn serves(&self, cluster: &Cluster) -> bool {
-        self.settings.selects(cluster)
-            && (self.namespaces.as_ref()).is_none_or(|it| it.contains(&cluster.key.namespace))
+        let is_namespace_selected = self
+            .namespaces
+            .as_ref()
+            .is_none_or(|selected| selected.contains(&cluster.key.namespace));
+        self.settings.selects(cluster) && is_namespace_selected
     }
 
-    /// `None` if that is unknown.
+    /// Whether an instance with this watch filter runs, or `None` if that is unknown.
     pub(super) fn runs(&self, filter: Option<&str>) -> Option<bool> {
         Some(self.instances.as_ref()?.contains(&names::lease(filter)))
     }
@@ -73,8 +81,10 @@ async fn instances(client: &Client, namespace: &str) -> Result<HashSet<String>, 
     let leases: Vec<Lease> = client
         .list(&ApiResource::erase::<Lease>(&()), query)
         .await?;
-    let deployed =
-        (deployments.iter().flat_map(watch_filters)).map(|filter| names::lease(filter.as_deref()));
+    let deployed = deployments
+        .iter()
+        .flat_map(watch_filters)
+        .map(|filter| names::lease(filter.as_deref()));
     let held = leases.into_iter().filter_map(|lease| {
         let spec = lease.spec?;
         spec.holder_identity.filter(|holder| !holder.is_empty())?;

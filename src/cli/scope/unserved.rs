@@ -23,7 +23,11 @@ pub struct Unserved<'a> {
 
 impl Unserved<'_> {
     pub fn is_enrolled(&self) -> bool {
-        self.cluster.is_enrolled() || self.objects.iter().any(|it| it.role == Role::Ledger)
+        self.cluster.is_enrolled()
+            || self
+                .objects
+                .iter()
+                .any(|object| object.role == Role::Ledger)
     }
 }
 
@@ -34,10 +38,13 @@ impl Scope<'_> {
         managed: &'a [Listed],
     ) -> Vec<Unserved<'a>> {
         let mut by_cluster = model::by_cluster(managed);
-        let excluded = (clusters.iter()).filter(|it| !self.serves(it) && !self.is_anothers(it));
+        let excluded = clusters.iter().filter(|cluster| {
+            !self.serves(cluster) && !self.is_selected_by_another_instance(cluster)
+        });
         let unserved = excluded.filter_map(|cluster| {
             let managed = by_cluster.remove(&cluster.key).unwrap_or_default();
-            let (mut objects, mut exclusion) = (Vec::new(), None);
+            let mut objects = Vec::new();
+            let mut exclusion = None;
             for object in &managed {
                 if let Some((recognised, why)) = object
                     .locate(&self.settings.layout)
@@ -64,17 +71,18 @@ impl Scope<'_> {
     }
 
     /// Whether an instance with another filter selects it, and so is about to take it over.
-    fn is_anothers(&self, cluster: &Cluster) -> bool {
+    fn is_selected_by_another_instance(&self, cluster: &Cluster) -> bool {
         let selecting = [None, cluster.watch_filter.as_deref()];
-        let mut others =
-            (selecting.into_iter()).filter(|&it| it != self.settings.watch_filter.as_deref());
+        let mut others = selecting
+            .into_iter()
+            .filter(|&filter| filter != self.settings.watch_filter.as_deref());
         !cluster.is_ignored && others.any(|filter| self.runs(filter) == Some(true))
     }
 
     /// `None` for the object of another installation, or of an instance that may be running.
     fn exclusion(&self, object: &Listed) -> Option<Exclusion> {
-        let instance =
-            Instance::of(object).filter(|it| it.namespace == *self.settings.layout.namespace)?;
+        let instance = Instance::of(object)
+            .filter(|instance| instance.namespace == *self.settings.layout.namespace)?;
         if self.settings.is_own_instance(object.instance()?) {
             return Some(Exclusion::OutOfScope);
         }

@@ -26,7 +26,10 @@ pub struct GrantReport {
 impl GrantReport {
     pub fn new(grant: &Grant, now: DateTime<Utc>) -> Self {
         let status = &grant.status;
-        let unmet = status.conditions.iter().find(|it| it.status != Truth::True);
+        let unmet = status
+            .conditions
+            .iter()
+            .find(|condition| condition.status != Truth::True);
         let has_expired = status.kubeconfig_expires_at.is_some_and(|at| at <= now);
         let ready = status.condition(ConditionType::Ready);
         let (reason, next_step) = match ready {
@@ -38,14 +41,17 @@ impl GrantReport {
                 Reason::KubeconfigExpired.to_string(),
                 Some("berth has not said so; see that it runs".into()),
             ),
-            Some(ready) => (ready.reason.to_string(), unmet.map(|it| it.message.clone())),
+            Some(ready) => (
+                ready.reason.to_string(),
+                unmet.map(|unmet| unmet.message.clone()),
+            ),
         };
         Self {
             name: grant.key.name.to_string(),
             cluster: grant.cluster.name.to_string(),
             level: grant.spec.level.clone(),
             secret: grant.secret.name.to_string(),
-            ready: ready.is_some_and(|it| it.status == Truth::True) && !has_expired,
+            ready: ready.is_some_and(|ready| ready.status == Truth::True) && !has_expired,
             reason,
             next_step,
             status: status.clone(),
@@ -63,15 +69,15 @@ pub fn render(grants: &[GrantReport], now: DateTime<Utc>) -> String {
         &"KUBECONFIG",
         &"NEXT",
     ]);
-    let rows = grants.iter().map(|it| {
+    let rows = grants.iter().map(|grant| {
         row([
-            &it.name,
-            &plain(&it.cluster),
-            &plain(&it.level),
-            &plain(&it.secret),
-            &coloured(&it.reason, it.ready),
-            &left(it.status.kubeconfig_expires_at, now),
-            &plain(it.next_step.as_deref().unwrap_or("-")),
+            &grant.name,
+            &plain(&grant.cluster),
+            &plain(&grant.level),
+            &plain(&grant.secret),
+            &coloured(&grant.reason, grant.ready),
+            &left(grant.status.kubeconfig_expires_at, now),
+            &plain(grant.next_step.as_deref().unwrap_or("-")),
         ])
     });
     table([header].into_iter().chain(rows))

@@ -17,7 +17,7 @@ use self::{
 use super::{
     connection::{Connection, Namespaces},
     error::Error,
-    fleet::no_cluster,
+    fleet::{no_cluster, no_grant},
     objects,
     output::{Format, Output, note},
     value,
@@ -37,7 +37,7 @@ pub struct Args {
     /// Show only Clusters whose labels match, as in env=prod,team!=a
     #[arg(short = 'l', long)]
     selector: Option<String>,
-    /// Go on, and show a Cluster again whenever it changes
+    /// Keep running, and show a Cluster again whenever it changes
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]
@@ -59,15 +59,13 @@ struct WithGrants<'a> {
 pub async fn run(args: Args) -> Result<(), Error> {
     let (client, usual) = args.connection.open_in_namespace().await?;
     if let Some(name) = &args.grant {
-        let (query, now) = (args.namespaces.query(&usual, Some(name)), Utc::now());
+        let query = args.namespaces.query(&usual, Some(name));
         let Some(grant) = objects::grants(&client, query).await?.pop() else {
-            let namespace = query.namespace.unwrap_or_default();
-            return Err(Error::Failed(format!(
-                "there is no KubeconfigGrant {name} in namespace {namespace}"
-            )));
+            return Err(Error::Failed(no_grant(query)));
         };
-        return (args.output).print(&GrantReport::new(&grant, now), |it| {
-            grants::render(std::slice::from_ref(it), now)
+        let now = Utc::now();
+        return args.output.print(&GrantReport::new(&grant, now), |report| {
+            grants::render(std::slice::from_ref(report), now)
         });
     }
     let of_accesses = args.namespaces.query(&usual, args.name.as_deref());
@@ -84,32 +82,39 @@ pub async fn run(args: Args) -> Result<(), Error> {
         objects::clusters(&client, &resource, query),
         objects::of_kind(&client, Kind::ClusterAccess, of_accesses)
     )?;
-    let accesses: HashMap<_, _> = (accesses.iter())
+    let accesses: HashMap<_, _> = accesses
+        .iter()
         .map(|access| (&access.at, &**access))
         .collect();
     let now = Utc::now();
-    let reports: Vec<_> = (clusters.iter())
+    let reports: Vec<_> = clusters
+        .iter()
         .map(|cluster| Report::new(cluster, accesses.get(&cluster.key).copied(), now))
         .collect();
     match (&args.name, reports.as_slice()) {
         (Some(_), [report]) => {
             let grants = objects::grants_of(&client, &clusters[0].key).await?;
-            let grants = Vec::from_iter(grants.iter().map(|it| GrantReport::new(it, now)));
-            args.output.print(
-                &WithGrants {
-                    report,
-                    grants: &grants,
-                },
-                |_| match args.output.output {
-                    Format::Wide => table.rows(&reports, now),
-                    _ if grants.is_empty() => timeline(report, now),
-                    _ => format!(
+            let grants: Vec<_> = grants
+                .iter()
+                .map(|grant| GrantReport::new(grant, now))
+                .collect();
+            let whole = WithGrants {
+                report,
+                grants: &grants,
+            };
+            args.output.print(&whole, |_| {
+                if args.output.output == Format::Wide {
+                    table.rows(&reports, now)
+                } else if grants.is_empty() {
+                    timeline(report, now)
+                } else {
+                    format!(
                         "{}\n{}",
                         timeline(report, now),
                         grants::render(&grants, now)
-                    ),
-                },
-            )
+                    )
+                }
+            })
         }
         (Some(_), _) => Err(Error::Failed(no_cluster(query))),
         (None, reports) => {

@@ -20,7 +20,7 @@ pub struct Report {
     pub created_at: DateTime<Utc>,
     pub ready: bool,
     pub reason: String,
-    /// `None`, like `health_reason`, if the status has no health, as with berth 0.1.
+    /// `None`, like `health_reason`, for a Cluster that berth does not report on.
     pub healthy: Option<bool>,
     pub health_reason: Option<String>,
     pub next_step: Option<String>,
@@ -83,14 +83,21 @@ fn health(
 
 /// A ready Cluster may still be unhealthy, or its export may be stuck.
 fn advice(status: &Status, now: DateTime<Utc>) -> Option<String> {
-    let first = [ConditionType::Ready, ConditionType::Healthy].map(|kind| status.condition(kind));
-    let revocation = status.condition(ConditionType::Revoked);
-    let mut conditions =
-        (revocation.into_iter().chain(first.into_iter().flatten())).chain(&status.conditions);
-    let unmet = conditions.find(|condition| condition.status != Truth::True);
-    let stale =
-        || "the kubeconfig has expired, and berth has not said so; run `berth check`".into();
-    (unmet.map(|unmet| unmet.message.clone())).or_else(|| has_expired(status, now).then(stale))
+    let most_telling = [
+        ConditionType::Revoked,
+        ConditionType::Ready,
+        ConditionType::Healthy,
+    ];
+    let unmet = most_telling
+        .into_iter()
+        .filter_map(|kind| status.condition(kind))
+        .chain(&status.conditions)
+        .find(|condition| condition.status != Truth::True);
+    if let Some(unmet) = unmet {
+        return Some(unmet.message.clone());
+    }
+    has_expired(status, now)
+        .then(|| "the kubeconfig has expired, and berth has not said so; run `berth check`".into())
 }
 
 fn has_expired(status: &Status, now: DateTime<Utc>) -> bool {
@@ -98,9 +105,10 @@ fn has_expired(status: &Status, now: DateTime<Utc>) -> bool {
 }
 
 fn teardown(cluster: &Cluster) -> String {
-    let step = match cluster.paused {
-        true => "unpause the Cluster",
-        false => "wait",
+    let step = if cluster.paused {
+        "unpause the Cluster"
+    } else {
+        "wait"
     };
     let finalizers = cluster.finalizers.join(", ");
     format!("{step}; it is being deleted, and goes once these finalizers are done: {finalizers}")

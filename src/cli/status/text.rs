@@ -58,8 +58,9 @@ impl Table {
         let columns = || self.columns.iter();
         let header = (self.widths.is_empty() && !reports.is_empty())
             .then(|| columns().map(|&(name, _)| name.into()).collect());
-        let rows =
-            (reports.iter()).map(|report| columns().map(|(_, cell)| cell(report, now)).collect());
+        let rows = reports
+            .iter()
+            .map(|report| columns().map(|(_, cell)| cell(report, now)).collect());
         continued_table(header.into_iter().chain(rows), &mut self.widths)
     }
 }
@@ -93,7 +94,7 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
     let header = row([&"STAGE", &"REACHED", &"AFTER CREATION"]);
     let stages = table([header].into_iter().chain(stages));
 
-    let conditions = (status.conditions.iter()).map(|condition| {
+    let conditions = status.conditions.iter().map(|condition| {
         row([
             &format!("{:?}", condition.kind),
             &coloured(

@@ -37,7 +37,8 @@ pub async fn run(
     }
     let mut shown = HashMap::new();
     loop {
-        let (mut updated, now) = (Vec::new(), Utc::now());
+        let mut updated = Vec::new();
+        let now = Utc::now();
         for key in BTreeSet::from_iter(changed) {
             let Some(cluster) = clusters.get(&key) else {
                 match (shown.remove(&key), query.labels) {
@@ -58,7 +59,7 @@ pub async fn run(
             Format::Json => updated.iter().map(document).collect(),
             Format::Yaml => updated
                 .iter()
-                .map(|it| format!("---\n{}", document(it)))
+                .map(|report| format!("---\n{}", document(report)))
                 .collect(),
         };
         if print_while_read(text)?.is_break() {

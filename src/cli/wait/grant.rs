@@ -4,12 +4,15 @@ use chrono::{DateTime, Utc};
 
 use super::progress::Progress;
 use crate::{
-    api::{ConditionType, Key, Kind, Reason, State, Truth},
+    api::{Condition, ConditionType, Key, Kind, Reason, State, Truth},
     cli::{error::Error, fleet::explain, objects},
     credential::Kubeconfig,
     kubernetes::{Client, Query},
     model::{Grant, Stored},
 };
+
+const UNSEEN_GRANT: &str =
+    "a status: berth has not reported on it; is it running, and does it serve this namespace?";
 
 /// Reads the grant and its Secret once.
 pub async fn look(client: &Client, key: &Key) -> Result<Progress, Error> {
@@ -21,7 +24,8 @@ pub async fn look(client: &Client, key: &Key) -> Result<Progress, Error> {
     confirm(client, grant.as_ref(), secret.as_deref()).await
 }
 
-/// Also checks that the Secret is not for an earlier Cluster of this name, if Clusters may be read.
+/// Also checks that the Secret is not for an earlier Cluster of this name. A job that may read only
+/// its grant and its Secret has to go without that check.
 pub async fn confirm(
     client: &Client,
     grant: Option<&Grant>,
@@ -32,15 +36,16 @@ pub async fn confirm(
         return Ok(progress);
     };
     let resource = objects::cluster_resource(client).await?;
-    Ok(
-        match objects::clusters(client, &resource, Query::only(&grant.cluster)).await {
-            Ok(living) if !living.iter().any(|it| secret.belongs_to(it)) => Progress::Waiting(
-                "berth to see that the Cluster has changed; is it running?".into(),
-            ),
-            Err(error) if !error.is_denied() => return Err(error),
-            _ => progress,
-        },
-    )
+    let clusters = match objects::clusters(client, &resource, Query::only(&grant.cluster)).await {
+        Err(error) if error.is_denied() => return Ok(progress),
+        listed => listed?,
+    };
+    if clusters.iter().any(|cluster| secret.belongs_to(cluster)) {
+        return Ok(progress);
+    }
+    Ok(Progress::Waiting(
+        "berth to see that the Cluster has changed; is it running?".into(),
+    ))
 }
 
 fn judge(grant: Option<&Grant>, secret: Option<&Stored>, now: DateTime<Utc>) -> Progress {
@@ -51,23 +56,20 @@ fn judge(grant: Option<&Grant>, secret: Option<&Stored>, now: DateTime<Utc>) -> 
         return Progress::Failed(format!("{}: the grant is being deleted", Reason::Deleting));
     }
     let status = &grant.status;
-    let is_current = status.observed_generation == Some(grant.generation);
-    let Some(ready) = status
-        .condition(ConditionType::Ready)
-        .filter(|_| is_current)
-    else {
-        return Progress::Waiting("a status: berth has not reported on it; is it running, and does it serve this namespace?".into());
+    let ready = match status.condition(ConditionType::Ready) {
+        Some(ready) if status.observed_generation == Some(grant.generation) => ready,
+        _ => return Progress::Waiting(UNSEEN_GRANT.into()),
     };
-    let revoked = status
-        .condition(ConditionType::Revoked)
-        .and_then(|it| it.problem());
-    let is_revoking = grant.revoke.is_some()
-        && grant.revoke != status.observed_revoke
-        && revoked != Some(Reason::RevocationUnsupported);
-    match secret.and_then(|it| kubeconfig(it, grant)) {
-        _ if ready.problem().is_some_and(Reason::is_fatal) => Progress::Failed(explain(ready)),
-        _ if ready.status != Truth::True => Progress::Waiting(format!("Ready: {}", explain(ready))),
-        _ if is_revoking => Progress::Waiting("berth.dev/revoke to be carried out".into()),
+    if ready.problem().is_some_and(Reason::is_fatal) {
+        return Progress::Failed(explain(ready));
+    }
+    if ready.status != Truth::True {
+        return Progress::Waiting(format!("Ready: {}", explain(ready)));
+    }
+    if is_being_revoked(grant) {
+        return Progress::Waiting("berth.dev/revoke to be carried out".into());
+    }
+    match secret.and_then(|secret| kubeconfig(secret, grant)) {
         Some(kubeconfig) if kubeconfig.not_after() > now => Progress::Done {
             secret: grant.secret.clone(),
             kubeconfig,
@@ -79,7 +81,19 @@ fn judge(grant: Option<&Grant>, secret: Option<&Stored>, now: DateTime<Utc>) -> 
     }
 }
 
-pub fn kubeconfig(secret: &Stored, grant: &Grant) -> Option<Kubeconfig> {
-    let is_usable = secret.is_in_state(State::Ready) && grant.owns(secret);
-    secret.kubeconfig().filter(|_| is_usable).cloned()
+/// A request that berth has given up on, as with a kubeconfig from tbot, is not waited for.
+fn is_being_revoked(grant: &Grant) -> bool {
+    let revoked = grant.status.condition(ConditionType::Revoked);
+    let is_given_up = revoked
+        .and_then(Condition::problem)
+        .is_some_and(Reason::is_fatal);
+    grant.revoke.is_some() && grant.revoke != grant.status.observed_revoke && !is_given_up
+}
+
+fn kubeconfig(secret: &Stored, grant: &Grant) -> Option<Kubeconfig> {
+    if secret.is_in_state(State::Ready) && grant.owns(secret) {
+        secret.kubeconfig().cloned()
+    } else {
+        None
+    }
 }

@@ -39,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     target: target::Args,
 
-    /// Give up after this long. 0 looks once
+    /// Give up after this long. With 0, look only once
     #[arg(long, default_value = "30m", value_parser = duration::parse, value_name = "DURATION")]
     timeout: Duration,
     /// Write the kubeconfig, and nothing else, to stdout
@@ -119,10 +119,14 @@ async fn look_once(
 ) -> Option<Result<(Key, Kubeconfig), Error>> {
     let progress = match target {
         Target::Grant(key) => grant::look(client, key).await,
-        Target::Cluster(key) => (Reading::take(client, key).await)
+        Target::Cluster(key) => Reading::take(client, key)
+            .await
             .map(|reading| progress::judge(reading.seen(), goals, Utc::now())),
     };
-    progress.map_or_else(|error| Some(Err(error)), |it| display.progress(target, it))
+    match progress {
+        Ok(progress) => display.progress(target, progress),
+        Err(error) => Some(Err(error)),
+    }
 }
 
 /// Once the API server has answered, retries every request error but a denial.
@@ -211,7 +215,7 @@ async fn follow_grant(
     loop {
         let grant = grants.get(target.key());
         let secret = secrets
-            .at(client, grant.map(|it| it.secret.clone()))
+            .at(client, grant.map(|grant| grant.secret.clone()))
             .await?;
         if let Some(outcome) =
             display.progress(target, grant::confirm(client, grant, secret).await?)

@@ -84,12 +84,7 @@ fn by_status(
 /// `Ready` copies the reason of the stuck condition, so the reason identifies that condition.
 fn blocker(status: &Status, goal: ConditionType) -> String {
     let Some(unmet) = status.condition(goal) else {
-        return match goal {
-            ConditionType::Healthy => {
-                "Healthy, which the status lacks; upgrade berth and its CRD".into()
-            }
-            _ => format!("{goal:?}"),
-        };
+        return format!("{goal:?}");
     };
     let stage = status.conditions.iter().find(|stage| {
         goal == ConditionType::Ready
@@ -102,8 +97,11 @@ fn blocker(status: &Status, goal: ConditionType) -> String {
 
 /// A tenant can point the status at any Secret, so only the Secret's own labels say whose it is.
 pub fn kubeconfig(secret: &Stored, cluster: &Cluster) -> Option<Kubeconfig> {
-    let is_usable = secret.is_in_state(State::Ready) && secret.belongs_to(cluster);
-    secret.kubeconfig().filter(|_| is_usable).cloned()
+    if secret.is_in_state(State::Ready) && secret.belongs_to(cluster) {
+        secret.kubeconfig().cloned()
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -120,7 +118,9 @@ mod tests {
     };
 
     fn judged(secret_uid: &str, now: DateTime<Utc>) -> Progress {
-        let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "lastTransitionTime": now});
+        let ready = json!({
+            "type": "Ready", "status": "True", "reason": "Ready", "lastTransitionTime": now,
+        });
         let kubeconfig = BASE64_STANDARD.encode(fixtures::kubeconfig("mc-a", EXPIRY).bytes());
         let metadata = json!({
             "name": "a", "uid": "living", "resourceVersion": "1", "creationTimestamp": now,

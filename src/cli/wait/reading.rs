@@ -21,7 +21,9 @@ impl Reading {
             .await?
             .pop();
         let access = objects::one(client, Kind::ClusterAccess, key).await?;
-        let status = (cluster.as_ref().zip(access))
+        let status = cluster
+            .as_ref()
+            .zip(access)
             .and_then(|(cluster, access)| access.status_for(cluster).cloned());
         let secret = match status.as_ref().and_then(secret_of) {
             Some(at) => objects::one(client, Kind::Secret, &at).await?,

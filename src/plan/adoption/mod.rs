@@ -1,7 +1,5 @@
 //! All that knows of giantswarm/teleport-operator: taking its Clusters over with `--adopt`, and
-//! staying out of its way without. [`handover`] gives Clusters back to it.
-
-pub mod handover;
+//! staying out of its way without.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What the commands make of `status.health`.
+//! What the commands make of the condition `Healthy`.
 
 use serde_json::json;
 use testbed::World;
@@ -12,25 +12,22 @@ async fn berth(world: &World, line: &[&str]) -> Output {
 }
 
 async fn health(cluster: &Cluster<'_>, reason: &str) -> String {
-    let access = cluster.access();
-    let access = access
-        .until(reason, |now| now["status"]["health"]["reason"] == reason)
-        .await;
-    access["status"]["health"]["message"]
+    let access = cluster.reason("Healthy", reason).await;
+    access.condition("Healthy")["message"]
         .as_str()
         .unwrap()
         .into()
 }
 
-async fn assert_shown(world: &World, shown: &str, healthy: Option<bool>) {
+async fn assert_shown(world: &World, shown: &str, healthy: bool) {
     let table = berth(world, &["status"]).await.success();
     assert_eq!(row(&table, "a")[1..3], ["True", "Ready"]);
     assert_eq!(row(&table, "a").last(), Some(&shown));
     let detail = berth(world, &["status", "a"]).await.success();
     assert_eq!(row(&detail, "Health:")[1], shown);
     let report = json_of(&berth(world, &["status", "a", "-ojson"]).await.success());
-    assert_eq!(report["healthy"], json!(healthy));
-    assert_eq!(report["healthReason"], json!(healthy.map(|_| shown)));
+    assert_eq!(report["healthy"], healthy);
+    assert_eq!(report["healthReason"], shown);
 }
 
 #[tokio::test]
@@ -40,11 +37,11 @@ async fn a_lost_agent_is_shown_and_can_be_waited_out() {
     let cluster = world.create_cluster("a").await;
     let agent = cluster.join().await;
     berth(&world, &["wait", "a", "--healthy"]).await.success();
-    assert_shown(&world, "Healthy", Some(true)).await;
+    assert_shown(&world, "Healthy", true).await;
 
     agent.leave(&world.teleport);
     let advice = health(&cluster, "AgentLost").await;
-    assert_shown(&world, "AgentLost", Some(false)).await;
+    assert_shown(&world, "AgentLost", false).await;
     let detail = berth(&world, &["status", "a"]).await.success();
     assert!(detail.ends_with(&format!("Next: {advice}\n")), "{detail}");
     berth(&world, &["wait", "a"]).await.success();
@@ -58,7 +55,7 @@ async fn a_lost_agent_is_shown_and_can_be_waited_out() {
 }
 
 #[tokio::test]
-async fn a_status_that_is_stale_or_has_no_health_does_not_pass_for_healthy() {
+async fn a_status_that_is_stale_does_not_pass_for_healthy() {
     let world = crate::world().start().await;
     let operator = world.start_berth().await;
     let cluster = world.ready_cluster("a").await;
@@ -67,12 +64,7 @@ async fn a_status_that_is_stale_or_has_no_health_does_not_pass_for_healthy() {
 
     let expired = json!({"kubeconfigExpiresAt": "2020-01-01T00:00:00Z"});
     cluster.access().patch_status(expired).await;
-    assert_shown(&world, "KubeconfigExpired", Some(false)).await;
-
-    cluster.access().patch_status(json!({"health": null})).await;
-    assert_shown(&world, "-", None).await;
-    let output = berth(&world, &["wait", "a", "--healthy", "--timeout=0"]).await;
-    assert_mentions(failure(&output, 3), &["upgrade berth"]);
+    assert_shown(&world, "KubeconfigExpired", false).await;
 }
 
 #[tokio::test]
@@ -102,7 +94,7 @@ async fn nothing_waits_for_a_cluster_out_of_scope_and_its_kubeconfig_is_still_pr
         .await;
     health(&cluster, "OutOfScope").await;
 
-    assert_shown(&world, "OutOfScope", Some(false)).await;
+    assert_shown(&world, "OutOfScope", false).await;
     for (line, code) in [(&["wait", "a", "--healthy"][..], 4), (&["renew", "a"], 1)] {
         assert_mentions(
             failure(&berth(&world, line).await, code),

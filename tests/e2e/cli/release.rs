@@ -8,6 +8,7 @@ use testbed::world::{Cluster, Object, fixture};
 use testbed::{Crd, World, eventually};
 
 use super::{assert_mentions, failure, installed};
+use crate::teams::{REVOKE, bootstrapped, gets_locked, joining};
 
 const OURS: &str = "berth.dev/cleanup";
 const THEIRS: &str = "teleport.finalizer.giantswarm.io";
@@ -83,7 +84,7 @@ async fn assert_handed_over(cluster: &Cluster<'_>, tbot: &Tbot) {
 }
 
 #[tokio::test]
-async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
+async fn it_removes_our_finalizer_once_berth_has_stopped() {
     let world = private_world().await;
     let berth = world.berth().args(["--leader-elect"]).start().await;
     let guarded = json!({"metadata": {"finalizers": ["example.com/other"]}});
@@ -117,8 +118,85 @@ async fn it_removes_our_finalizer_and_nothing_else_once_berth_has_stopped() {
         release(&world, &[]).await.success(),
         "released 0 Clusters\n"
     );
-    assert_eq!(world.api.requests_since(mark, Match::writes()).len(), 2);
+    let writes = world
+        .api
+        .requests_since(mark, Match::writes().resource("clusters"));
+    assert_eq!(writes.len(), 2);
     assert_eq!(world.teleport.tokens(), tokens);
+}
+
+#[tokio::test]
+async fn it_leaves_nothing_that_says_ready_until_berth_is_back() {
+    let world = bootstrapped(crate::world().private()).await;
+    world
+        .namespace(&world.tenant)
+        .label("berth.dev/export", Some("true"))
+        .await;
+    let start = || joining(&world).args(["--export=flux"]).start();
+    let berth = start().await;
+    let cluster = world.ready_cluster("a").await;
+    cluster.condition("Exported").await;
+    let grant = world.grant("ci").ask("a", "viewer").await;
+    grant.reason("Ready", "Ready").await;
+    let kubeconfigs = async || [cluster.kubeconfig().await, grant.kubeconfig().await];
+    let before = kubeconfigs().await;
+    berth.stop().await;
+
+    release(&world, &[]).await.success();
+
+    let ready = ["get", "secrets", "-A", "-oname", "-lberth.dev/state=ready"];
+    assert_eq!(world.kubectl(&ready).await.success(), "");
+    for object in [&cluster.access(), &*grant] {
+        let conditions = &object.exists().await["status"]["conditions"];
+        for condition in conditions.as_array().unwrap() {
+            assert_eq!(condition["status"], "False", "{object} has {condition}");
+        }
+    }
+    for target in ["a", "--grant=ci"] {
+        let output = world
+            .cli()
+            .output(&["wait", target, "-n", &world.tenant])
+            .await;
+        assert_mentions(failure(&output, 4), &["berth release"]);
+    }
+    assert_eq!(
+        cluster.secret().exists().await.kubeconfig().unwrap(),
+        before[0]
+    );
+    assert_eq!(
+        release(&world, &["--dry-run"]).await.success(),
+        "would release 0 Clusters\n"
+    );
+
+    let _berth = start().await;
+    cluster.condition("Ready").await;
+    grant.reason("Ready", "Ready").await;
+    assert_eq!(kubeconfigs().await, before);
+}
+
+#[tokio::test]
+async fn a_hand_over_keeps_the_record_of_kubeconfigs_that_still_work() {
+    let world = bootstrapped(crate::world().private()).await;
+    let berth = joining(&world).start().await;
+    let cluster = world.ready_cluster("a").await;
+    let grant = world.grant("ci").ask("a", "viewer").await;
+    let kubeconfigs = [cluster.kubeconfig().await, grant.kubeconfig().await];
+    grant.reason("Ready", "Ready").await;
+    berth.stop().await;
+
+    release(&world, &[HAND_OVER]).await.success();
+    assert_eq!(finalizers(&cluster).await, json!([THEIRS]));
+    assert_eq!(grant.exists().await.condition("Ready")["status"], "False");
+    assert_eq!(
+        release(&world, &[HAND_OVER]).await.success(),
+        "released 0 Clusters\n"
+    );
+
+    cluster.annotate(REVOKE, Some("leak")).await;
+    let _berth = joining(&world).args(["--adopt"]).start().await;
+    for kubeconfig in &kubeconfigs {
+        gets_locked(&world, kubeconfig).await;
+    }
 }
 
 #[tokio::test]

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use super::FINALIZER;
 use crate::{
     api::{Field, Key, Kind, Role, names},
     input::{helm, yaml},
     model::{Action, Change, Cluster, Edits, Listed, ListedReleases, values},
+    plan::adoption::FINALIZER,
 };
 
 const OUR_PREFIX: &str = "berth.dev/";
@@ -16,13 +17,13 @@ const TBOT_MANAGER: &str = "tbot";
 const REPAIR: &str = "Run berth to repair that, then stop it and try again";
 
 pub struct Handover<'a> {
-    /// Written first, so that tbot can update these Secrets as soon as it is pointed at them.
+    /// These are written first, so that tbot can update these Secrets as soon as it is pointed at them.
     kubeconfigs: Vec<Change>,
     values: Vec<Change>,
     references: Edits<'a>,
     /// Objects that are no longer referenced, or that only berth uses.
     leftovers: Vec<Change>,
-    /// The ledger and the ClusterAccess. Deleted last, since a retry plans from them.
+    /// The ledger and the ClusterAccess. They are deleted last, since a retry plans from them.
     records: Vec<Change>,
     missing_tbots: BTreeSet<Key>,
 }
@@ -45,13 +46,14 @@ impl<'a> Handover<'a> {
         cluster: &Cluster,
         ours: &[&Listed],
         operator_namespace: &str,
+        now: DateTime<Utc>,
     ) -> Result<(), String> {
         let key = &cluster.key;
         // Tenants can copy our labels, so an object counts only in its role's namespace.
         let find = |role, namespace: &str| {
-            let is_it =
+            let has_role =
                 |object: &&Listed| object.claims(role) && *object.at.namespace == *namespace;
-            ours.iter().copied().find(is_it)
+            ours.iter().copied().find(has_role)
         };
         let beside = |role| find(role, &key.namespace);
         let access = beside(Role::Access);
@@ -60,13 +62,14 @@ impl<'a> Handover<'a> {
             *at.namespace == *operator_namespace
                 && names::ledger_uid(at) == Some(&cluster.revision.uid)
         });
-        if (ledger.and_then(|it| it.ledger())).is_some_and(|it| !it.names.scheme.is_global()) {
+        let recorded = ledger.and_then(|secret| secret.ledger());
+        if recorded.is_some_and(|ledger| !ledger.names.scheme.is_global()) {
             return Err(
                 "teleport-operator does not know the namespaced names that it was enrolled with"
                     .into(),
             );
         }
-        let config = beside(Role::AgentConfig).and_then(|it| it.fields.text(Field::Values));
+        let config = beside(Role::AgentConfig).and_then(|config| config.fields.text(Field::Values));
         if config.and_then(values::token_name_in).is_some() {
             return Err(
                 "its agent joins with no secret, which teleport-operator cannot keep up. \
@@ -125,8 +128,11 @@ impl<'a> Handover<'a> {
         let exports = ours.iter().filter(|object| object.claims(Role::FluxExport));
         self.leftovers
             .extend(exports.map(|export| export.deletion()));
-        self.records
-            .extend(ledger.into_iter().chain(access).map(Listed::deletion));
+        self.records.extend(access.map(Listed::deletion));
+        // Only the ledger knows what to lock in order to stop a kubeconfig that berth issued.
+        if !recorded.is_some_and(|ledger| ledger.has_outstanding(now)) {
+            self.records.extend(ledger.map(Listed::deletion));
+        }
         Ok(())
     }
 
