@@ -229,7 +229,7 @@ impl Shared {
     ) -> Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
-        let record = Request::new(&head.method, &head.uri, body.clone());
+        let record = Request::new(&head.method, &head.uri, &head.headers, body.clone());
         let verb = record.verb;
         let (id, hit) = lock(&self.state).admit(record);
         match hit {

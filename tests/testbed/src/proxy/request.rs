@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::{Method, Uri};
+use http::{HeaderMap, Method, Uri, header};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,13 +31,18 @@ pub struct Request {
     pub namespace: String,
     /// For a create, the name in the body.
     pub name: String,
+    /// The header `Accept`.
+    pub accept: String,
     pub body: Bytes,
     /// `None` while, or if, the client got no reply.
     pub status: Option<u16>,
 }
 
 impl Request {
-    pub(super) fn new(method: &Method, uri: &Uri, body: Bytes) -> Self {
+    pub(super) fn new(method: &Method, uri: &Uri, headers: &HeaderMap, body: Bytes) -> Self {
+        let accept = headers
+            .get(header::ACCEPT)
+            .and_then(|value| value.to_str().ok());
         let query = uri.query().unwrap_or_default();
         let segments: Vec<_> = uri.path().split('/').skip(1).collect();
         let scoped = match segments.as_slice() {
@@ -72,6 +77,7 @@ impl Request {
             resource,
             namespace: namespace.into(),
             name: name.into(),
+            accept: accept.unwrap_or_default().into(),
             body,
             status: None,
         };
