@@ -128,12 +128,9 @@ async fn life(
 
     let mut lives = Vec::new();
     for name in names {
-        let (stem, in_teleport) = match contender {
-            Contender::Berth => (
-                format!("{tenant}.{name}"),
-                format!("{MANAGEMENT_CLUSTER}.{tenant}.{name}"),
-            ),
-            Contender::Floor => (name.clone(), teleport_name(name)),
+        let stem = match contender {
+            Contender::Berth => format!("{tenant}.{name}"),
+            Contender::Floor => name.clone(),
         };
         let cluster = world.cluster(name);
         start().await?;
@@ -145,8 +142,14 @@ async fn life(
             .signing_key()
             .create(json!({"metadata": {"labels": labels}, "stringData": {"tls.crt": key}})))
         .await;
-        let agent =
-            Record::default().labelled("berth.dev/cluster-uid", cluster.exists().await.uid());
+        let created = cluster.exists().await;
+        let in_teleport = match contender {
+            Contender::Berth => format!("{MANAGEMENT_CLUSTER}.{stem}-{}", &created.uid()[..8]),
+            Contender::Floor => teleport_name(name),
+        };
+        let agent = Record::default()
+            .labelled("berth.dev/management-cluster", MANAGEMENT_CLUSTER)
+            .labelled("berth.dev/cluster-uid", created.uid());
         let status = format!("{}/{name}/status", CLUSTERS.within(tenant));
         let initialised = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
         let sent = start().await?;
