@@ -194,10 +194,10 @@ async fn a_second_agent_with_another_uid_makes_a_served_cluster_unhealthy() {
         .labelled("berth.dev/cluster-uid", "another");
     world.teleport.register("mc-a", "intruder", other);
     let has =
-        |reason: &'static str| move |now: &Snapshot| now["status"]["health"]["reason"] == reason;
+        |reason: &'static str| move |now: &Snapshot| now.condition("Healthy")["reason"] == reason;
     let status = cluster.access().until("names it", has("SecondAgent")).await;
     assert_mentions(
-        &status["status"]["health"]["message"].to_string(),
+        &status.condition("Healthy")["message"].to_string(),
         &["intruder"],
     );
     assert_eq!(status.condition("Ready")["status"], "True");

@@ -130,7 +130,7 @@ async fn a_webhook_that_rewrites_a_label_is_named_and_holds_back_no_deletion() {
     let cluster = joined(&world, "alpha").await;
 
     let access = has_health(&cluster, "ObjectRewritten").await;
-    let message = access["status"]["health"]["message"].to_string();
+    let message = access.condition("Healthy")["message"].to_string();
     assert!(message.contains("berth.dev/state"), "{message}");
     let writes = || {
         Match::writes()

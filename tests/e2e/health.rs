@@ -12,7 +12,7 @@ use crate::enrolment::{assert_opens, joined, next_kubeconfig};
 const NAMED: &str = "berth_cluster_unhealthy_since_timestamp_seconds";
 
 pub async fn has_health(cluster: &Cluster<'_>, reason: &str) -> Snapshot {
-    let holds = |now: &Snapshot| now["status"]["health"]["reason"] == reason;
+    let holds = |now: &Snapshot| now.condition("Healthy")["reason"] == reason;
     let what = format!("has the health {reason}");
     cluster.access().until(&what, holds).await
 }

@@ -230,7 +230,7 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
         "Exported",
     ];
     reports(cluster, current, &conditions.map(|kind| (kind, "Ready"))).await?;
-    let health = &access["status"]["health"];
+    let health = access.condition("Healthy");
     require(health["status"] == "True", || {
         format!("{current:?} has {health}")
     })?;
