@@ -8,6 +8,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".proto.Event.resource.kubernetes_server")
         // Messages carry tokens, so none may be printable.
         .skip_debug(["."])
-        .compile_fds(protox::compile(["auth.proto"], ["proto"])?)?;
+        .compile_fds(protox::compile(["auth.proto", "join.proto"], ["proto"])?)?;
     Ok(())
 }

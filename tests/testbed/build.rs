@@ -1,4 +1,4 @@
-//! Generates the Auth service's server and client from the `.proto` files that `berth` uses.
+//! Generates Teleport's servers and clients from the `.proto` files that `berth` uses.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     const PROTO: &str = "../../proto";
@@ -6,6 +6,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .boxed(".proto.Event.resource.kubernetes_server")
-        .compile_fds(protox::compile(["auth.proto"], [PROTO])?)?;
+        .compile_fds(protox::compile(["auth.proto", "join.proto"], [PROTO])?)?;
     Ok(())
 }

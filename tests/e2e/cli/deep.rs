@@ -109,7 +109,10 @@ async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
     };
     let viewer = format!("{JOIN_TOKEN}-viewer");
     let breaks: [(&str, Break); _] = [
-        ("versions", defect(Defect::OldVersion)),
+        (
+            "versions",
+            Box::new(|settings| settings.version = "18.0.2".into()),
+        ),
         ("find", Box::new(|it| it.find = false)),
         ("dial-websocket", defect(Defect::NoWebSocket)),
         ("token-read", defect(Defect::TokenLosesExpiry)),

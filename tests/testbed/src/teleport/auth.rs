@@ -86,7 +86,9 @@ impl Connection {
             ));
         }
         let unlocked = || {
-            (self.caller.iter()).try_for_each(|it| self.shared.refuse_if_locked(it))?;
+            if let Some(caller) = &self.caller {
+                self.shared.authorize(caller)?;
+            }
             serve(request.get_ref())
         };
         self.shared
@@ -158,13 +160,17 @@ impl Connection {
             .store
             .replicas(request.start_key.as_str().max(&prefix));
         let mut replicas = replicas.take_while(|(key, _)| key.starts_with(&prefix));
-        let (settings, roles) = (&self.shared.setup().settings, &self.caller()?.roles);
+        let settings = &self.shared.setup().settings;
+        let roles = &self.caller()?.roles;
         let is_visible = |(_, server): &(_, &types::KubernetesServerV3)| {
             let cluster = server
                 .spec
                 .as_ref()
-                .and_then(|it| it.cluster.as_ref()?.metadata.as_ref());
-            let labels = cluster.iter().flat_map(|it| it.labels.clone()).collect();
+                .and_then(|spec| spec.cluster.as_ref()?.metadata.as_ref());
+            let labels = cluster
+                .iter()
+                .flat_map(|metadata| metadata.labels.clone())
+                .collect();
             settings.allows(&settings.covering(roles, &labels), Right::SeeClusters)
         };
         let page = replicas.by_ref().filter(is_visible).take(size);
@@ -232,12 +238,14 @@ impl Connection {
         if kinds.is_empty() {
             return Err(Status::invalid_argument("none of the kinds can be watched"));
         }
-        let kinds = Vec::from_iter(
-            kinds
-                .into_iter()
-                .filter(|it| it.kind != token::KIND || !self.shared.has(Defect::TokensUnwatched)),
-        );
-        Ok(self.shared.change(|state| state.store.watch(kinds)))
+        let silent_kind = match self.shared.setup().settings.defect {
+            Some(Defect::TokensUnwatched) => Some(token::KIND),
+            Some(Defect::AgentsUnwatched) => Some(KUBE_SERVER),
+            _ => None,
+        };
+        Ok(self
+            .shared
+            .change(|state| state.store.watch(kinds, silent_kind)))
     }
 }
 
@@ -247,12 +255,7 @@ impl AuthService for Connection {
         self.call(Method::Ping, "", &request, |_| {
             Ok(proto::PingResponse {
                 cluster_name: CLUSTER_NAME.into(),
-                server_version: if self.shared.has(Defect::OldVersion) {
-                    "16.5.0"
-                } else {
-                    SERVER_VERSION
-                }
-                .into(),
+                server_version: self.shared.setup().settings.version.clone(),
                 proxy_public_addr: self.shared.setup().settings.public_addr.clone(),
             })
         })
@@ -305,8 +308,8 @@ impl AuthService for Connection {
             let size = self.page_size(request.limit);
             let state = self.shared.state();
             let roles = &request.filter_roles;
-            let is_shown = |it: &&Token| {
-                (roles.is_empty() || roles.iter().any(|role| it.grants(role)))
+            let is_shown = |token: &&Token| {
+                (roles.is_empty() || roles.iter().any(|role| token.grants(role)))
                     && setup.settings.defect != Some(Defect::TokensUnlisted)
             };
             let mut tokens = state
@@ -384,11 +387,15 @@ impl AuthService for Connection {
     async fn get_role(&self, request: Request<proto::GetRoleRequest>) -> Reply<types::RoleV6> {
         self.call(Method::GetRole, "", &request, |request| {
             let bots = &self.shared.setup().settings.bots;
-            let held = self.caller()?.roles.iter().find(|it| **it == request.name);
-            let roles = (held
-                .and_then(|it| bots.get(it.strip_prefix("bot-")?))
-                .cloned())
-            .ok_or_else(|| Status::permission_denied("access denied to read this role"))?;
+            let held = self
+                .caller()?
+                .roles
+                .iter()
+                .find(|role| **role == request.name);
+            let roles = held
+                .and_then(|role| bots.get(role.strip_prefix("bot-")?))
+                .cloned()
+                .ok_or_else(|| Status::permission_denied("access denied to read this role"))?;
             let allow = types::RoleConditions {
                 impersonate: Some(types::ImpersonateConditions { roles }),
             };
@@ -419,16 +426,42 @@ impl AuthService for Connection {
         self.call(Method::DeleteKubernetesServer, name, &request, |_| {
             self.require(Right::DeleteAgents, KUBE_SERVER)?;
             let is_blank = host_id.is_empty() || name.is_empty();
-            match self
+            let existed = self
                 .shared
-                .change(|state| state.store.delete_replica(name, host_id))
-            {
-                true => Ok(()),
-                false if is_blank || self.shared.has(Defect::AbsentAgentIsInvalid) => {
-                    Err(Status::invalid_argument("a host ID and a name are needed"))
-                }
-                false => Err(Status::not_found("no such kube_server")),
+                .change(|state| state.store.delete_replica(name, host_id));
+            if existed {
+                Ok(())
+            } else if is_blank || self.shared.has(Defect::AbsentAgentIsInvalid) {
+                Err(Status::invalid_argument("a host ID and a name are needed"))
+            } else {
+                Err(Status::not_found("no such kube_server"))
             }
+        })
+        .await
+    }
+
+    async fn list_locks(
+        &self,
+        request: Request<proto::ListLocksRequest>,
+    ) -> Reply<proto::ListLocksResponse> {
+        self.call(Method::ListLocks, "", &request, |request| {
+            if !self.shared.setup().settings.paged_locks {
+                return Err(Status::unimplemented("unknown method ListLocks"));
+            }
+            self.require(Right::ListLocks, "lock")?;
+            self.require(Right::ReadLocks, "lock")?;
+            let name = |lock: &types::LockV2| lock.metadata.clone().unwrap_or_default().name;
+            let in_force_only = request.filter.is_some_and(|filter| filter.in_force_only);
+            let mut locks = self
+                .shared
+                .list_locks(in_force_only)
+                .into_iter()
+                .skip_while(|lock| name(lock) < request.page_token);
+            let size = self.page_size(request.page_size);
+            Ok(proto::ListLocksResponse {
+                locks: locks.by_ref().take(size).collect(),
+                next_page_token: locks.next().as_ref().map(name).unwrap_or_default(),
+            })
         })
         .await
     }

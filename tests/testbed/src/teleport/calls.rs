@@ -21,9 +21,10 @@ pub enum Method {
     GetClusterCaCert,
     UpsertLock,
     GetLocks,
+    ListLocks,
     UpsertToken,
     DeleteKubernetesServer,
-    /// Over HTTPS. The call is named after its token.
+    /// By either route. The call is named after its token.
     Join,
     /// Any request to the Kubernetes proxy.
     Kubernetes,

@@ -106,6 +106,30 @@ impl Teleport {
         self.issue(&spec, Some(cluster))
     }
 
+    /// The credentials that a join of `bot` would have minted for `cluster`. No call is recorded.
+    pub fn joined_identity(
+        &self,
+        bot: &str,
+        cluster: &str,
+        lifetime: TimeDelta,
+    ) -> Result<Identity> {
+        let setup = self.shared.setup();
+        let roles = setup.settings.bots.get(bot).context("no such bot")?;
+        let claims = Claims {
+            user: format!("bot-{bot}"),
+            roles: roles.clone(),
+            route: CLUSTER_NAME.into(),
+            pin: Some(cluster.into()),
+            kubernetes_only: true,
+            may_reissue: false,
+            is_impersonated: true,
+            instance: super::join::instance_id(),
+            join_token: bot.into(),
+            expires: pki::expiry(lifetime),
+        };
+        self.certify(&claims, KeyKind::Ecdsa)
+    }
+
     pub fn kubeconfig(&self, cluster: &str, lifetime: TimeDelta) -> Result<String> {
         self.render_kubeconfig(cluster, &self.pinned_identity(cluster, lifetime)?)
     }
@@ -159,8 +183,6 @@ impl Teleport {
     }
 
     fn issue(&self, spec: &IdentitySpec, pin: Option<&str>) -> Result<Identity> {
-        let authorities = &self.shared.setup().authorities;
-        let key = Key::generate(spec.key)?;
         let claims = Claims {
             user: BOT_USER.into(),
             roles: spec.roles.clone(),
@@ -173,11 +195,18 @@ impl Teleport {
             join_token: BOT_ROLE.into(),
             expires: pki::expiry(spec.lifetime),
         };
-        let [ssh_certificate, ssh_ca] = super::ssh::lines(&key.public, BOT_USER, claims.expires)?;
+        self.certify(&claims, spec.key)
+    }
+
+    fn certify(&self, claims: &Claims, key_kind: KeyKind) -> Result<Identity> {
+        let authorities = &self.shared.setup().authorities;
+        let key = Key::generate(key_kind)?;
+        let [ssh_certificate, ssh_ca] =
+            super::ssh::lines(&key.public, &claims.user, claims.expires)?;
         Ok(Identity {
             ssh_certificate,
             ssh_ca,
-            certificate: authorities.user().issue(&claims, &key.public)?,
+            certificate: authorities.user().issue(claims, &key.public)?,
             public_key: pki::pem("PUBLIC KEY", &key.public),
             key: key.pem,
             host_cas: authorities.host_pems(),

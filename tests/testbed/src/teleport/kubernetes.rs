@@ -42,15 +42,15 @@ async fn forward(
     caller: Option<Claims>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Status> {
+    // Only the TLS handshake looks at the expiry, so an open connection outlives its certificate.
     let caller = caller
-        .filter(|caller| caller.expires > Utc::now())
         .ok_or_else(|| Status::permission_denied("a valid client certificate is required"))?;
     let (parts, body) = request.into_parts();
     let is_pinned = !shared.has(Defect::IgnoresPin);
     let (cluster, path) = destination(
         &caller,
         is_pinned,
-        parts.uri.path_and_query().map_or("/", |it| it.as_str()),
+        parts.uri.path_and_query().map_or("/", |path| path.as_str()),
     )?;
     let (api_server, groups) = shared
         .call(Method::Kubernetes, &cluster, || {
@@ -63,7 +63,7 @@ async fn forward(
     if parts
         .headers
         .keys()
-        .any(|it| it.as_str().starts_with("impersonate-"))
+        .any(|name| name.as_str().starts_with("impersonate-"))
     {
         return Err(Status::permission_denied(
             "impersonation request has been denied",
@@ -124,12 +124,25 @@ fn admit(
     caller: &Claims,
     cluster: &str,
 ) -> Result<(kube::Client, Vec<String>), Status> {
-    shared.refuse_if_locked(caller)?;
-    let (settings, state) = (&shared.setup().settings, shared.state());
-    let labels = state.store.records(cluster).next().map(|it| &it.labels);
+    shared.authorize(caller)?;
+    let settings = &shared.setup().settings;
+    // Teleport hides a cluster that the caller may not enter, whatever the cause.
+    if settings.requires_session_mfa {
+        return Err(Status::permission_denied(format!(
+            "kubernetes cluster {cluster:?} not found"
+        )));
+    }
+    let state = shared.state();
+    let labels = state
+        .store
+        .records(cluster)
+        .next()
+        .map(|record| &record.labels);
     let roles = settings.covering(&caller.roles, labels.unwrap_or(&Default::default()));
     let rights = [Right::SeeClusters, Right::EnterClusters];
-    let allowed = rights.into_iter().all(|it| settings.allows(&roles, it));
+    let allowed = rights
+        .into_iter()
+        .all(|right| settings.allows(&roles, right));
     if !allowed || !state.store.has_agent(cluster) {
         return Err(Status::not_found(format!(
             "Kubernetes cluster {cluster:?} not found"
@@ -143,9 +156,15 @@ fn admit(
         Some(access) => access.groups.clone(),
         None => vec!["system:masters".into()],
     };
-    let api_server =
-        (state.api_server.clone()).ok_or_else(|| unreachable("the agent has no API server"))?;
-    Ok((api_server, roles.iter().flat_map(groups).collect()))
+    let groups: Vec<String> = roles.iter().flat_map(groups).collect();
+    if settings.is_autopilot && groups.iter().any(|group| group == "system:masters") {
+        return Err(Status::permission_denied(
+            "GKE Autopilot denied the request because it impersonates the \"system:masters\" group.",
+        ));
+    }
+    let api_server = state.api_server.clone();
+    let api_server = api_server.ok_or_else(|| unreachable("the agent has no API server"))?;
+    Ok((api_server, groups))
 }
 
 fn unreachable(error: impl ToString) -> Status {

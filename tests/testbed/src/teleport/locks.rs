@@ -44,7 +44,7 @@ impl Lock {
         } = &self.target;
         let is = |wanted: &String, held: &String| !wanted.is_empty() && wanted == held;
         is(user, &claims.user)
-            || claims.roles.iter().any(|it| is(role, it))
+            || claims.roles.iter().any(|held| is(role, held))
             || is(bot_instance_id, &claims.instance)
             || is(join_token, &claims.join_token)
     }
@@ -52,10 +52,8 @@ impl Lock {
 
 impl Shared {
     pub(super) fn upsert_lock(&self, lock: &LockV2) -> Result<(), Status> {
-        let (metadata, spec) = (
-            lock.metadata.clone().unwrap_or_default(),
-            lock.spec.clone().unwrap_or_default(),
-        );
+        let metadata = lock.metadata.clone().unwrap_or_default();
+        let spec = lock.spec.clone().unwrap_or_default();
         let mut target = spec.target.unwrap_or_default();
         if !self.setup().settings.locks_instances {
             (target.bot_instance_id, target.join_token) = Default::default();
@@ -97,12 +95,13 @@ impl Shared {
             self.state()
                 .locks
                 .values()
-                .filter(|it| it.is_in_force())
+                .filter(|lock| lock.is_in_force())
                 .cloned(),
         );
         locks.iter().find(hits).cloned()
     }
 
+    /// In the order of their names.
     pub(super) fn list_locks(&self, in_force_only: bool) -> Vec<LockV2> {
         let to_wire = |(name, lock): (&String, &Lock)| LockV2 {
             kind: "lock".into(),
@@ -122,14 +121,17 @@ impl Shared {
         state
             .locks
             .iter()
-            .filter(|(_, it)| it.is_in_force() || !in_force_only)
+            .filter(|(_, lock)| lock.is_in_force() || !in_force_only)
             .map(to_wire)
             .collect()
     }
 
-    /// A locked client is not told why.
-    pub(super) fn refuse_if_locked(&self, claims: &Claims) -> Result<(), Status> {
-        (self.lock_on(claims)).map_or(Ok(()), |_| Err(Status::permission_denied("access denied")))
+    /// A client that is locked, or that lacks a trusted device, is not told why it is refused.
+    pub(super) fn authorize(&self, claims: &Claims) -> Result<(), Status> {
+        if self.lock_on(claims).is_some() || self.setup().settings.requires_trusted_device {
+            return Err(Status::permission_denied("access denied"));
+        }
+        Ok(())
     }
 }
 
@@ -146,7 +148,7 @@ impl Teleport {
     pub fn is_host_locked(&self, host: &str) -> bool {
         self.locks()
             .iter()
-            .any(|it| it.is_in_force() && it.target.server_id == host)
+            .any(|lock| lock.is_in_force() && lock.target.server_id == host)
     }
 
     pub fn is_locked(&self, claims: &Claims) -> bool {
@@ -155,10 +157,10 @@ impl Teleport {
 
     /// As an administrator would, with no expiry.
     pub fn lock(&self, target: LockTarget) {
-        let (name, message) = (format!("{target:?}"), "by an administrator".into());
+        let name = format!("{target:?}");
         let lock = Lock {
             target,
-            message,
+            message: "by an administrator".into(),
             labels: HashMap::new(),
             expires: None,
             removed: None,

@@ -76,7 +76,7 @@ impl Shared {
             is_impersonated: caller.is_impersonated || takes_roles,
             ..caller.clone()
         };
-        self.refuse_if_locked(&claims)?;
+        self.authorize(&claims)?;
         let user_ca = setup.authorities.user();
         let leaf = user_ca
             .issue(&claims, &key)
@@ -108,13 +108,16 @@ fn roles(
         Err(Status::invalid_argument(
             "at least one role request must be provided",
         ))
-    } else if let Some(role) = asked.iter().find(|it| !settings.roles.contains_key(*it)) {
+    } else if let Some(role) = asked
+        .iter()
+        .find(|role| !settings.roles.contains_key(*role))
+    {
         Err(Status::not_found(format!("role {role} is not found")))
-    } else if !asked.iter().all(|it| allowed.contains(it)) {
+    } else if !asked.iter().all(|role| allowed.contains(role)) {
         Err(Status::permission_denied(
             "access denied: the bot may not impersonate this role",
         ))
-    } else if !allowed.iter().all(|it| asked.contains(it)) {
+    } else if !allowed.iter().all(|role| asked.contains(role)) {
         // As Teleport 20 is to.
         Err(Status::invalid_argument(
             "a subset of the bot's roles cannot be requested",

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! balancer port ─► WebSocket upgrade ─┐
-//! proxy port ─────────────────────────┴► by SNI and ALPN ─► web | Auth | Kubernetes proxy
+//! proxy port ─────────────────────────┴► by SNI and ALPN ─► web | JoinService | Auth | Kubernetes proxy
 //! Auth port ─► Auth                      Kubernetes port (TLS routing off) ─► Kubernetes proxy
 //! ```
 //!
@@ -15,6 +15,8 @@ pub mod client;
 mod controls;
 mod credentials;
 mod join;
+mod join_https;
+mod join_service;
 mod jwt;
 mod kubernetes;
 mod locks;
@@ -30,7 +32,7 @@ mod web;
 pub mod wire;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
@@ -45,9 +47,10 @@ pub use self::{
     bots::{Access, BotToken},
     calls::{Call, Fault, Hello, Method, Port},
     credentials::{BOT_USER, Flaw, Identity, IdentitySpec},
+    join::{Join, JoinRoute},
     locks::Lock,
     pki::{Claims, KeyKind},
-    settings::{BOT_ROLE, Defect, Right, Settings},
+    settings::{BOT_ROLE, Defect, HttpsJoin, JoinService, Right, Settings},
     store::Record,
     token::{Deleter, Deletion, Token, Trust},
 };
@@ -61,6 +64,8 @@ use crate::{lock, process::Scratch};
 /// The Teleport cluster's name.
 pub const CLUSTER_NAME: &str = "teleport.example.com";
 pub const SERVER_VERSION: &str = "18.7.6";
+/// A host name that the web certificate covers, but that is not the proxy's public address.
+pub const ALIAS: &str = "alias.invalid";
 
 /// A handle on a running stand-in, which stops when the last handle is dropped.
 #[derive(Clone)]
@@ -182,8 +187,9 @@ struct State {
     pongs: usize,
     faults: HashMap<Method, (Fault, usize)>,
     is_bot_deleted: bool,
-    locks: HashMap<String, Lock>,
-    join_limiter: join::Limiter,
+    locks: BTreeMap<String, Lock>,
+    joins: Vec<Join>,
+    join_limiter: join_https::Limiter,
     /// Cancelled while Teleport is down.
     connections: CancellationToken,
     api_server: Option<kube::Client>,

@@ -19,12 +19,13 @@ use tokio::{
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::{
-    CLUSTER_NAME, Claims, Hello, Port, Settings, Shared, auth, kubernetes,
+    CLUSTER_NAME, Claims, Hello, Port, Settings, Shared, auth, join_service, kubernetes,
     trust::{INTERNAL_DOMAIN, TUNNEL_ALPN},
     web,
 };
 
 pub(super) const KUBERNETES_SNI_PREFIX: &str = "kube-teleport-proxy-alpn.";
+const JOIN_ALPN: &str = "teleport-proxy-grpc";
 const AUTH_ALPN_PREFIX: &str = "teleport-auth@";
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -38,6 +39,7 @@ enum Service {
     Auth,
     Kubernetes,
     Web,
+    Join,
     Balancer,
     /// Only the handshake, by which clients find out whether they need the WebSocket upgrade.
     Tunnel,
@@ -78,7 +80,8 @@ async fn serve(shared: Arc<Shared>, io: Io, port: Port) -> Result<()> {
     let config = match service {
         Service::Auth => &setup.servers.auth,
         Service::Kubernetes => &setup.servers.kubernetes,
-        Service::Web => &setup.servers.web,
+        Service::Join if port == Port::Upgraded => &setup.servers.upgraded_join,
+        Service::Web | Service::Join => &setup.servers.web,
         Service::Balancer => &setup.servers.balancer,
         Service::Tunnel => &setup.servers.tunnel,
     };
@@ -103,6 +106,7 @@ async fn serve(shared: Arc<Shared>, io: Io, port: Port) -> Result<()> {
         Service::Web | Service::Balancer => {
             serve_http(tls, move |request| web::answer(shared.clone(), request)).await;
         }
+        Service::Join => join_service::serve(shared, Box::new(tls)).await,
         Service::Tunnel => {}
     }
     Ok(())
@@ -138,6 +142,7 @@ fn route(hello: &Hello, settings: &Settings) -> Result<Service> {
     };
     let handler = hello.alpn.iter().find_map(|name| match name.as_str() {
         "h2" | "http/1.1" => Some(Service::Web),
+        JOIN_ALPN => Some(Service::Join),
         TUNNEL_ALPN => Some(Service::Tunnel),
         name => name.starts_with(AUTH_ALPN_PREFIX).then_some(Service::Auth),
     });

@@ -7,9 +7,9 @@ use std::{
 
 use chrono::TimeDelta;
 
-use super::{Access, BotToken};
+use super::{Access, BotToken, SERVER_VERSION};
 
-/// The role that identities have by default. It starts with [`Right::ALL`].
+/// The role that identities have by default. It has the rights that berth needs with tbot.
 pub const BOT_ROLE: &str = "berth";
 
 /// What a Teleport role may allow. Watching and listing `kube_server` is allowed to every role.
@@ -33,7 +33,7 @@ pub enum Right {
 }
 
 impl Right {
-    /// All that berth 0.1 asked for.
+    /// All that enrolling a cluster needs.
     pub const ALL: [Self; 6] = [
         Self::ReadTokens,
         Self::ListTokens,
@@ -42,17 +42,46 @@ impl Right {
         Self::SeeClusters,
         Self::EnterClusters,
     ];
+
+    /// What revoking a kubeconfig and evicting an agent need.
+    pub const FOR_LOCKS: [Self; 5] = [
+        Self::CreateLocks,
+        Self::UpdateLocks,
+        Self::ReadLocks,
+        Self::ListLocks,
+        Self::DeleteAgents,
+    ];
+}
+
+/// What the proxy makes of a call to `teleport.join.v1.JoinService`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinService {
+    Served,
+    /// As shortly before 18.5.0: the service is there, but not for the join method `kubernetes`.
+    WithoutKubernetes,
+    /// As in version 17.
+    Absent,
+}
+
+/// What the proxy makes of a join over HTTPS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HttpsJoin {
+    Served,
+    /// An administrator has switched the legacy joins off.
+    SwitchedOff,
+    /// As is planned for version 20.
+    Removed,
 }
 
 /// One way to differ from what berth assumes of Teleport, for `berth check --deep` to find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
-    OldVersion,
     NoWebSocket,
     TokenLosesExpiry,
     CreateOverwrites,
     TokensUnlisted,
     TokensUnwatched,
+    AgentsUnwatched,
     AbsentTokenIsInvalid,
     NoKubernetesTokens,
     AbsentAgentIsInvalid,
@@ -71,6 +100,7 @@ pub enum Defect {
 pub struct Settings {
     /// The `host:port` that the proxy advertises: its own, unless something stands in front.
     pub public_addr: String,
+    pub version: String,
     /// When off, Kubernetes is served on a port of its own, and only there.
     pub tls_routing: bool,
     /// When off, `/webapi/find` and `/webapi/ping` answer 404.
@@ -90,7 +120,19 @@ pub struct Settings {
     pub bot_tokens: HashMap<String, BotToken>,
     /// When off, a lock cannot target a bot instance or a join token, as before 17.7.5 and 18.1.0.
     pub locks_instances: bool,
-    /// How many joins pass at once, before the limit of 120 a minute bites.
+    pub join_service: JoinService,
+    pub https_join: HttpsJoin,
+    /// The bots' `max_session_ttl`: no identity that a join gives lives longer.
+    pub max_bot_ttl: TimeDelta,
+    /// The cluster-wide `require_session_mfa`.
+    pub requires_session_mfa: bool,
+    /// Device Trust in the mode `required`, for the whole Teleport cluster.
+    pub requires_trusted_device: bool,
+    /// Whether the clusters are GKE Autopilot's, where nobody may impersonate `system:masters`.
+    pub is_autopilot: bool,
+    /// When off, ListLocks is Unimplemented, as on older servers.
+    pub paged_locks: bool,
+    /// How many joins over HTTPS pass at once, before the limit of 120 a minute bites.
     pub join_burst: u32,
     /// The roles' `max_session_ttl`: no reissued certificate lives longer.
     pub max_ttl: TimeDelta,
@@ -108,17 +150,28 @@ impl Settings {
     pub(super) fn new(public_addr: String) -> Self {
         Self {
             public_addr,
+            version: SERVER_VERSION.into(),
             tls_routing: true,
             find: true,
             edition: Some("community"),
             required_sni: None,
             balancer_rejects_alpn: false,
             websocket_ping_interval: Duration::from_secs(30),
-            roles: HashMap::from([(BOT_ROLE.into(), Right::ALL.into())]),
+            roles: HashMap::from([(
+                BOT_ROLE.into(),
+                [&Right::ALL[..], &Right::FOR_LOCKS].concat(),
+            )]),
             access: HashMap::new(),
             bots: HashMap::new(),
             bot_tokens: HashMap::new(),
             locks_instances: true,
+            join_service: JoinService::Served,
+            https_join: HttpsJoin::Served,
+            max_bot_ttl: TimeDelta::hours(12),
+            requires_session_mfa: false,
+            requires_trusted_device: false,
+            is_autopilot: false,
+            paged_locks: true,
             join_burst: 480,
             max_ttl: TimeDelta::hours(30),
             page_size: 1000,
@@ -141,7 +194,11 @@ impl Settings {
         roles: &[String],
         labels: &BTreeMap<String, String>,
     ) -> Vec<String> {
-        let covers = |role: &&String| self.access.get(*role).is_none_or(|it| it.covers(labels));
+        let covers = |role: &&String| {
+            self.access
+                .get(*role)
+                .is_none_or(|access| access.covers(labels))
+        };
         roles.iter().filter(covers).cloned().collect()
     }
 

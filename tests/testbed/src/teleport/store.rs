@@ -110,7 +110,8 @@ impl Store {
 
     /// Says whether any token had expired.
     pub fn expire_tokens(&mut self) -> bool {
-        let (now, before) = (Utc::now(), self.tokens.len());
+        let now = Utc::now();
+        let before = self.tokens.len();
         while let Some((_, name)) = self.expiries.first().filter(|(at, _)| *at <= now).cloned() {
             self.delete_token(&name, Deleter::Expiry);
         }
@@ -219,7 +220,8 @@ impl Store {
         }
     }
 
-    pub fn watch(&mut self, kinds: Vec<types::WatchKind>) -> Events {
+    /// The watch accepts `silent_kind` like the others, and then reports nothing of it.
+    pub fn watch(&mut self, mut kinds: Vec<types::WatchKind>, silent_kind: Option<&str>) -> Events {
         let status = types::WatchStatusV1 {
             kind: "watch_status".into(),
             version: "v1".into(),
@@ -228,6 +230,7 @@ impl Store {
                 kinds: kinds.clone(),
             }),
         };
+        kinds.retain(|watched| Some(watched.kind.as_str()) != silent_kind);
         let (events, receiver) = mpsc::unbounded();
         let watcher = Watcher { kinds, events };
         watcher.send(Operation::Init, Resource::WatchStatus(status));

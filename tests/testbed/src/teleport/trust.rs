@@ -9,7 +9,7 @@ use rustls::{
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::{Settings, pki::Authority};
+use super::{ALIAS, Settings, pki::Authority};
 
 pub(super) const INTERNAL_DOMAIN: &str = "teleport.cluster.local";
 pub(super) const TUNNEL_ALPN: &str = "teleport-reversetunnel";
@@ -51,7 +51,10 @@ impl Authorities {
     }
 
     pub fn host_pems(&self) -> String {
-        let mut pems: Vec<_> = self.trusted().map(|it| it.host.pem()).collect();
+        let mut pems: Vec<_> = self
+            .trusted()
+            .map(|generation| generation.host.pem())
+            .collect();
         pems.dedup();
         pems.concat()
     }
@@ -65,6 +68,8 @@ pub(super) struct Servers {
     pub auth: Arc<ServerConfig>,
     pub kubernetes: Arc<ServerConfig>,
     pub web: Arc<ServerConfig>,
+    /// Inside a WebSocket upgrade the proxy shows its host certificate in place of the web's.
+    pub upgraded_join: Arc<ServerConfig>,
     pub tunnel: Arc<ServerConfig>,
     pub balancer: Arc<ServerConfig>,
 }
@@ -89,11 +94,16 @@ impl Servers {
         let internal_wildcard = format!("*.{INTERNAL_DOMAIN}");
         let public_wildcard = format!("*.{public_host}");
         let auth_names = [INTERNAL_DOMAIN, &internal_wildcard];
-        let proxy_names = [public_host, &public_wildcard, &internal_wildcard];
+        let proxy_names = [
+            public_host,
+            &public_wildcard,
+            INTERNAL_DOMAIN,
+            &internal_wildcard,
+        ];
         let web = |alpn| {
             server(
                 &authorities.web,
-                &[public_host, "localhost", "127.0.0.1"],
+                &[public_host, ALIAS, "localhost", "127.0.0.1"],
                 &anyone,
                 alpn,
             )
@@ -102,6 +112,7 @@ impl Servers {
             auth: server(host_ca, &auth_names, &users, &["h2"])?,
             kubernetes: server(host_ca, &proxy_names, &users, &["h2", "http/1.1"])?,
             web: web(&["h2", "http/1.1"])?,
+            upgraded_join: server(host_ca, &proxy_names, &anyone, &["h2"])?,
             tunnel: web(&[TUNNEL_ALPN])?,
             balancer: web(if settings.balancer_rejects_alpn {
                 &["http/1.1"]

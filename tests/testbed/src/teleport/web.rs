@@ -1,7 +1,7 @@
 //! The proxy's web server: `/webapi/find`, and the WebSocket upgrade that carries TLS through a
 //! layer-7 balancer.
 
-use std::{io, sync::Arc};
+use std::{io, net::IpAddr, sync::Arc};
 
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
-    CLUSTER_NAME, Defect, Port, SERVER_VERSION, Shared, join,
+    CLUSTER_NAME, Defect, Port, Settings, Shared, join_https,
     router::{self, Body, Stream, respond},
 };
 
@@ -26,6 +26,9 @@ const FRAME_SIZE: usize = 125;
 
 pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Response<Body> {
     let settings = &shared.setup().settings;
+    if !is_for_the_proxy(&request, settings) {
+        return respond(StatusCode::FOUND, None);
+    }
     match (request.method().as_str(), request.uri().path()) {
         ("GET", "/webapi/find" | "/webapi/ping") if settings.find => {
             let mut kube = json!({ "enabled": true });
@@ -34,7 +37,7 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> R
             }
             let mut found = json!({
                 "cluster_name": CLUSTER_NAME,
-                "server_version": SERVER_VERSION,
+                "server_version": settings.version,
                 "min_client_version": "17.0.0",
                 "proxy": {
                     "tls_routing_enabled": settings.tls_routing,
@@ -48,7 +51,7 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> R
             respond(StatusCode::OK, Some(found))
         }
         ("POST", "/webapi/host/credentials" | "/v1/webapi/host/credentials") => {
-            join::answer(&shared, request).await
+            join_https::answer(&shared, request).await
         }
         ("GET", "/webapi/connectionupgrade") if !shared.has(Defect::NoWebSocket) => {
             upgrade(&shared, request).unwrap_or_else(|| respond(StatusCode::BAD_REQUEST, None))
@@ -57,17 +60,30 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> R
     }
 }
 
+/// Teleport takes a request for any other host to be for an application, and redirects it.
+fn is_for_the_proxy(request: &Request<Incoming>, settings: &Settings) -> bool {
+    let from_header = || {
+        let value = request.headers().get(header::HOST)?;
+        http::uri::Authority::try_from(value.as_bytes()).ok()
+    };
+    let authority = request.uri().authority().cloned().or_else(from_header);
+    authority.is_some_and(|authority| {
+        let host = authority.host();
+        host == settings.public_host() || host == "localhost" || host.parse::<IpAddr>().is_ok()
+    })
+}
+
 fn upgrade(shared: &Arc<Shared>, request: Request<Incoming>) -> Option<Response<Body>> {
     let value = |name| request.headers().get(name)?.to_str().ok();
     value(header::HOST)?;
-    value(header::UPGRADE).filter(|&it| it == "websocket")?;
-    value(header::CONNECTION).filter(|it| it.eq_ignore_ascii_case("upgrade"))?;
-    value(header::SEC_WEBSOCKET_VERSION).filter(|&it| it == "13")?;
+    value(header::UPGRADE).filter(|&value| value == "websocket")?;
+    value(header::CONNECTION).filter(|value| value.eq_ignore_ascii_case("upgrade"))?;
+    value(header::SEC_WEBSOCKET_VERSION).filter(|&value| value == "13")?;
     let accept = derive_accept_key(value(header::SEC_WEBSOCKET_KEY)?.as_bytes());
     let offered = value(header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default();
     let protocol = ["alpn-ping", "alpn"]
         .into_iter()
-        .find(|&known| offered.split(',').any(|it| it.trim() == known));
+        .find(|&known| offered.split(',').any(|name| name.trim() == known));
 
     let mut response = respond(StatusCode::SWITCHING_PROTOCOLS, None);
     let headers = response.headers_mut();

@@ -8,6 +8,10 @@ pub mod types {
     tonic::include_proto!("types");
 }
 
+pub mod join {
+    tonic::include_proto!("teleport.join.v1");
+}
+
 use chrono::{DateTime, Utc};
 use prost_types::Timestamp;
 
