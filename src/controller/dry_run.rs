@@ -7,7 +7,7 @@ use chrono::Utc;
 use super::{
     Error, Options, execute,
     operator::{Operator, Tasks},
-    queue::Lane,
+    queue::{Lane, Need},
     watch,
 };
 use crate::{
@@ -35,9 +35,7 @@ pub async fn dry_run(
     watch::start(&operator, &mut tasks);
     let observed = operator.until(|state| {
         state.cache.blocker().is_some()
-            || (state.is_warm()
-                && state.teleport.link != Link::Connecting
-                && state.teleport.levels.len() == operator.settings().levels.len())
+            || (state.is_warm() && state.teleport.link != Link::Connecting)
     });
     tokio::select! {
         Some(Ok(error)) = tasks.join_next() => return Err(error),
@@ -133,7 +131,13 @@ impl Environment for Simulation<'_> {
         for step in steps {
             match &step {
                 Step::Call(call) if call.only_looks_up() => {
-                    let outcome = execute::call::run(self.operator, &self.seen.key, call).await;
+                    let outcome = execute::call::run(
+                        self.operator,
+                        &self.seen.key,
+                        call,
+                        Need::Urgent.fixed(),
+                    )
+                    .await;
                     let finished = Feedback::Finished(&step, outcome, 0.0);
                     self.memory.apply(finished, self.now);
                 }

@@ -13,9 +13,9 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use super::{
-    cache::{Spares, Wakes, routine},
+    cache::{LevelState, Wakes, routine},
     options::Options,
-    queue::{EventQueue, JoinQueue, Queue, TbotQueue},
+    queue::{EventQueue, JoinQueue, PacedQueue, Queue, TbotQueue},
     state::OperatorState,
 };
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
     kubernetes::{self, Client, Leadership},
     plan::core::{Feedback, Settings},
     telemetry::Metrics,
+    teleport::LOCKS_PER_MINUTE,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +55,9 @@ pub struct Operator {
     pub tbot: TbotQueue,
     pub events: EventQueue,
     pub joins: JoinQueue,
-    pub spares: BTreeMap<Level, Spares>,
+    pub locks: PacedQueue,
+    /// The levels whose kubeconfigs come from joins.
+    pub levels: BTreeMap<Level, LevelState>,
     /// Passes and calls under way. Closed when the process is stopping.
     pub work: TaskTracker,
     /// Notified when a kind, or Teleport, becomes available or unavailable.
@@ -95,13 +98,16 @@ impl Operator {
             Client::new(config, options.request_timeout, metrics.clone())
                 .map(|client| client.fenced(leadership.clone()))
         };
+        let shards = 1 + options.settings.peers.len() as u32;
+        let levels = options.settings.levels.keys();
         Ok(Arc::new(Self {
             client: client()?,
             placeholder_client: client()?,
-            spares: (options.settings.levels.keys())
-                .map(|level| (level.clone(), Spares::default()))
+            levels: levels
+                .map(|level| (level.clone(), LevelState::default()))
                 .collect(),
-            joins: JoinQueue::default(),
+            joins: JoinQueue::new(options.join_rate, shards),
+            locks: PacedQueue::new(LOCKS_PER_MINUTE / shards),
             options,
             leadership,
             metrics,

@@ -8,6 +8,8 @@ pub struct Options {
     pub settings: Settings,
     pub teleport: teleport::Settings,
     pub identity: IdentitySource,
+    /// The most joins in a minute. Without it, the route of joining sets the pace.
+    pub join_rate: Option<u32>,
     pub namespace_selector: Option<String>,
     /// Set for leader election.
     pub lease_duration: Option<Duration>,

@@ -1,4 +1,4 @@
-//! Where the proxy serves Kubernetes.
+//! What the proxy says of its Teleport, and where it serves Kubernetes.
 
 use std::net::IpAddr;
 
@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Client, Error, NetError, Settings,
+    error::{Failure, Method},
     net::{auth::AUTH_NAME, tcp, tls, web, within},
 };
 use crate::{credential::KubeEndpoint, input::address::HostPort};
@@ -16,6 +17,8 @@ const DEFAULT_KUBE_PORT: u16 = 3026;
 #[derive(Deserialize)]
 struct Found {
     proxy: Proxy,
+    #[serde(default)]
+    cluster_name: String,
     #[serde(default)]
     server_version: String,
     edition: Option<String>,
@@ -42,72 +45,67 @@ struct Listener {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
     pub endpoint: KubeEndpoint,
+    /// The Teleport cluster's name.
+    pub cluster_name: String,
     pub version: String,
     pub edition: Option<String>,
-    /// Why the proxy could not be asked, if the endpoint is only a guess.
-    pub guessed_because: Option<NetError>,
 }
 
 impl Client {
     pub async fn kube_endpoint(&self) -> Result<KubeEndpoint, Error> {
-        Ok(self.describe(None).await?.endpoint)
+        Ok(describe(self.settings()).await?.endpoint)
     }
+}
 
-    /// Asks the proxy. If that fails, returns `last`, or without one guesses TLS routing at the
-    /// address that Auth gives.
-    pub async fn describe(&self, last: Option<&Description>) -> Result<Description, Error> {
-        let settings = self.settings();
-        let cause = match within(settings.timeout, FIND, find(settings)).await {
-            Ok(found) => return found.description(&settings.proxy_addr),
-            Err(cause) => cause,
-        };
-        if let Some(last) = last {
-            tracing::debug!(%cause, "the proxy does not say where it serves Kubernetes");
-            return Ok(last.clone());
-        }
-        let pong = self.ping().await?;
-        Ok(Description {
-            endpoint: routed(&web_address(&pong.proxy_public_addr, &settings.proxy_addr)),
-            version: pong.server_version,
-            edition: None,
-            guessed_because: Some(cause),
-        })
+/// Asks the proxy, which needs no identity.
+pub async fn describe(settings: &Settings) -> Result<Description, Error> {
+    let proxy = &settings.proxy_addr;
+    let exchange = async {
+        let stream = tcp::connect(proxy, &settings.environment).await?;
+        let stream = tls::public(stream, proxy, &settings.environment).await?;
+        web::get(stream, proxy, FIND).await
+    };
+    let response = within(settings.timeout, FIND, exchange)
+        .await
+        .map_err(|cause| Failure::Transport(cause).of(Method::Find))?;
+    let status = response.status();
+    if status.is_redirection() {
+        return Err(unusable(format!(
+            "{proxy} answered {status}: {}",
+            web::REDIRECT_ADVICE
+        )));
     }
+    if !status.is_success() {
+        return Err(unusable(format!(
+            "{proxy} answered {status}; check --proxy-addr"
+        )));
+    }
+    let found: Found = serde_json::from_slice(response.body())
+        .map_err(|_| unusable("the answer is not Teleport's; check --proxy-addr"))?;
+    found.description(proxy)
+}
+
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    Failure::Setup(NetError::new(FIND, cause)).of(Method::Find)
 }
 
 impl Found {
     fn description(self, dialed: &HostPort) -> Result<Description, Error> {
-        const DISABLED: &str = "the proxy says that it does not serve Kubernetes; set `kube_listen_addr` in its `proxy_service`";
+        const DISABLED: &str = "the proxy says that it does not serve Kubernetes; set \
+            `kube_listen_addr` in its `proxy_service`";
         match (self.proxy.kube.enabled, self.proxy.tls_routing_enabled) {
             (true, _) => {}
             // With TLS routing, Kubernetes may be served on the web port all the same.
             (false, true) => tracing::warn!("{DISABLED}, if kubeconfigs do not work"),
-            (false, false) => return Err(Error::setup(NetError::new(FIND, DISABLED))),
+            (false, false) => return Err(unusable(DISABLED)),
         }
         Ok(Description {
             endpoint: self.proxy.kube_endpoint(dialed),
+            cluster_name: self.cluster_name,
             version: self.server_version,
             edition: self.edition,
-            guessed_because: None,
         })
     }
-}
-
-async fn find(
-    Settings {
-        proxy_addr,
-        environment,
-        ..
-    }: &Settings,
-) -> Result<Found, NetError> {
-    let stream = tcp::connect(proxy_addr, environment).await?;
-    let stream = tls::public(stream, proxy_addr, environment).await?;
-    let response = web::get(stream, proxy_addr, FIND).await?;
-    if !response.status().is_success() {
-        return Err(NetError::new(FIND, response.status()));
-    }
-    serde_json::from_slice(response.body())
-        .map_err(|_| NetError::new(FIND, "the answer is not Teleport's"))
 }
 
 impl Proxy {
@@ -178,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_proxy_that_serves_no_kubernetes_gets_no_guessed_port() {
+    fn a_proxy_that_serves_no_kubernetes_is_told_what_to_set() {
         let found = Found::deserialize(json!({"proxy": {"kube": {}}})).unwrap();
         let error = found
             .description(&"t.example".parse().unwrap())

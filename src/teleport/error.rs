@@ -2,7 +2,6 @@
 
 use std::{error::Error as _, fmt, time::Duration};
 
-use http::StatusCode;
 use tonic::{Code, Status};
 
 use super::NetError;
@@ -12,7 +11,7 @@ use crate::credential::KubeconfigError;
 pub enum ErrorKind {
     /// No answer, or one that says to try again.
     Unreachable,
-    /// The bot lacks a right, or no longer exists.
+    /// The bot lacks a right, or it or one of its roles no longer exists.
     Denied,
     /// The identity was written without `allow_reissue`.
     ReissueDenied,
@@ -28,6 +27,8 @@ pub enum ErrorKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
+    /// The proxy's `/webapi/find`.
+    Find,
     Ping,
     CreateToken,
     GetToken,
@@ -41,6 +42,7 @@ pub(super) enum Method {
     GetRole,
     GetClusterCaCert,
     UpsertLock,
+    ListLocks,
     GetLocks,
     DeleteKubernetesServer,
 }
@@ -51,9 +53,12 @@ impl Method {
     }
 
     fn name_and_needs(self) -> (&'static str, &'static str) {
-        const UNLOCKED: &str = "an identity that is neither expired nor locked";
+        const UNLOCKED: &str = "an identity that is not locked, and a Teleport that does not \
+            require Device Trust of everyone";
+        const LIST_LOCKS: &str = "a role with `list` and `read` on `lock`";
         const LIST_TOKENS: &str = "a role with `list` and `read` on `token`";
         match self {
+            Self::Find => ("proxy", ""),
             Self::Ping => ("Ping", UNLOCKED),
             Self::CreateToken => ("CreateTokenV2", "a role with `create` on `token`"),
             Self::GetToken => ("GetToken", "a role with `read` on `token`"),
@@ -67,9 +72,15 @@ impl Method {
             Self::WatchEvents => ("WatchEvents", "a role with `read` on `kube_server`"),
             Self::GenerateUserCerts => ("GenerateUserCerts", UNLOCKED),
             Self::Join => ("Join", UNLOCKED),
-            Self::GetRole => ("GetRole", UNLOCKED),
+            // A bot makes this call first, after a join that a lock would have stopped.
+            Self::GetRole => (
+                "GetRole",
+                "a Teleport that does not require Device Trust of everyone, since no bot has a \
+                 trusted device: require it in people's roles instead",
+            ),
             Self::GetClusterCaCert => ("GetClusterCACert", UNLOCKED),
-            Self::GetLocks => ("GetLocks", "a role with `list` and `read` on `lock`"),
+            Self::GetLocks => ("GetLocks", LIST_LOCKS),
+            Self::ListLocks => ("ListLocks", LIST_LOCKS),
             Self::DeleteKubernetesServer => (
                 "DeleteKubernetesServer",
                 "a role with `delete` on `kube_server`",
@@ -90,10 +101,16 @@ pub(super) enum Failure {
     MayNotReissue,
     /// The message is kept: only it tells the causes apart, and a bot's join token is no secret.
     JoinRefused {
-        token: String,
-        status: StatusCode,
-        message: String,
+        code: Code,
+        cause: String,
     },
+    /// Neither route of joining worked, and either may hold the cause.
+    BothRoutes(Box<[Failure; 2]>),
+    /// At least one of the bot's roles does not exist.
+    RoleMissing(Vec<String>),
+    /// The bot may not take on at least one of its roles.
+    RoleDenied(Vec<String>),
+    AgentUnknown,
     TooOldToLock,
     StreamEnded,
     Unexpected(&'static str),
@@ -106,18 +123,91 @@ impl Failure {
             Self::Setup(_) | Self::Transport(_) | Self::StreamEnded => Code::Unavailable,
             Self::TimedOut(_) => Code::DeadlineExceeded,
             Self::Answered(code) => *code,
-            Self::BotGone => Code::NotFound,
-            Self::TooOldToLock => Code::InvalidArgument,
-            Self::JoinRefused { status, .. } => match status.as_u16() {
-                400 => Code::InvalidArgument,
-                403 => Code::PermissionDenied,
-                404 => Code::NotFound,
-                429 => Code::ResourceExhausted,
-                502..=504 => Code::Unavailable,
-                _ => Code::Unknown,
-            },
-            Self::MayNotReissue => Code::PermissionDenied,
+            Self::BotGone | Self::RoleMissing(_) => Code::NotFound,
+            Self::TooOldToLock | Self::AgentUnknown => Code::InvalidArgument,
+            Self::JoinRefused { code, .. } => *code,
+            Self::BothRoutes(failures) => failures[1].code(),
+            Self::MayNotReissue | Self::RoleDenied(_) => Code::PermissionDenied,
             Self::Unexpected(_) | Self::Unusable(_) => Code::Internal,
+        }
+    }
+
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Transport(_) | Self::TimedOut(_) | Self::StreamEnded => ErrorKind::Unreachable,
+            Self::Setup(_) | Self::Unexpected(_) | Self::Unusable(_) | Self::TooOldToLock => {
+                ErrorKind::Rejected
+            }
+            Self::BotGone | Self::RoleMissing(_) | Self::RoleDenied(_) => ErrorKind::Denied,
+            Self::MayNotReissue => ErrorKind::ReissueDenied,
+            Self::AgentUnknown => ErrorKind::AgentUnknown,
+            Self::BothRoutes(failures) => failures[1].kind(),
+            Self::JoinRefused { code, .. } => match code {
+                Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
+                    ErrorKind::Unreachable
+                }
+                Code::ResourceExhausted => ErrorKind::JoinsLimited,
+                _ => ErrorKind::JoinRefused,
+            },
+            Self::Answered(code) => match code {
+                Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
+                Code::Unavailable
+                | Code::DeadlineExceeded
+                | Code::ResourceExhausted
+                | Code::Cancelled
+                | Code::Aborted
+                | Code::Internal => ErrorKind::Unreachable,
+                _ => ErrorKind::Rejected,
+            },
+        }
+    }
+
+    /// The cause, and what to do about it. `needs` is what the call needs of its bot.
+    fn explain(&self, needs: &str) -> String {
+        match self {
+            Self::Setup(cause) => cause.to_string(),
+            Self::Transport(cause) => {
+                format!("{cause}; check Teleport's address, the network and the identity")
+            }
+            Self::TimedOut(limit) => format!(
+                "timed out after {limit:?}; check Teleport's health, or raise --teleport-timeout"
+            ),
+            Self::BotGone => "access denied; the bot's user or one of its roles no longer \
+                exists: run `berth check`"
+                .into(),
+            Self::MayNotReissue => "the identity may not reissue certificates; set \
+                `allow_reissue: true` on tbot's identity output"
+                .into(),
+            Self::JoinRefused { cause, .. } => cause.clone(),
+            Self::BothRoutes(failures) => {
+                let [first, second] = failures.each_ref().map(|failure| failure.explain(needs));
+                format!("{second}; the other route of joining failed too: {first}")
+            }
+            Self::RoleMissing(roles) => format!(
+                "{} does not exist; create it as `berth bootstrap` prints it, or take it off \
+                 the bot",
+                one_of(roles)
+            ),
+            Self::RoleDenied(roles) => format!(
+                "access denied to {}; look for a lock on it with `tctl get locks`",
+                one_of(roles)
+            ),
+            Self::AgentUnknown => {
+                "no agent has registered this cluster; check that it can join".into()
+            }
+            Self::TooOldToLock => "this Teleport cannot lock one bot instance; upgrade Auth and \
+                the proxies to 17.7.5, 18.1.0 or later"
+                .into(),
+            Self::StreamEnded => "the server ended the stream".into(),
+            Self::Unexpected(what) => (*what).into(),
+            Self::Unusable(cause) => cause.to_string(),
+            Self::Answered(_) if self.kind() == ErrorKind::Denied => {
+                format!("access denied; the bot needs {needs}")
+            }
+            Self::Answered(code) => {
+                let code = code_name(*code);
+                format!("answered {code}; see the log of Teleport's Auth service")
+            }
         }
     }
 
@@ -126,6 +216,13 @@ impl Failure {
             method: Some(method),
             failure: self,
         }
+    }
+}
+
+fn one_of(roles: &[String]) -> String {
+    match roles {
+        [role] => format!("the role {role}"),
+        _ => format!("one of the roles {}", roles.join(", ")),
     }
 }
 
@@ -158,37 +255,12 @@ impl Error {
     }
 
     pub fn kind(&self) -> ErrorKind {
-        match self.failure {
-            Failure::Transport(_) | Failure::TimedOut(_) | Failure::StreamEnded => {
-                ErrorKind::Unreachable
-            }
-            Failure::Setup(_) | Failure::Unexpected(_) | Failure::Unusable(_) => {
-                ErrorKind::Rejected
-            }
-            Failure::BotGone => ErrorKind::Denied,
-            Failure::TooOldToLock => ErrorKind::Rejected,
-            Failure::JoinRefused { .. } => match self.failure.code() {
-                Code::Unavailable => ErrorKind::Unreachable,
-                Code::ResourceExhausted => ErrorKind::JoinsLimited,
-                _ => ErrorKind::JoinRefused,
-            },
-            Failure::MayNotReissue => ErrorKind::ReissueDenied,
-            Failure::Answered(code) => match code {
-                Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
-                Code::InvalidArgument | Code::NotFound
-                    if self.method == Some(Method::GenerateUserCerts) =>
-                {
-                    ErrorKind::AgentUnknown
-                }
-                Code::Unavailable
-                | Code::DeadlineExceeded
-                | Code::ResourceExhausted
-                | Code::Cancelled
-                | Code::Aborted
-                | Code::Internal => ErrorKind::Unreachable,
-                _ => ErrorKind::Rejected,
-            },
-        }
+        self.failure.kind()
+    }
+
+    /// Whether no connection could be made, or the connection broke.
+    pub fn is_connection_failure(&self) -> bool {
+        matches!(self.failure, Failure::Transport(_))
     }
 
     /// Whether the bot exists, and lacks the right to this call.
@@ -204,30 +276,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, needs) = self.method.map_or(("client", ""), Method::name_and_needs);
-        write!(f, "Teleport {name}: ")?;
-        match &self.failure {
-            Failure::Setup(cause) => cause.fmt(f),
-            Failure::Transport(cause) => write!(f, "{cause}; check Teleport's address, the network and the identity"),
-            Failure::TimedOut(limit) => {
-                write!(f, "timed out after {limit:?}; check Teleport's health, or raise --teleport-timeout")
-            }
-            Failure::BotGone => f.write_str(
-                "access denied; the bot's user or one of its roles no longer exists: run `berth bootstrap | tctl create -f`",
-            ),
-            Failure::MayNotReissue => f.write_str(
-                "the identity may not reissue certificates; set `allow_reissue: true` on tbot's identity output",
-            ),
-            Failure::JoinRefused { token, status, message } => write!(f, "the join token {token} gave {status}: {message}"),
-Failure::TooOldToLock => f.write_str("this Teleport cannot lock one bot instance; upgrade Auth and the proxies to 17.7.5, 18.1.0 or later"),
-Failure::StreamEnded => f.write_str("the server ended the stream"),
-            Failure::Unexpected(what) => f.write_str(what),
-            Failure::Unusable(cause) => cause.fmt(f),
-            Failure::Answered(code) => match self.kind() {
-                ErrorKind::Denied => write!(f, "access denied; the bot needs {needs}"),
-                ErrorKind::AgentUnknown => f.write_str("no agent has registered this cluster; check that it can join"),
-                _ => write!(f, "answered {}; see the log of Teleport's Auth service", code_name(*code)),
-            },
-        }
+        write!(f, "Teleport {name}: {}", self.failure.explain(needs))
     }
 }
 

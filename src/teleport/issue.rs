@@ -56,10 +56,19 @@ impl Client {
         order: KubeconfigOrder<'_>,
         complete: impl FnOnce(UserCertsRequest) -> UserCertsRequest,
     ) -> Result<Kubeconfig, Error> {
-        let (identity, key) = (self.identity(), new_key()?);
+        let identity = self.identity();
+        let key = new_key()?;
         let request = request(identity, key.public_key_pem(), expiry(order.ttl));
         let request = complete(pinned(request, order.cluster));
-        let certificates = (self.call(METHOD, self.auth().generate_user_certs(request))).await?;
+        let certificates = match self
+            .call(METHOD, self.auth().generate_user_certs(request))
+            .await
+        {
+            Err(error) if error.is_answer(Code::InvalidArgument) => {
+                return Err(Failure::AgentUnknown.of(METHOD));
+            }
+            answer => answer?,
+        };
         Kubeconfig::assemble(
             order.endpoint,
             identity.teleport_cluster(),

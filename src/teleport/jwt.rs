@@ -33,15 +33,18 @@ pub async fn read(path: &Path) -> Result<String, JwtError> {
             .read_to_end(&mut bytes)
             .await
     };
-    reading.await.map_err(|it: io::Error| error(&it.kind()))?;
-    // Any other content could be a secret, which must not be sent to Teleport's audit log.
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part
-                .bytes()
-                .all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
-    };
-    (text::decode(&bytes).map(|it| it.trim().to_owned()))
-        .filter(|jwt| jwt.split('.').count() == 3 && jwt.split('.').all(is_part))
-        .ok_or_else(|| error(&"it holds no JWT"))
+    reading
+        .await
+        .map_err(|cause: io::Error| error(&cause.kind()))?;
+    match text::decode(&bytes) {
+        // Any other content could be a secret, which must not be sent to Teleport's audit log.
+        Some(text) if is_jwt(text.trim()) => Ok(text.trim().to_owned()),
+        _ => Err(error(&"it holds no JWT")),
+    }
+}
+
+fn is_jwt(text: &str) -> bool {
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    let is_part = |part: &str| !part.is_empty() && part.bytes().all(is_base64);
+    text.split('.').count() == 3 && text.split('.').all(is_part)
 }

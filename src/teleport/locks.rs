@@ -7,13 +7,17 @@ use tonic::Code;
 
 use super::{
     Client, Error,
+    client::{PAGE_SIZE, next_page},
     error::{Failure, Method},
-    proto::GetLocksRequest,
+    proto::{GetLocksRequest, ListLocksRequest},
     timestamp,
     tokens::CLUSTER_LABEL,
-    types::{LockSpecV2, LockTarget, LockV2, Metadata},
+    types::{LockFilter, LockSpecV2, LockTarget, LockV2, Metadata},
 };
 use crate::{api::MANAGEMENT_CLUSTER_LABEL, credential::BotInstance};
+
+/// The pace of locks. Teleport sends each new one to every proxy and agent.
+pub const LOCKS_PER_MINUTE: u32 = 600;
 
 /// A lock that shuts out one replica of a deleted cluster's agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +45,7 @@ impl Client {
             bot_instance_id: instance.0.to_string(),
             ..LockTarget::default()
         };
-        let name = format!("berth-{}", instance.0);
+        let name = lock_name(instance);
         match self
             .upsert_lock(name, HashMap::new(), target, Some(until), message.into())
             .await
@@ -81,12 +85,6 @@ impl Client {
 
     /// Those that any berth has made, and that are in force.
     pub async fn host_locks(&self) -> Result<Vec<HostLock>, Error> {
-        let request = GetLocksRequest {
-            in_force_only: true,
-        };
-        let found = self
-            .call(Method::GetLocks, self.auth().get_locks(request))
-            .await?;
         let host_lock = |lock: LockV2| {
             let mut labels = lock.metadata?.labels;
             Some(HostLock {
@@ -95,7 +93,52 @@ impl Client {
                 management_cluster: labels.remove(MANAGEMENT_CLUSTER_LABEL)?,
             })
         };
-        Ok(found.locks.into_iter().filter_map(host_lock).collect())
+        self.locks_in_force(host_lock).await
+    }
+
+    /// The bot instances that any berth has locked, and whose locks are in force.
+    pub async fn locked_instances(&self) -> Result<Vec<BotInstance>, Error> {
+        self.locks_in_force(|lock| {
+            let instance = BotInstance(lock.spec?.target?.bot_instance_id.into());
+            (lock.metadata?.name == lock_name(&instance)).then_some(instance)
+        })
+        .await
+    }
+
+    /// A revoked fleet has many locks, so only what `pick` makes of each page is kept.
+    async fn locks_in_force<T>(&self, pick: fn(LockV2) -> Option<T>) -> Result<Vec<T>, Error> {
+        match self.locks_by_page(pick).await {
+            Err(error) if error.is_answer(Code::Unimplemented) => {
+                let request = GetLocksRequest {
+                    in_force_only: true,
+                };
+                let all = self
+                    .call(Method::GetLocks, self.auth().get_locks(request))
+                    .await?;
+                Ok(all.locks.into_iter().filter_map(pick).collect())
+            }
+            result => result,
+        }
+    }
+
+    async fn locks_by_page<T>(&self, pick: fn(LockV2) -> Option<T>) -> Result<Vec<T>, Error> {
+        let mut picked = Vec::new();
+        let mut next = Some(String::new());
+        while let Some(page_token) = next {
+            let request = ListLocksRequest {
+                page_size: PAGE_SIZE,
+                page_token: page_token.clone(),
+                filter: Some(LockFilter {
+                    in_force_only: true,
+                }),
+            };
+            let page = self
+                .call(Method::ListLocks, self.auth().list_locks(request))
+                .await?;
+            picked.extend(page.locks.into_iter().filter_map(pick));
+            next = next_page(Method::ListLocks, &page_token, page.next_page_token)?;
+        }
+        Ok(picked)
     }
 
     async fn upsert_lock(
@@ -127,4 +170,8 @@ impl Client {
         self.call(Method::UpsertLock, self.auth().upsert_lock(lock))
             .await
     }
+}
+
+fn lock_name(instance: &BotInstance) -> String {
+    format!("berth-{}", instance.0)
 }

@@ -8,24 +8,26 @@ mod issue;
 mod join;
 pub mod jwt;
 mod locks;
-mod net;
+pub mod net;
 mod probe;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod version;
 
 pub use agents::{Agent, Change, Watch};
 pub use client::{Client, Observer};
-pub use endpoint::Description;
+pub use endpoint::{Description, describe};
 pub use error::{Error, ErrorKind};
 pub use issue::KubeconfigOrder;
-pub use join::{Bot, JoinRequest};
-pub use locks::HostLock;
+pub use join::{Bot, JoinRequest, Route};
+pub use locks::{HostLock, LOCKS_PER_MINUTE};
 pub use net::{
     NetError,
     settings::{Environment, Settings},
 };
 pub use probe::{ProbeError, may_on_pods, probe, probe_cluster};
+pub use version::can_lock_instances;
 
 mod proto {
     tonic::include_proto!("proto");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use http::StatusCode;
+use http::{Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::{
@@ -23,24 +23,78 @@ pub enum ProbeError {
     Kubeconfig(#[from] KubeconfigError),
     #[error(transparent)]
     Unreachable(#[from] NetError),
-    #[error("GET /api through Teleport gave {0}; {advice}", advice = advice(*.0))]
-    Refused(StatusCode),
+    #[error("GET /api through Teleport gave {0}; {advice}", advice = .1.advice())]
+    Refused(StatusCode, Cause),
+}
+
+/// What the status and the words of a refusal point to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// GKE Autopilot lets nobody impersonate `system:masters`.
+    Autopilot,
+    /// Teleport says "not found" of a cluster that the caller may not enter.
+    ClusterHidden,
+    /// Teleport does not accept the certificate, and does not say why.
+    CertificateDenied,
+    /// Teleport knows no such cluster, or the caller has no groups in it.
+    ClusterUnknown,
+    Other,
+}
+
+impl Cause {
+    fn of(response: &Response<Bytes>) -> Self {
+        let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        let message = body["message"].as_str().unwrap_or_default();
+        // Older agents pass GKE's own words on, and newer ones rewrite them.
+        let is_autopilot = message.contains("GKE Autopilot")
+            || message.contains("impersonating system identities");
+        match response.status().as_u16() {
+            403 if is_autopilot => Self::Autopilot,
+            403 if message.contains("not found") => Self::ClusterHidden,
+            401 | 403 => Self::CertificateDenied,
+            404 => Self::ClusterUnknown,
+            _ => Self::Other,
+        }
+    }
+
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Autopilot => {
+                "GKE Autopilot refuses the group system:masters: replace it in the level's role, \
+                 as `berth bootstrap --kubernetes-groups cluster-admin` does"
+            }
+            Self::ClusterHidden => {
+                "either the bot's `kubernetes_labels` do not match this cluster, or Teleport has \
+                 a cluster-wide `require_session_mfa`, which no bot can meet: require MFA in \
+                 people's roles instead"
+            }
+            Self::CertificateDenied => {
+                "check for a lock on this kubeconfig or its roles, for cluster-wide Device Trust, \
+                 and that the cluster lets the bot's `kubernetes_groups` in"
+            }
+            Self::ClusterUnknown => {
+                "check that the agent has joined, and the bot's `kubernetes_labels` and \
+                 `kubernetes_groups`"
+            }
+            Self::Other => "check the agent and the cluster's API server",
+        }
+    }
 }
 
 impl ProbeError {
     /// What a locked certificate gets.
     pub fn is_forbidden(&self) -> bool {
-        *self == Self::Refused(StatusCode::FORBIDDEN)
+        matches!(self, Self::Refused(StatusCode::FORBIDDEN, _))
     }
 
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Unreachable(_) => ErrorKind::Unreachable,
             // Teleport answers a user without groups with 404.
-            Self::Refused(status) if matches!(status.as_u16(), 401 | 403 | 404) => {
+            Self::Refused(status, _) if matches!(status.as_u16(), 401 | 403 | 404) => {
                 ErrorKind::Denied
             }
-            Self::Refused(_) | Self::Kubeconfig(_) => ErrorKind::Rejected,
+            Self::Refused(..) | Self::Kubeconfig(_) => ErrorKind::Rejected,
         }
     }
 }
@@ -65,7 +119,7 @@ pub async fn probe_cluster(
     cluster: &str,
 ) -> Result<(), ProbeError> {
     let [teleport_cluster, cluster] =
-        [teleport_cluster, cluster].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it));
+        [teleport_cluster, cluster].map(|name| BASE64_URL_SAFE_NO_PAD.encode(name));
     let path = format!("/v1/teleport/{teleport_cluster}/{cluster}/api");
     send(kubeconfig, environment, timeout, &path, None)
         .await
@@ -125,16 +179,6 @@ async fn send(
     let response = within(timeout, format!("reaching {address}"), request).await?;
     match response.status() {
         status if status.is_success() => Ok(response.into_body()),
-        status => Err(ProbeError::Refused(status)),
-    }
-}
-
-fn advice(status: StatusCode) -> &'static str {
-    match status.as_u16() {
-        401 | 403 => "check the bot's `kubernetes_labels` and `kubernetes_groups`",
-        404 => {
-            "check that the agent has joined, and the bot's `kubernetes_labels` and `kubernetes_groups`"
-        }
-        _ => "check the agent and the cluster's API server",
+        status => Err(ProbeError::Refused(status, Cause::of(&response))),
     }
 }

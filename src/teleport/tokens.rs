@@ -140,9 +140,10 @@ pub(super) fn encode(token: &Token, registration: &Registration) -> ProvisionTok
                 .roles
                 .map(Roles::system_names)
                 .unwrap_or_default(),
-            join_method: (registration.trust.as_ref())
-                .map_or(JOIN_METHOD, |_| KUBERNETES_JOIN_METHOD)
-                .into(),
+            join_method: match registration.trust {
+                Some(_) => KUBERNETES_JOIN_METHOD.into(),
+                None => JOIN_METHOD.into(),
+            },
             kubernetes: registration
                 .trust
                 .as_ref()
@@ -174,8 +175,10 @@ pub(super) fn registration(token: &ProvisionTokenV2) -> Registration {
 }
 
 fn trust(spec: &ProvisionTokenSpecV2) -> Option<Trust> {
-    let kubernetes =
-        (spec.kubernetes.as_ref()).filter(|_| spec.join_method == KUBERNETES_JOIN_METHOD)?;
+    if spec.join_method != KUBERNETES_JOIN_METHOD {
+        return None;
+    }
+    let kubernetes = spec.kubernetes.as_ref()?;
     let [rule] = &kubernetes.allow[..] else {
         return None;
     };

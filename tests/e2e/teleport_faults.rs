@@ -4,12 +4,38 @@ use chrono::TimeDelta;
 use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
 use testbed::teleport::{IdentitySpec, Method};
+use testbed::world::Cluster;
+use testbed::{World, eventually};
 
 use crate::enrolment::{
-    assert_one_token_per_purpose, assert_opens, joined, live_tokens, next_kubeconfig,
+    assert_one_token_per_purpose, assert_opens, joined, live_tokens, message, next_kubeconfig,
 };
 
 const TELEPORT_WATCH: &[(&str, &str)] = &[("kind", "teleport")];
+
+async fn loses_its_tokens(world: &World, cluster: &Cluster<'_>) {
+    eventually("no token is left", async || {
+        live_tokens(world, cluster).is_empty()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn without_the_proxys_address_tokens_are_made_and_kubeconfigs_wait() {
+    let world = crate::world().start().await;
+    let teleport = &world.teleport;
+    teleport
+        .configure(|settings| settings.find = false)
+        .unwrap();
+    let _berth = world.start_berth().await;
+    let cluster = joined(&world, "a").await;
+    cluster.condition("TokensReady").await;
+    let told = message(&cluster.reason("Ready", "TeleportError").await, "Ready");
+    assert!(told.contains("/webapi/find"), "{told}");
+
+    teleport.configure(|settings| settings.find = true).unwrap();
+    assert_opens(&world, &cluster.kubeconfig().await).await;
+}
 
 #[tokio::test]
 async fn a_cut_stream_is_opened_again_and_misses_no_agent() {
@@ -55,7 +81,8 @@ async fn a_rotation_that_locks_berth_out_ends_with_its_next_identity() {
     let world = crate::world().start().await;
     let berth = world.start_berth().await;
     let old = world.ready_cluster("old").await;
-    let (before, tokens) = (old.kubeconfig().await, live_tokens(&world, &old));
+    let before = old.kubeconfig().await;
+    let tokens = live_tokens(&world, &old);
 
     world.teleport.start_ca_rotation().unwrap();
     world.teleport.finish_ca_rotation().unwrap();
@@ -78,7 +105,7 @@ async fn a_revocation_waits_out_a_lapsed_identity_and_ready_clusters_stay_ready(
     let _berth = world.start_berth().await;
     let staying = world.ready_cluster("staying").await;
     let leaving = world.ready_cluster("leaving").await;
-    let (statuses, ledger) = (staying.access().record().await, leaving.ledger().await);
+    let statuses = staying.access().record().await;
 
     let lapsing = IdentitySpec {
         lifetime: TimeDelta::seconds(2),
@@ -91,8 +118,7 @@ async fn a_revocation_waits_out_a_lapsed_identity_and_ready_clusters_stay_ready(
     assert_eq!(live_tokens(&world, &leaving).len(), 2);
 
     world.issue_identity(&IdentitySpec::default()).await;
-    ledger.gone().await;
-    assert_eq!(live_tokens(&world, &leaving).len(), 0);
+    loses_its_tokens(&world, &leaving).await;
     staying.condition("BotReady").await;
     assert_one_token_per_purpose(&world, &staying).await;
     for access in statuses.all().await {
@@ -117,7 +143,6 @@ async fn a_deleted_bot_is_named_and_its_refusal_is_not_taken_for_a_revocation() 
     assert!(ledger.get().await.is_some());
 
     world.teleport.restore_bot();
-    ledger.gone().await;
-    assert_eq!(live_tokens(&world, &leaving).len(), 0);
+    loses_its_tokens(&world, &leaving).await;
     new.condition("TokensReady").await;
 }

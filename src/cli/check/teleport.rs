@@ -195,7 +195,10 @@ fn judge(identity: &Identity, must_reissue: bool) -> Finding {
 
 /// berth sets `enterprise` only in its own releases, since it changes the agent's image.
 async fn edition(teleport: &teleport::Client) -> Option<Finding> {
-    let edition = teleport.describe(None).await.ok()?.edition?;
+    let edition = teleport::describe(teleport.settings())
+        .await
+        .ok()?
+        .edition?;
     (Edition::parse(&edition) == Edition::Enterprise).then(|| {
         Finding::warning(
             "edition",

@@ -9,7 +9,7 @@ use kube::core::ApiResource;
 
 use crate::{
     api::{Field, Key, Kind, Layout, Naming, Role, names::SYSTEM_NAMESPACE},
-    cli::{change::CONCURRENCY, error::Error, objects},
+    cli::{change::CONCURRENCY, error::Error, objects, output::note},
     credential::{Registration, Token},
     kubernetes::{Client, Query},
     model::{Cluster, Head, Listed, ListedReleases, OwnObject, Stored, installation_id},
@@ -36,7 +36,7 @@ pub struct Registry {
     pub joined: HashSet<String>,
     /// Every record, expired or not.
     pub agents: Vec<Agent>,
-    /// Empty if the bot may not list locks.
+    /// Empty if they could not be listed.
     pub locks: Vec<HostLock>,
 }
 
@@ -48,8 +48,12 @@ impl Registry {
             .filter(|agent| agent.expires_at.is_none_or(|expiry| expiry > Utc::now()));
         let joined = live.map(|agent| agent.cluster.clone()).collect();
         let locks = match teleport.host_locks().await {
-            Err(error) if error.lacks_right() => Vec::new(),
-            listed => listed?,
+            Ok(locks) => locks,
+            // `gc` only prints the locks, so nothing that it removes depends on them.
+            Err(error) => {
+                note(format!("cannot list the locks on evicted agents: {error}"));
+                Vec::new()
+            }
         };
         Ok(Self {
             tokens,

@@ -27,7 +27,13 @@ pub struct Args {
     #[arg(value_name = "PATH", default_value = JWT_FILE)]
     join_jwt_file: PathBuf,
 
-    /// A level and the join token of its bot; repeatable. The level `default` has <join token>-default unless given
+    /// The most joins in a minute: by default 1000 through the JoinService, and 100 over HTTPS
+    #[arg(help_heading = HEADING, long, env = "BERTH_JOIN_RATE", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=60_000))]
+    pub join_rate: Option<u32>,
+
+    /// A level and the join token of its bot; repeatable. Unless it is given here, the level
+    /// `default` has the token <join token>-default
     #[arg(help_heading = HEADING, long, env = "BERTH_ACCESS_LEVEL")]
     #[arg(value_name = "NAME=TOKEN", value_delimiter = ',', value_parser = level)]
     access_level: Vec<(Level, String)>,
@@ -69,10 +75,13 @@ impl Args {
         let conflict = |message: &str| Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
         let mut levels = BTreeMap::from_iter(self.access_level.iter().cloned());
         let Some(join_token) = &self.join_token else {
-            return match levels.is_empty() && self.join_jwt_file.as_os_str() == JWT_FILE {
-                true => Ok(levels),
-                false => conflict("'--access-level' and '--join-jwt-file' need '--join-token'"),
-            };
+            if !levels.is_empty() || self.join_jwt_file.as_os_str() != JWT_FILE {
+                return conflict("'--access-level' and '--join-jwt-file' need '--join-token'");
+            }
+            if self.join_rate.is_some() {
+                return conflict("'--join-rate' needs '--join-token'");
+            }
+            return Ok(levels);
         };
         if self
             .access_level
@@ -83,7 +92,8 @@ impl Args {
         }
         if levels.values().any(|token| token == join_token) {
             return conflict(
-                "'--access-level' may not use the token of '--join-token', whose bot manages tokens and locks",
+                "'--access-level' may not use the token of '--join-token', whose bot manages \
+                 tokens and locks",
             );
         }
         let default = Level::default();
@@ -94,7 +104,8 @@ impl Args {
             }
             Source::Tbot if levels.contains_key(&default) => {
                 return conflict(
-                    "with '--credentials=tbot' the level default comes from tbot; take it out of '--access-level'",
+                    "with '--credentials=tbot' the level default comes from tbot; take it out of \
+                     '--access-level'",
                 );
             }
             Source::Tbot => {}

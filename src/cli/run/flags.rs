@@ -239,6 +239,7 @@ impl Args {
                 None => (self.access.identity())
                     .unwrap_or_else(|| IdentitySource::Secret(identity_secret.to_owned())),
             },
+            join_rate: self.access.join_rate,
             namespace_selector: given(self.namespace_selector.as_deref()),
             lease_duration: self.leader_elect.then_some(self.lease_duration),
             resync: self.resync,

@@ -3,10 +3,11 @@
 mod agents;
 mod grants;
 mod kubernetes;
-mod spares;
+mod level;
+mod locks;
 mod store;
 mod teleport;
 
 pub use self::{
-    agents::*, grants::missing_grant_crd, kubernetes::*, spares::*, store::*, teleport::*,
+    agents::*, grants::missing_grant_crd, kubernetes::*, level::*, locks::*, store::*, teleport::*,
 };

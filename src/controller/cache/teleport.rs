@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::agents::Agents;
+use super::{Locks, agents::Agents};
 use crate::{
-    api::{Problem, Reason},
+    api::{Level, Problem, Reason},
     credential::Identity,
     model::Time,
-    plan::core::{Address, Edition, IdentityHistory, LevelRoles, Link, Server, Teleport},
+    plan::core::{Edition, IdentityHistory, LevelRoles, Link, Server, Teleport},
     teleport::{Client, Description},
 };
 
@@ -26,6 +26,7 @@ pub struct TeleportState {
     pub levels: Arc<LevelRoles>,
     /// `None` until the agents have been listed once.
     pub agents: Option<Agents>,
+    pub locks: Locks,
 }
 
 impl Default for TeleportState {
@@ -39,6 +40,7 @@ impl Default for TeleportState {
             link: Link::Connecting,
             levels: Arc::default(),
             agents: None,
+            locks: Locks::default(),
         }
     }
 }
@@ -62,15 +64,23 @@ impl TeleportState {
     }
 
     pub fn view(&self, teleport_name: &str) -> Teleport {
+        let agents = self.agents.as_ref();
         Teleport {
             identity: self.identity(),
             identities: self.identities.clone(),
             server: self.server.clone(),
             link: self.link.clone(),
             levels: self.levels.clone(),
-            agents: (self.agents.as_ref()).map(|agents| agents.of(teleport_name).to_vec()),
-            expired_agents: (self.agents.as_ref())
-                .map_or_else(Vec::new, |it| it.expired_of(teleport_name).to_vec()),
+            agents: agents.map(|agents| agents.of(teleport_name).to_vec()),
+            expired_agents: agents
+                .map_or_else(Vec::new, |agents| agents.expired_of(teleport_name).to_vec()),
+        }
+    }
+
+    /// `roles` are those of the level's newest kubeconfig.
+    pub fn learn_roles(&mut self, level: &Level, roles: &[String]) {
+        if self.levels.get(level).is_none_or(|known| **known != *roles) {
+            Arc::make_mut(&mut self.levels).insert(level.clone(), roles.into());
         }
     }
 
@@ -79,10 +89,6 @@ impl TeleportState {
         self.server = Some(Arc::new(Server {
             version: description.version.clone(),
             edition: description.edition.as_deref().map(Edition::parse),
-            address: match description.guessed_because {
-                Some(_) => Address::Guessed,
-                None => Address::Advertised,
-            },
         }));
     }
 }

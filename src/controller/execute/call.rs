@@ -2,53 +2,93 @@
 
 use std::sync::Arc;
 
-use chrono::{SubsecRound, Utc};
+use chrono::Utc;
 use futures::future::join_all;
+use tokio::{sync::watch, task::AbortHandle};
 
-use super::{eviction, failure};
+use super::{eviction, failure, issue};
 use crate::{
-    api::{Key, Reason, Role, Uid},
+    api::{EvictionState, Key, Reason, Uid},
     controller::{
         operator::Operator,
-        queue::Lane,
-        watch::{self, bots},
+        queue::{Lane, Need},
+        watch::teleport::problem,
     },
     credential::{Registration, Token},
-    plan::core::{
-        Call, CertificateRequest, Failure, Feedback, Issued, Outcome, Revocations, TokenCall,
-    },
+    plan::core::{Call, Failure, Feedback, Outcome, Revocations, TokenCall, Urgency},
     random,
-    teleport::{self, Client, KubeconfigOrder},
+    teleport::{self, Client},
 };
 
-pub fn start(operator: &Arc<Operator>, key: Key, uid: Option<Uid>, call: Call) {
+/// A call that is under way. It goes on when this is dropped.
+pub struct RunningCall {
+    need: watch::Sender<Need>,
+    task: AbortHandle,
+}
+
+#[expect(dead_code, reason = "the pass does not promote or abort calls yet")]
+impl RunningCall {
+    /// Moves the call ahead of all renewals, if it still waits for a join.
+    pub fn promote(&self) {
+        self.need.send_replace(Need::Urgent);
+    }
+
+    /// Ends the call with no feedback. One that waits for a join leaves the queue, and spends none.
+    pub fn abort(&self) {
+        self.task.abort();
+    }
+}
+
+pub fn start(operator: &Arc<Operator>, key: Key, uid: Option<Uid>, call: Call) -> RunningCall {
+    let (need, current_need) = watch::channel(first_need(&call));
     let operator = operator.clone();
-    operator.work.clone().spawn(async move {
-        let outcome = Box::pin(run(&operator, &key, &call)).await;
-        let lane = match outcome.issued.is_some() || !outcome.locked.is_empty() {
-            true => Lane::Urgent,
-            false => Lane::Routine,
+    let task = operator.work.clone().spawn(async move {
+        let outcome = Box::pin(run(&operator, &key, &call, current_need)).await;
+        let lane = if outcome.issued.is_some() || !outcome.locked.is_empty() {
+            Lane::Urgent
+        } else {
+            Lane::Routine
         };
         let mut state = operator.state();
         let record = state.record(&key);
         if matches!(call, Call::Issue(_)) && outcome.issued.is_none() {
             record.obtainable_since = None;
         }
-        let (step, jitter) = (&call.into(), random::fraction());
+        let step = &call.into();
         failure::log(&key, step, &outcome, &record.memory);
         // The Cluster may have been recreated during the call, and must not get the old result.
-        let feedback = match record.memory.uid() == uid.as_ref() {
-            true => Feedback::Finished(step, outcome, jitter),
-            false => Feedback::Discarded(step.task()),
+        let feedback = if record.memory.uid() == uid.as_ref() {
+            Feedback::Finished(step, outcome, random::fraction())
+        } else {
+            Feedback::Discarded(step.task())
         };
         record.memory.apply(feedback, Utc::now());
         operator.wake(&state, vec![(key, lane)]);
     });
+    RunningCall {
+        need,
+        task: task.abort_handle(),
+    }
 }
 
-pub async fn run(operator: &Operator, key: &Key, call: &Call) -> Outcome {
+fn first_need(call: &Call) -> Need {
+    match call {
+        Call::Issue(request) if request.urgency == Urgency::Renewal => Need::Renewal,
+        _ => Need::Urgent,
+    }
+}
+
+/// `need` orders the call among those that wait for a join, and may change while it waits. The
+/// future may be dropped at any point: each call can be repeated, and an unfinished kubeconfig's
+/// key is dropped with it.
+pub async fn run(
+    operator: &Operator,
+    key: &Key,
+    call: &Call,
+    need: watch::Receiver<Need>,
+) -> Outcome {
     let mut outcome = Outcome::default();
-    outcome.failure = attempt(operator, key, call, &mut outcome).await.err();
+    outcome.failure = attempt(operator, key, call, need, &mut outcome).await.err();
     outcome
 }
 
@@ -57,16 +97,18 @@ async fn attempt(
     operator: &Operator,
     key: &Key,
     call: &Call,
+    need: watch::Receiver<Need>,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let (permits, options) = (&operator.permits, &operator.options);
+    let permits = &operator.permits;
     match call {
         Call::Tokens(calls) => {
             let _permit = permits.tokens.acquire().await;
             if !call.only_looks_up() {
                 fence(operator)?;
             }
-            let (client, mut result) = (client(operator)?, Ok(()));
+            let client = client(operator)?;
+            let mut result = Ok(());
             for answer in join_all(calls.iter().map(|call| token_call(&client, call))).await {
                 match answer {
                     Ok(answer) => outcome.registrations.push(answer),
@@ -76,11 +118,17 @@ async fn attempt(
             result
         }
         Call::Issue(request) => {
-            outcome.issued = Some(issue(operator, key, request).await?);
+            outcome.issued = Some(issue::run(operator, key, request, need).await?);
             Ok(())
         }
         Call::Revoke(due) => revoke(operator, key, due, outcome).await,
         Call::Evict(cluster, due) => {
+            for eviction in due {
+                // Only an agent that has returned is locked.
+                if eviction.state == EvictionState::Returned {
+                    turn_to_lock(operator, key).await;
+                }
+            }
             let _permit = permits.revocations.acquire().await;
             fence(operator)?;
             let client = client(operator)?;
@@ -90,85 +138,70 @@ async fn attempt(
         }
         Call::Probe(_, kubeconfig) => {
             let _permit = permits.probes.acquire().await;
-            let probed = teleport::probe(
-                kubeconfig,
-                &options.teleport.environment,
-                options.teleport.timeout,
-            )
-            .await;
+            let settings = &operator.options.teleport;
+            let probed = teleport::probe(kubeconfig, &settings.environment, settings.timeout).await;
             probed.map_err(|error| Failure::Other(Reason::ProbeFailed.because(error)))
         }
         Call::Tbot(change) => operator.tbot.submit(change.clone()).await,
     }
 }
 
-async fn issue(operator: &Operator, key: &Key, it: &CertificateRequest) -> Result<Issued, Failure> {
-    let answered =
-        |kubeconfig, instance| it.answered(kubeconfig, instance, Utc::now().trunc_subsecs(3));
-    if !operator.settings().can_lock(&it.level) {
-        let _permit = operator.permits.certificates.acquire().await;
-        let client = client(operator)?;
-        let issued = client
-            .issue_kubeconfig(&it.cluster, &it.endpoint, it.ttl)
-            .await;
-        return Ok(answered(issued.map_err(failed)?, None));
-    }
-    let limit = operator.settings().limits.joins_per_minute;
-    if matches!(it.role, Role::Grant(_)) && !operator.joins.admit_grant(&key.namespace, limit) {
-        return Err(Failure::Other(Reason::LimitReached.because(format_args!(
-            "The grants of this namespace have had {limit} kubeconfigs within a minute, which is all that --max-grant-joins allows. This one follows."
-        ))));
-    }
-    let bot = (bots::fresh(operator, &it.level, &key.namespace, it.urgency).await)
-        .map_err(Failure::Other)?;
-    let (instance, client) = (bot.instance().clone(), client(operator)?);
-    let order = KubeconfigOrder {
-        cluster: &it.cluster,
-        endpoint: &it.endpoint,
-        host_cas_pem: client.identity().host_cas_pem(),
-        ttl: it.ttl,
-    };
-    Ok(answered(
-        bot.kubeconfig(order).await.map_err(failed)?,
-        Some(instance),
-    ))
-}
-
-/// One call after another, since a fleet's revocation has many of these under way.
+/// Tokens do not wait for the locks' turns. A permit is taken only after the turn, so that one
+/// namespace's backlog of locks cannot hold all permits.
 async fn revoke(
     operator: &Operator,
     key: &Key,
     due: &Revocations,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let _permit = operator.permits.revocations.acquire().await;
-    fence(operator)?;
-    let (client, message) = (
-        client(operator)?,
-        format!("berth revoked this kubeconfig of Cluster {key}"),
-    );
+    let permits = &operator.permits.revocations;
+    let message = format!("berth revoked this kubeconfig of Cluster {key}");
     let locking = async {
         for (instance, until) in &due.instances {
-            client.lock(instance, *until, &message).await?;
+            turn_to_lock(operator, key).await;
+            let _permit = permits.acquire().await;
+            fence(operator)?;
+            let client = client(operator)?;
+            client
+                .lock(instance, *until, &message)
+                .await
+                .map_err(failed)?;
             tracing::info!(cluster = %key, instance = &*instance.0, "locked a kubeconfig");
+            operator.state().teleport.locks.made(instance);
             outcome.locked.push(instance.clone());
         }
         Ok(())
     };
     let deleting = async {
         for token in &due.tokens {
-            client.delete_token(token).await?;
+            let _permit = permits.acquire().await;
+            fence(operator)?;
+            client(operator)?
+                .delete_token(token)
+                .await
+                .map_err(failed)?;
             outcome.registrations.push((token.clone(), None));
         }
         Ok(())
     };
     let (locked, deleted) = tokio::join!(locking, deleting);
-    locked.and(deleted).map_err(failed)
+    locked.and(deleted)
 }
 
-fn fence(operator: &Operator) -> Result<(), Failure> {
-    let problem = || Reason::InProgress.because("this process is not the leader");
-    (operator.may_work().then_some(())).ok_or_else(|| Failure::Conflict(problem()))
+async fn turn_to_lock(operator: &Operator, key: &Key) {
+    operator
+        .locks
+        .turn(&key.namespace, &mut Need::Urgent.fixed())
+        .await;
+}
+
+/// Only the leader may change anything in Teleport.
+pub(super) fn fence(operator: &Operator) -> Result<(), Failure> {
+    if operator.may_work() {
+        return Ok(());
+    }
+    let problem = Reason::InProgress.because("this process is not the leader");
+    Err(Failure::Conflict(problem))
 }
 
 async fn token_call(
@@ -188,10 +221,10 @@ async fn token_call(
     })
 }
 
-fn client(operator: &Operator) -> Result<Client, Failure> {
+pub(super) fn client(operator: &Operator) -> Result<Client, Failure> {
     operator.state().teleport.client().map_err(Failure::Other)
 }
 
-fn failed(error: teleport::Error) -> Failure {
-    Failure::Other(watch::teleport::problem(&error))
+pub(super) fn failed(error: teleport::Error) -> Failure {
+    Failure::Other(problem(&error))
 }

@@ -5,6 +5,7 @@ pub mod events;
 mod eviction;
 mod executor;
 mod failure;
+mod issue;
 mod read;
 mod request;
 pub mod tbot;

@@ -1,122 +1,108 @@
-//! The queue for joins. Teleport allows one address 120 a minute, which all namespaces share.
+//! The queue for joins, whose pace depends on the route that works.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use tokio::{
-    sync::{Notify, oneshot},
-    time::{Instant, sleep_until},
-};
+use tokio::{sync::watch, time::Instant};
 
-use crate::{api::retry::JOINS_PER_MINUTE, plan::core::Urgency};
+use super::{Need, PacedQueue};
+use crate::teleport::Route;
 
 const MINUTE: Duration = Duration::from_mins(1);
-const INTERVAL: Duration = Duration::from_millis(60_000 / JOINS_PER_MINUTE);
-/// After a quiet time this many pass at once. The rest of Teleport's limit is left for a standby.
-const BURST: u32 = 10;
 /// How long all joins wait once Teleport has refused one as too many, which others may have caused.
 const PAUSE: Duration = Duration::from_secs(10);
+/// After this long the JoinService is tried again, in case it was only down or Teleport is newer.
+const FALLBACK_TIME: Duration = Duration::from_mins(20);
 
-type Turn = oneshot::Sender<()>;
-
-#[derive(Default)]
 pub struct JoinQueue {
+    queue: PacedQueue,
+    /// The value of `--join-rate`.
+    rate: Option<u32>,
+    /// The shards of a fleet share one address, and so Teleport's limit.
+    shards: u32,
     state: Mutex<State>,
-    changed: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// The namespaces that wait, in the order of their next turn.
-    order: VecDeque<Arc<str>>,
-    /// Indexed by `Urgency`.
-    waiting: HashMap<Arc<str>, [VecDeque<Turn>; 2]>,
-    paused_until: Option<Instant>,
+    /// When the JoinService was last tried in vain, unless it has worked since.
+    fell_back_at: Option<Instant>,
     /// When each namespace's grants asked for a join, within the last minute.
-    of_grants: HashMap<Arc<str>, Vec<Instant>>,
+    grant_joins: HashMap<Arc<str>, Vec<Instant>>,
 }
 
 impl JoinQueue {
-    /// Returns once one join may be sent. Namespaces take turns, so that none can use all joins up.
-    pub async fn turn(&self, namespace: &Arc<str>, urgency: Urgency) {
-        let (sender, receiver) = oneshot::channel();
-        {
-            let state = &mut *self.state();
-            let queues = state.waiting.entry(namespace.clone()).or_insert_with(|| {
-                state.order.push_back(namespace.clone());
-                Default::default()
-            });
-            queues[urgency as usize].push_back(sender);
+    pub fn new(rate: Option<u32>, shards: u32) -> Self {
+        Self {
+            queue: PacedQueue::new(pace(rate, Route::Https, shards)),
+            rate,
+            shards,
+            state: Mutex::default(),
         }
-        self.changed.notify_one();
-        // The sender is dropped only when the process ends.
-        let _ = receiver.await;
+    }
+
+    /// Returns once one join may be sent. See [`PacedQueue::turn`].
+    pub async fn turn(&self, namespace: &Arc<str>, need: &mut watch::Receiver<Need>) {
+        self.queue.turn(namespace, need).await;
+    }
+
+    /// The route that the next join should try first.
+    pub fn preferred_route(&self) -> Route {
+        match self.state().fell_back_at {
+            Some(since) if since.elapsed() < FALLBACK_TIME => Route::Https,
+            _ => Route::Service,
+        }
+    }
+
+    /// Learns from a join that tried `preferred` first, and succeeded by `taken`.
+    pub fn joined(&self, preferred: Route, taken: Route) {
+        match (preferred, taken) {
+            (_, Route::Service) => self.state().fell_back_at = None,
+            (Route::Service, Route::Https) => self.state().fell_back_at = Some(Instant::now()),
+            (Route::Https, Route::Https) => {}
+        }
+        self.queue.set_pace(pace(self.rate, taken, self.shards));
     }
 
     /// Counts a join for a grant, unless the namespace has had `limit` within a minute.
     pub fn admit_grant(&self, namespace: &Arc<str>, limit: usize) -> bool {
-        let of_grants = &mut self.state().of_grants;
-        of_grants.retain(|_, times| {
+        let grant_joins = &mut self.state().grant_joins;
+        grant_joins.retain(|_, times| {
             times.retain(|at| at.elapsed() < MINUTE);
             !times.is_empty()
         });
-        let times = of_grants.entry(namespace.clone()).or_default();
+        let times = grant_joins.entry(namespace.clone()).or_default();
         let has_room = times.len() < limit;
-        times.extend(has_room.then(Instant::now));
+        if has_room {
+            times.push(Instant::now());
+        }
         has_room
     }
 
     pub fn pause(&self) {
-        self.state().paused_until = Some(Instant::now() + PAUSE);
+        self.queue.pause(PAUSE);
     }
 
     pub fn waiting(&self) -> usize {
-        self.state()
-            .waiting
-            .values()
-            .flatten()
-            .map(VecDeque::len)
-            .sum()
+        self.queue.waiting()
     }
 
-    /// Hands out the turns. The shards of a fleet share one address, and so the limit.
-    pub async fn serve(&self, shards: u32) -> Infallible {
-        let (interval, burst) = (INTERVAL * shards, BURST.div_ceil(shards));
-        // When the joins so far would have been sent at an even pace.
-        let mut even = Instant::now();
-        loop {
-            let earliest = even.checked_sub(interval * (burst - 1));
-            let due = earliest.max(self.state().paused_until);
-            if let Some(due) = due.filter(|due| *due > Instant::now()) {
-                sleep_until(due).await;
-            } else if let Some(turn) = self.next() {
-                let _ = turn.send(());
-                even = even.max(Instant::now()) + interval;
-            } else {
-                self.changed.notified().await;
-            }
-        }
-    }
-
-    fn next(&self) -> Option<Turn> {
-        let state = &mut *self.state();
-        let namespace = state.order.pop_front()?;
-        let queues = state.waiting.get_mut(&namespace)?;
-        let turn = queues.iter_mut().find_map(VecDeque::pop_front);
-        match queues.iter().all(VecDeque::is_empty) {
-            true => drop(state.waiting.remove(&namespace)),
-            false => state.order.push_back(namespace),
-        }
-        turn
+    pub async fn serve(&self) -> Infallible {
+        self.queue.serve().await
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The most joins that one shard makes in a minute.
+fn pace(rate: Option<u32>, route: Route, shards: u32) -> u32 {
+    rate.unwrap_or(route.joins_per_minute()) / shards
 }
 
 #[cfg(test)]
@@ -127,74 +113,103 @@ mod tests {
     use super::*;
     use crate::plan::core::{half_life, schedule};
 
-    fn served() -> Arc<JoinQueue> {
-        let queue = Arc::new(JoinQueue::default());
+    const TTL: Duration = Duration::from_hours(24);
+
+    fn served(rate: Option<u32>, shards: u32, route: Route) -> Arc<JoinQueue> {
+        let queue = Arc::new(JoinQueue::new(rate, shards));
+        queue.joined(Route::Service, route);
         let server = queue.clone();
-        tokio::spawn(async move { server.serve(1).await });
+        tokio::spawn(async move { server.serve().await });
         queue
     }
 
+    struct Fleet {
+        all_filled: Duration,
+        busiest_minute: usize,
+        oldest_kubeconfig: Duration,
+    }
+
     /// A fleet is enrolled, or revoked, all at once, and then renews for three days.
-    #[tokio::test(start_paused = true)]
-    async fn ten_thousand_clusters_stay_inside_teleports_limit_and_none_expires() {
-        const TTL: Duration = Duration::from_hours(24);
-        let (queue, start, mut clusters) = (served(), Instant::now(), JoinSet::new());
-        for number in 0..10_000 {
-            let (queue, namespace) = (queue.clone(), format!("team-{}", number % 12).into());
-            let (now, spread) = (Utc::now(), schedule::spread(&number.to_string()));
+    async fn simulate(queue: Arc<JoinQueue>, size: usize) -> Fleet {
+        let start = Instant::now();
+        let mut clusters = JoinSet::new();
+        for number in 0..size {
+            let queue = queue.clone();
+            let namespace = format!("team-{}", number % 12).into();
+            let now = Utc::now();
+            let spread = schedule::spread(&number.to_string());
             let due = half_life(now, now + TimeDelta::hours(24), spread);
             let renew_after = (due - now).to_std().unwrap();
             clusters.spawn(async move {
-                queue.turn(&namespace, Urgency::Awaited).await;
+                queue.turn(&namespace, &mut Need::Urgent.fixed()).await;
                 let mut joins = vec![start.elapsed()];
                 while start.elapsed() < 3 * TTL {
                     sleep(renew_after).await;
-                    queue.turn(&namespace, Urgency::Renewal).await;
+                    queue.turn(&namespace, &mut Need::Renewal.fixed()).await;
                     joins.push(start.elapsed());
                 }
                 joins
             });
         }
         let clusters = clusters.join_all().await;
-        let all_filled = clusters.iter().map(|joins| joins[0]).max().unwrap();
-        let gaps = clusters.iter().flat_map(|it| it.windows(2));
-        let oldest = gaps.map(|pair| pair[1] - pair[0]).max().unwrap();
+        let renewals = clusters.iter().flat_map(|joins| joins.windows(2));
         let mut joins = clusters.concat();
         joins.sort();
-        let in_a_minute = |(index, at): (usize, &Duration)| {
-            joins.partition_point(|it| *it < *at + MINUTE) - index
+        let in_the_minute_from = |(index, at): (usize, &Duration)| {
+            joins.partition_point(|later| *later < *at + MINUTE) - index
         };
-        let busiest = joins.iter().enumerate().map(in_a_minute).max().unwrap();
-        println!(
-            "all filled in {all_filled:?}; busiest minute {busiest}; oldest kubeconfig {oldest:?}"
-        );
-        assert!((100..=110).contains(&busiest), "{busiest}");
-        assert_eq!(all_filled.as_secs() / 60, 99);
-        assert!(oldest < TTL.mul_f64(0.55), "{oldest:?}");
+        Fleet {
+            all_filled: clusters.iter().map(|joins| joins[0]).max().unwrap(),
+            busiest_minute: joins
+                .iter()
+                .enumerate()
+                .map(in_the_minute_from)
+                .max()
+                .unwrap(),
+            oldest_kubeconfig: renewals.map(|pair| pair[1] - pair[0]).max().unwrap(),
+        }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_backlog_delays_neither_another_namespace_nor_an_awaited_kubeconfig() {
-        let (queue, greedy) = (served(), Arc::<str>::from("greedy"));
-        for _ in 0..1000 {
-            let (queue, greedy) = (queue.clone(), greedy.clone());
-            tokio::spawn(async move { queue.turn(&greedy, Urgency::Renewal).await });
+    async fn ten_thousand_clusters_are_filled_within_eleven_minutes_by_the_join_service() {
+        let fleet = simulate(served(None, 1, Route::Service), 10_000).await;
+        assert!(fleet.all_filled < 11 * MINUTE, "{:?}", fleet.all_filled);
+        assert_eq!(fleet.busiest_minute, 1000);
+        assert!(fleet.oldest_kubeconfig < TTL.mul_f64(0.55));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn over_https_ten_thousand_clusters_stay_inside_teleports_limit_and_none_expires() {
+        let fleet = simulate(served(None, 1, Route::Https), 10_000).await;
+        assert_eq!(fleet.all_filled.as_secs() / 60, 99);
+        assert_eq!(fleet.busiest_minute, 100);
+        assert!(fleet.oldest_kubeconfig < TTL.mul_f64(0.55));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_join_rate_holds_for_either_route_and_is_divided_among_the_shards() {
+        for route in [Route::Service, Route::Https] {
+            let fleet = simulate(served(Some(600), 3, route), 500).await;
+            assert_eq!(fleet.busiest_minute, 200);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_join_service_is_tried_again_however_well_https_works() {
+        let queue = JoinQueue::new(None, 1);
+        assert_eq!(queue.preferred_route(), Route::Service);
+        queue.joined(Route::Service, Route::Https);
+        sleep(FALLBACK_TIME - MINUTE).await;
+        assert_eq!(queue.preferred_route(), Route::Https);
+        queue.joined(Route::Https, Route::Https);
         sleep(MINUTE).await;
-        for (namespace, urgency) in [
-            ("other".into(), Urgency::Renewal),
-            (greedy, Urgency::Awaited),
-        ] {
-            let asked = Instant::now();
-            queue.turn(&namespace, urgency).await;
-            assert!(asked.elapsed() <= 2 * INTERVAL, "{namespace}");
-        }
-        assert!(queue.waiting() > 800);
+        assert_eq!(queue.preferred_route(), Route::Service);
     }
 
     #[tokio::test(start_paused = true)]
     async fn each_namespace_has_its_own_limit_for_a_minute() {
-        let (queue, [one, other]) = (JoinQueue::default(), ["one", "other"].map(Arc::from));
+        let queue = JoinQueue::new(None, 1);
+        let [one, other] = ["one", "other"].map(Arc::from);
         assert_eq!(
             [(); 3].map(|()| queue.admit_grant(&one, 2)),
             [true, true, false]
@@ -206,9 +221,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn all_joins_pause_when_teleport_says_too_many() {
-        let (queue, start) = (served(), Instant::now());
+        let queue = served(None, 1, Route::Https);
+        let start = Instant::now();
         queue.pause();
-        queue.turn(&"any".into(), Urgency::Awaited).await;
+        queue.turn(&"any".into(), &mut Need::Urgent.fixed()).await;
         assert_eq!(start.elapsed(), PAUSE);
     }
 }

@@ -1,8 +1,9 @@
-//! The queues for Clusters, Events, joins and changes to the shared tbot.
+//! The queues for Clusters, Events, joins, locks and changes to the shared tbot.
 
 mod clusters;
 mod events;
 mod joins;
+mod paced;
 mod tbot;
 
-pub use self::{clusters::*, events::*, joins::*, tbot::*};
+pub use self::{clusters::*, events::*, joins::*, paced::*, tbot::*};

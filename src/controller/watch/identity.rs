@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio::{io::AsyncReadExt, sync::watch, time::sleep};
 
 use crate::{
-    api::{Discovery, Key, Kind, Reason},
+    api::{Key, Kind, Reason},
     controller::{
         cache::{Availability, Latest, Store, Update, Via},
         operator::{Error, Operator, Tasks},
@@ -46,16 +46,9 @@ pub(super) fn follow(operator: &Arc<Operator>, tasks: &mut Tasks) -> watch::Rece
         }
         IdentitySource::Secret(name) => {
             let at = Key::new(operator.settings().layout.namespace.clone(), name);
-            let source = Source {
-                label: "identity",
-                kind: Discovery::Builtin(Kind::Secret.resource()),
-                namespace: Some(at.namespace.to_string()),
-                labels: None,
-                fields: Some(format!("metadata.name={}", at.name)),
-                metadata_only: false,
-                first_list: follow::Freshness::Current,
-            };
-            let (client, silence) = (operator.client.clone(), operator.options.watch_timeout);
+            let source = Source::object("identity", Kind::Secret.resource(), &at);
+            let client = operator.client.clone();
+            let silence = operator.options.watch_timeout;
             let sink = Arc::new(SecretSink {
                 at,
                 store: Mutex::default(),
@@ -145,16 +138,22 @@ impl Sink for SecretSink {
                 return publish(&self.sender, &origin, Err(&error.to_string()));
             }
             Event::Failed(_) | Event::Absent => return,
-            Event::Listed(secret) => drop(store.apply(update(secret), Via::List)),
-            Event::Applied(secret) => drop(store.apply(update(secret), Via::Watch)),
-            Event::Deleted(secret) => drop(store.apply(
-                Update {
+            Event::Listed(secret) => {
+                store.apply(update(secret), Via::List);
+            }
+            Event::Applied(secret) => {
+                store.apply(update(secret), Via::Watch);
+            }
+            Event::Deleted(secret) => {
+                let gone = Update {
                     value: None,
                     ..update(secret)
-                },
-                Via::Watch,
-            )),
-            Event::ListDone => drop(store.finish_list(Availability::Listed)),
+                };
+                store.apply(gone, Via::Watch);
+            }
+            Event::ListDone => {
+                store.finish_list(Availability::Listed);
+            }
         }
         let content = store.get(&self.at).map(|bytes| bytes.as_slice());
         publish(

@@ -5,6 +5,7 @@ pub mod bots;
 pub mod identity;
 pub mod kinds;
 mod kubernetes;
+mod locks;
 pub mod teleport;
 mod tokens;
 
@@ -19,9 +20,7 @@ pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
     let server = operator.clone();
-    let shards = 1 + operator.settings().peers.len() as u32;
-    forever(tasks, async move { server.joins.serve(shards).await });
-    for level in operator.settings().levels.keys() {
-        forever(tasks, bots::keep_spares(operator.clone(), level.clone()));
-    }
+    forever(tasks, async move { server.joins.serve().await });
+    let server = operator.clone();
+    forever(tasks, async move { server.locks.serve().await });
 }

@@ -8,17 +8,18 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{agents, tokens};
+use super::{agents, locks, tokens};
 use crate::{
     api::{Problem, Reason, retry},
     controller::{
         cache::{Latest, TeleportState},
         operator::Operator,
+        state::OperatorState,
     },
     credential::Identity,
     plan::core::{Feedback, Link},
     random,
-    teleport::{Change, Client, Description, Error, ErrorKind, Watch},
+    teleport::{self, Change, Client, Description, Error, ErrorKind, Watch},
 };
 
 const METRIC_KIND: &str = "teleport";
@@ -57,14 +58,18 @@ pub async fn maintain(
                         .await;
                     }
                     let expiry = identity.not_after();
-                    Reason::IdentityExpired.because(format_args!("The operator's identity expired at {expiry}. Look at the tbot that renews it, or with --join-token at berth's log."))
+                    Reason::IdentityExpired.because(format_args!(
+                        "The operator's identity expired at {expiry}. Look at berth's log, or at \
+                         the tbot that renews the identity."
+                    ))
                 }
                 Some(Err(problem)) => problem,
                 None => return,
             };
             update(&operator, |teleport| {
-                (teleport.identity, teleport.client, teleport.link) =
-                    (Some(Err(problem.clone())), None, Link::Down(problem));
+                teleport.identity = Some(Err(problem.clone()));
+                teleport.client = None;
+                teleport.link = Link::Down(problem);
             });
         };
         tokio::select! {
@@ -96,12 +101,16 @@ async fn stay_connected(
             }
             teleport.client = client.clone().ok();
         });
-        let connected = async { connect(operator, client?, advertised).await };
+        let connected = async {
+            let client = client.map_err(|error| problem(&error))?;
+            let watch = connect(operator, &client, advertised).await?;
+            Ok::<_, Problem>((client, watch))
+        };
         match connected.await {
             // A broken stream counts as an outage only if reconnecting fails.
             Ok((client, watch)) => {
                 let opened = Instant::now();
-                let error = listen(operator, &client, watch, advertised).await;
+                let error = listen(operator, &client, watch).await;
                 tracing::debug!(%error, "the watch on Teleport ended");
                 operator.metrics.watch_restarted(METRIC_KIND, "error");
                 failures = if opened.elapsed() > MAX_RECONNECT_PAUSE {
@@ -110,8 +119,7 @@ async fn stay_connected(
                     failures.min(2)
                 };
             }
-            Err(error) => update(operator, |teleport| {
-                let problem = problem(&error);
+            Err(problem) => update(operator, |teleport| {
                 // Keep the first message, since each change would rewrite every status.
                 if !matches!(&teleport.link, Link::Down(known) if known.reason == problem.reason) {
                     teleport.link = Link::Down(problem);
@@ -131,55 +139,43 @@ async fn stay_connected(
 /// The watch replays no past events, so agents are listed after it has started.
 async fn connect(
     operator: &Operator,
-    client: Client,
+    client: &Client,
     advertised: &mut Option<Description>,
-) -> Result<(Client, Watch), Error> {
-    let (watch, description) =
-        tokio::try_join!(client.watch(), client.describe(advertised.as_ref()))?;
-    if let (Some(cause), None) = (&description.guessed_because, &advertised) {
-        tracing::warn!(%cause, server = description.endpoint.server, "the proxy does not say where it serves Kubernetes; until it does, first kubeconfigs get this guess and others keep their address");
-    }
+) -> Result<Watch, Problem> {
+    let watching = async { client.watch().await.map_err(|error| problem(&error)) };
+    let describing = async { Ok(teleport::describe(&operator.options.teleport).await) };
+    let (watch, described) = tokio::try_join!(watching, describing)?;
+    let description = match (described, advertised.take()) {
+        (Ok(description), _) => description,
+        (Err(error), Some(last)) => {
+            tracing::debug!(%error, "keeping the proxy's last answer");
+            last
+        }
+        // Auth answers, so this is no outage: tokens and locks go on, and only kubeconfigs wait.
+        (Err(error), None) => {
+            return Err(Reason::TeleportError.because(format_args!(
+                "The proxy does not say at /webapi/find where it serves Kubernetes. {error}"
+            )));
+        }
+    };
     let description = advertised.insert(description);
-    let (listed, mut before) = (
-        agents::of_fleet(operator, &client.list_agents().await?),
-        None,
-    );
+    let listed = client
+        .list_agents()
+        .await
+        .map_err(|error| problem(&error))?;
+    let of_fleet = agents::of_fleet(operator, &listed);
+    let mut before = None;
     update(operator, |teleport| {
-        before = teleport.agents.replace(listed);
+        before = teleport.agents.replace(of_fleet);
         teleport.connect(description);
     });
     if let Some(before) = before {
         agents::relisted(operator, &before);
     }
-    Ok((client, watch))
+    Ok(watch)
 }
 
-/// While the Kubernetes endpoint is only a guess, polls the proxy for the real one.
-async fn replace_guess(
-    operator: &Operator,
-    client: &Client,
-    advertised: &mut Option<Description>,
-) -> Error {
-    let mut looks = 0u32;
-    while (advertised.as_ref()).is_some_and(|it| it.guessed_because.is_some()) {
-        looks = looks.saturating_add(1);
-        sleep(retry::look_again(looks)).await;
-        match client.describe(advertised.as_ref()).await {
-            Ok(description) => update(operator, |teleport| {
-                teleport.connect(advertised.insert(description))
-            }),
-            Err(error) => return error,
-        }
-    }
-    std::future::pending().await
-}
-
-async fn listen(
-    operator: &Operator,
-    client: &Client,
-    mut watch: Watch,
-    advertised: &mut Option<Description>,
-) -> Error {
+async fn listen(operator: &Operator, client: &Client, mut watch: Watch) -> Error {
     let sees_deletions = watch.covers_tokens();
     let receiving = async {
         loop {
@@ -203,33 +199,41 @@ async fn listen(
     tokio::select! {
         error = receiving => error,
         error = pinging => error,
-        error = replace_guess(operator, client, advertised) => error,
+        never = locks::keep_listing(operator, client) => match never {},
         never = tokens::keep_auditing(operator, client, sees_deletions) => match never {},
     }
 }
 
 /// Applies a change, and requeues every Cluster if plans depend on what changed.
-pub(super) fn update(operator: &Operator, change: impl FnOnce(&mut TeleportState)) {
+pub fn update(operator: &Operator, change: impl FnOnce(&mut TeleportState)) {
     let mut state = operator.state();
-    let (identity, link) = (state.teleport.identity.clone(), state.teleport.link.clone());
-    let (server, levels) = (state.teleport.server.clone(), state.teleport.levels.clone());
-    change(&mut state.teleport);
-    let teleport = &state.teleport;
-    operator
-        .metrics
-        .watch_up(METRIC_KIND, Some(matches!(teleport.link, Link::Up(_))));
-    let is_same_link =
-        teleport.link == link && teleport.identity == identity && teleport.server == server;
-    match &teleport.link {
-        _ if is_same_link && teleport.levels == levels => return,
-        _ if is_same_link => {}
-        Link::Up(endpoint) => tracing::info!(server = endpoint.server, "connected to Teleport"),
-        Link::Down(problem) => tracing::warn!(reason = %problem.reason, "{}", problem.message),
-        Link::Connecting => {}
+    let teleport = &mut state.teleport;
+    let identity = teleport.identity.clone();
+    let link = teleport.link.clone();
+    let server = teleport.server.clone();
+    let levels = teleport.levels.clone();
+    change(teleport);
+
+    let is_up = matches!(teleport.link, Link::Up(_));
+    operator.metrics.watch_up(METRIC_KIND, Some(is_up));
+    let link_has_changed =
+        teleport.link != link || teleport.identity != identity || teleport.server != server;
+    if link_has_changed {
+        match &teleport.link {
+            Link::Up(endpoint) => tracing::info!(server = endpoint.server, "connected to Teleport"),
+            Link::Down(problem) => tracing::warn!(reason = %problem.reason, "{}", problem.message),
+            Link::Connecting => {}
+        }
     }
-    state
-        .records
-        .values_mut()
-        .for_each(|record| record.memory.apply(Feedback::TeleportChanged, Utc::now()));
-    operator.availability_changed(&state);
+    if link_has_changed || teleport.levels != levels {
+        retry_calls(operator, &mut state);
+    }
+}
+
+/// Requeues every Cluster, and ends the backoff of the calls that failed in Teleport.
+pub fn retry_calls(operator: &Operator, state: &mut OperatorState) {
+    for record in state.records.values_mut() {
+        record.memory.apply(Feedback::TeleportChanged, Utc::now());
+    }
+    operator.availability_changed(state);
 }

@@ -39,6 +39,7 @@ struct Checked {
     pinned_to: String,
     teleport_cluster: String,
     issuer: Issuer,
+    roles: Box<[String]>,
     not_before: DateTime<Utc>,
     not_after: DateTime<Utc>,
 }
@@ -63,6 +64,7 @@ impl Kubeconfig {
             pinned_to,
             teleport_cluster: claims.teleport_cluster.unwrap_or_default(),
             issuer: claims.issuer,
+            roles: claims.roles.into(),
             not_before: claims.not_before,
             not_after: claims.not_after,
         })))
@@ -117,6 +119,11 @@ impl Kubeconfig {
 
     pub fn teleport_cluster(&self) -> &str {
         &self.0.teleport_cluster
+    }
+
+    /// The certificate's Teleport roles, sorted.
+    pub fn roles(&self) -> &[String] {
+        &self.0.roles
     }
 
     pub fn issuer(&self) -> Issuer {

@@ -14,7 +14,7 @@ pub struct Teleport {
     pub identity: Result<Arc<Identity>, Problem>,
     pub identities: IdentityHistory,
     pub link: Link,
-    /// The roles of each level's bot, or why it cannot join. A level is missing until its first try.
+    /// The roles in each level's newest kubeconfig. A level is missing until this process has had one.
     pub levels: Arc<LevelRoles>,
     /// This and `agents` keep their last known values while the link is down. They are `None` until
     /// Teleport has answered once.
@@ -25,22 +25,13 @@ pub struct Teleport {
     pub expired_agents: Vec<AgentRecord>,
 }
 
-pub type LevelRoles = BTreeMap<Level, Result<Arc<[String]>, Problem>>;
+pub type LevelRoles = BTreeMap<Level, Arc<[String]>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     pub version: String,
     /// `None` if the proxy has not said.
     pub edition: Option<Edition>,
-    pub address: Address,
-}
-
-/// Where the link's endpoint comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    Advertised,
-    /// The proxy has never answered.
-    Guessed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

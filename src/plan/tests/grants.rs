@@ -9,9 +9,7 @@ impl Scene {
     /// Ready, with berth's own join, the level `default` open, and an agent that has the Cluster's UID.
     pub fn joining() -> Self {
         let mut scene = Self::new(Source::Direct);
-        let roles: Arc<[String]> = ["access".to_owned()].into();
         scene.settings.levels = [(Level::default(), "token".into())].into();
-        scene.seen.teleport.levels = Arc::new([(Level::default(), Ok(roles))].into());
         scene.seen.grants.is_listed = true;
         scene.seen.grants.is_in_scope = true;
         scene.open(&[Level::default()]);

@@ -23,9 +23,7 @@ pub use crate::{
         AgentJoin, AgentLabels, ConditionType, Export, Field, Installer, Key, Layout, Ledger,
         Level, Naming, Problem, Reason, ReleaseKind, Role, Source, Status, names,
     },
-    credential::{
-        AgentRoles, BotInstance, KubeEndpoint, Kubeconfig, Registration, Token, fixtures,
-    },
+    credential::{AgentRoles, BotInstance, Kubeconfig, Registration, Token, fixtures},
     model::{
         Cluster, ClusterObject, Fields, ReleaseObject, ReleaseState, Revision, Time, UserValues,
     },
@@ -113,7 +111,6 @@ impl Scene {
                 server: Some(Arc::new(Server {
                     version: "18.7.6".into(),
                     edition: None,
-                    address: Address::Advertised,
                 })),
                 agents: Some(Vec::new()),
                 expired_agents: Vec::new(),

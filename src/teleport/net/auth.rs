@@ -1,15 +1,13 @@
 //! The ways to Auth. Each ends in one TLS handshake with Auth itself; the proxy only relays.
 
-use std::{io, time::Duration};
-
-use rustls::{AlertDescription, PeerMisbehaved, pki_types::DnsName};
+use rustls::pki_types::DnsName;
 
 use super::{
-    NetError, Stream,
+    NetError, Stream, balancer,
     settings::Settings,
     tcp,
-    tls::{self, Mutual, Tls},
-    websocket, within,
+    tls::{Mutual, Tls},
+    within,
 };
 use crate::{credential::Identity, input::address::HostPort};
 
@@ -18,7 +16,6 @@ pub const AUTH_NAME: &str = "teleport.cluster.local";
 const H2: &str = "h2";
 const MAX_DNS_LABEL: usize = 63;
 const MAX_ALPN_VALUE: usize = 255;
-const MAX_DETECTION_TIME: Duration = Duration::from_secs(5);
 
 pub struct Dialer {
     settings: Settings,
@@ -76,20 +73,12 @@ impl Dialer {
     }
 
     async fn connect(&self, address: &HostPort) -> Result<Stream, NetError> {
-        let environment = &self.settings.environment;
-        let upgrade = match (
-            &self.settings.auth_addr,
-            environment.upgrade_override(address),
-        ) {
-            (Some(_), _) => false,
-            (None, Some(forced)) => forced,
-            (None, None) => self.ends_at_a_balancer(address).await?,
+        let settings = &self.settings;
+        let stream = if settings.auth_addr.is_none() && balancer::is_in_the_way(settings).await? {
+            balancer::tunnel(settings).await?
+        } else {
+            tcp::connect(address, &settings.environment).await?
         };
-        let mut stream = tcp::connect(address, environment).await?;
-        if upgrade {
-            let outer = tls::public(stream, address, environment).await?;
-            stream = websocket::upgrade(outer, address).await?;
-        }
         let stream = self.tls.connect(stream, address).await?;
         if stream.get_ref().1.alpn_protocol() != Some(H2.as_bytes()) {
             return Err(NetError::new(
@@ -98,26 +87,6 @@ impl Dialer {
             ));
         }
         Ok(Box::new(stream))
-    }
-
-    /// Offers an ALPN protocol that only Teleport knows. A peer that ends TLS without accepting it
-    /// is a layer-7 balancer. As in Teleport's own clients, any other outcome means no balancer.
-    async fn ends_at_a_balancer(&self, proxy: &HostPort) -> Result<bool, NetError> {
-        let Settings {
-            environment,
-            timeout,
-            ..
-        } = &self.settings;
-        let stream = tcp::connect(proxy, environment).await?;
-        let tls = Tls::public(proxy, "teleport-reversetunnel", environment).await?;
-        let limit = MAX_DETECTION_TIME.min(*timeout / 2);
-        Ok(
-            match tokio::time::timeout(limit, tls.handshake(stream)).await {
-                Ok(Ok(stream)) => stream.get_ref().1.alpn_protocol().is_none(),
-                Ok(Err(error)) => is_protocol_refusal(&error),
-                Err(_) => false,
-            },
-        )
     }
 }
 
@@ -128,16 +97,4 @@ fn plain_name(settings: &Settings) -> &str {
         host if settings.auth_addr.is_none() && DnsName::try_from(host).is_ok() => host,
         _ => AUTH_NAME,
     }
-}
-
-fn is_protocol_refusal(error: &io::Error) -> bool {
-    matches!(
-        error.get_ref().and_then(|inner| inner.downcast_ref()),
-        Some(
-            rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)
-                | rustls::Error::PeerMisbehaved(
-                    PeerMisbehaved::SelectedUnofferedApplicationProtocol
-                )
-        )
-    )
 }

@@ -1,6 +1,8 @@
 //! Connections, layer by layer: TCP or a forward proxy, a WebSocket where needed, then TLS.
 
 pub mod auth;
+mod balancer;
+pub mod join;
 pub mod settings;
 pub mod tcp;
 pub mod tls;
@@ -25,7 +27,7 @@ pub struct NetError {
 }
 
 impl NetError {
-    pub(super) fn new(step: impl Display, cause: impl Display) -> Self {
+    pub fn new(step: impl Display, cause: impl Display) -> Self {
         Self {
             step: step.to_string(),
             cause: cause.to_string(),

@@ -1,18 +1,16 @@
 //! Teleport's address, and the proxies and trust roots used to reach it.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use hyper_util::client::proxy::matcher::Matcher;
 use rustls::RootCertStore;
+use tokio::{sync::Mutex, time::sleep};
 
 use super::NetError;
 use crate::input::address::HostPort;
+
+/// How long the system's roots stay in memory once they have been read.
+const ROOTS_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -32,7 +30,13 @@ pub struct Environment {
     upgrade: Option<String>,
     pub(super) forward_proxy: ForwardProxy,
     public_roots: Option<Arc<RootCertStore>>,
-    lacked_roots: Arc<AtomicBool>,
+    system_roots: Arc<Mutex<SystemRoots>>,
+}
+
+#[derive(Debug, Default)]
+struct SystemRoots {
+    recently_read: Option<Arc<RootCertStore>>,
+    were_missing: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,18 +91,32 @@ impl Environment {
         }
     }
 
-    /// The system's roots are large and seldom needed, so they are read each time.
+    /// The system's roots are large and slow to read. They are kept for a moment, so that a run of
+    /// joins shares them and an idle process does not hold them.
     pub(super) async fn public_roots(&self) -> Result<Arc<RootCertStore>, NetError> {
         if let Some(roots) = &self.public_roots {
             return Ok(roots.clone());
         }
-        let roots = system_roots().await;
-        let lacked = self.lacked_roots.swap(roots.is_err(), Ordering::Relaxed);
+        let mut system = self.system_roots.lock().await;
+        if let Some(roots) = &system.recently_read {
+            return Ok(roots.clone());
+        }
+        let read = system_roots().await;
         // Callers that have a fallback drop the error, so it is logged here, once.
-        if let (Err(error), false) = (&roots, lacked) {
+        if let Err(error) = &read
+            && !system.were_missing
+        {
             tracing::error!(%error, "cannot verify the web certificate of Teleport's proxy");
         }
-        roots.map(Arc::new)
+        system.were_missing = read.is_err();
+        let roots = Arc::new(read?);
+        system.recently_read = Some(roots.clone());
+        let shared = self.system_roots.clone();
+        tokio::spawn(async move {
+            sleep(ROOTS_LIFETIME).await;
+            shared.lock().await.recently_read = None;
+        });
+        Ok(roots)
     }
 
     /// Whether the WebSocket upgrade is forced on or off for this proxy.

@@ -6,11 +6,12 @@ use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
     WantsVerifier,
     client::{
-        WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::aws_lc_rs::default_provider,
+    crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs::default_provider},
     pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -24,7 +25,7 @@ pub async fn public(
     address: &HostPort,
     environment: &Environment,
 ) -> Result<Stream, NetError> {
-    let tls = Tls::trusting(environment.public_roots().await?, address, "http/1.1")?;
+    let tls = Tls::trusting(environment.public_roots().await?, address, &["http/1.1"])?;
     Ok(Box::new(tls.connect(stream, address).await?))
 }
 
@@ -44,25 +45,44 @@ pub struct Mutual<'a> {
 
 impl Tls {
     /// For detecting a load balancer. Missing roots are no error here, since Auth needs none.
-    pub async fn public(
+    pub async fn for_detection(
         address: &HostPort,
         alpn: &str,
         environment: &Environment,
     ) -> Result<Self, NetError> {
         let roots = environment.public_roots().await;
         let roots = roots.unwrap_or_else(|_| RootCertStore::empty().into());
-        Self::trusting(roots, address, alpn)
+        Self::trusting(roots, address, &[alpn])
     }
 
-    fn trusting(
+    pub fn trusting(
         roots: Arc<RootCertStore>,
         address: &HostPort,
-        alpn: &str,
+        alpn: &[&str],
     ) -> Result<Self, NetError> {
         let config = builder()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        Self::new(config, address.host(), &[alpn])
+        Self::new(config, address.host(), alpn)
+    }
+
+    /// Trusts any certificate that has this name, so it authenticates nobody. Use it only inside a
+    /// connection whose peer has been verified.
+    pub(super) fn inside_verified_tunnel(
+        address: &HostPort,
+        name: &str,
+        alpn: &[&str],
+    ) -> Result<Self, NetError> {
+        let verifier = FixedName {
+            name: server_name(name)?,
+            issuers: Issuers::Any,
+            algorithms: default_provider().signature_verification_algorithms,
+        };
+        let config = builder()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_no_client_auth();
+        Self::new(config, address.host(), alpn)
     }
 
     pub fn mutual(mutual: Mutual) -> Result<Self, NetError> {
@@ -70,12 +90,8 @@ impl Tls {
         roots.add_parsable_certificates(x509::certificates(mutual.host_cas_pem).map_err(setup)?);
         let verifier = FixedName {
             name: server_name(mutual.verified_name)?,
-            verifier: WebPkiServerVerifier::builder_with_provider(
-                roots.into(),
-                default_provider().into(),
-            )
-            .build()
-            .map_err(setup)?,
+            issuers: Issuers::Only(roots),
+            algorithms: default_provider().signature_verification_algorithms,
         };
         let config = builder()?
             .dangerous()
@@ -125,12 +141,21 @@ fn setup(cause: impl std::fmt::Display) -> NetError {
     NetError::new("setting up TLS", cause)
 }
 
-/// The stock verifier, checking one fixed name whatever SNI is sent: a load balancer may route on
-/// the proxy's name, which is not in Auth's certificate.
+/// The usual checks, for one fixed name whatever SNI is sent: a load balancer may route on the
+/// proxy's name, which is not in Auth's certificate.
 #[derive(Debug)]
 struct FixedName {
     name: ServerName<'static>,
-    verifier: Arc<WebPkiServerVerifier>,
+    issuers: Issuers,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+#[derive(Debug)]
+enum Issuers {
+    Only(RootCertStore),
+    /// Inside a WebSocket the proxy shows a certificate from Teleport's host CA, which a client
+    /// learns only by joining.
+    Any,
 }
 
 impl ServerCertVerifier for FixedName {
@@ -139,11 +164,22 @@ impl ServerCertVerifier for FixedName {
         leaf: &CertificateDer,
         intermediates: &[CertificateDer],
         _sni: &ServerName,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.verifier
-            .verify_server_cert(leaf, intermediates, &self.name, ocsp, now)
+        let leaf = ParsedCertificate::try_from(leaf)?;
+        match &self.issuers {
+            Issuers::Only(roots) => verify_server_cert_signed_by_trust_anchor(
+                &leaf,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?,
+            Issuers::Any => {}
+        }
+        verify_server_name(&leaf, &self.name)?;
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -152,8 +188,7 @@ impl ServerCertVerifier for FixedName {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verifier
-            .verify_tls12_signature(message, leaf, signature)
+        crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -162,11 +197,10 @@ impl ServerCertVerifier for FixedName {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verifier
-            .verify_tls13_signature(message, leaf, signature)
+        crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.verifier.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -11,6 +11,9 @@ use super::{NetError, Stream};
 use crate::input::address::HostPort;
 
 pub const USER_AGENT: &str = concat!("berth/", env!("CARGO_PKG_VERSION"));
+/// Teleport takes a request for a host that is not one of its own to be for an application.
+pub const REDIRECT_ADVICE: &str = "the proxy redirects requests for any host that is not one of \
+    its `public_addr`; give such an address as --proxy-addr";
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 pub async fn get(
@@ -19,7 +22,8 @@ pub async fn get(
     path: &str,
 ) -> Result<Response<Bytes>, NetError> {
     let step = || format!("GET https://{address}{path}");
-    (exchange(stream, address, Request::get(path), Bytes::new()).await)
+    exchange(stream, address, Request::get(path), Bytes::new())
+        .await
         .map_err(|error| NetError::caused_by(step(), &*error))
 }
 
@@ -31,7 +35,8 @@ pub async fn post(
 ) -> Result<Response<Bytes>, NetError> {
     let step = || format!("POST https://{address}{path}");
     let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
-    (exchange(stream, address, request, body.to_string().into()).await)
+    exchange(stream, address, request, body.to_string().into())
+        .await
         .map_err(|error| NetError::caused_by(step(), &*error))
 }
 

@@ -11,7 +11,7 @@ use futures::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::{
     WebSocketStream, client_async_with_config,
-    tungstenite::{ClientRequestBuilder, Message, protocol::WebSocketConfig},
+    tungstenite::{self, ClientRequestBuilder, Message, protocol::WebSocketConfig},
 };
 
 use super::{NetError, Stream};
@@ -30,7 +30,12 @@ pub async fn upgrade(stream: Stream, proxy: &HostPort) -> Result<Stream, NetErro
     let request = ClientRequestBuilder::new(url).with_sub_protocol("alpn-ping");
     let (socket, _) = client_async_with_config(request, stream, Some(config()))
         .await
-        .map_err(|error| NetError::caused_by(&step, &error))?;
+        .map_err(|error| match error {
+            tungstenite::Error::Http(response) if response.status().is_redirection() => {
+                NetError::new(&step, super::web::REDIRECT_ADVICE)
+            }
+            error => NetError::caused_by(&step, &error),
+        })?;
     Ok(Box::new(ByteStream {
         socket,
         unread: Bytes::new(),

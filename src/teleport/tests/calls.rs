@@ -191,7 +191,10 @@ async fn the_probe_is_authenticated_with_and_without_tls_routing() {
         let error = probe(&kubeconfig, &bed.settings.environment, bed.settings.timeout)
             .await
             .unwrap_err();
-        assert_eq!(error, ProbeError::Refused(http::StatusCode::BAD_GATEWAY));
+        assert_eq!(
+            error,
+            ProbeError::Refused(http::StatusCode::BAD_GATEWAY, Cause::Other)
+        );
     }
     let calls = bed.teleport.calls_of(Method::Kubernetes);
     assert_eq!(

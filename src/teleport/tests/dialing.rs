@@ -191,17 +191,21 @@ async fn the_kube_endpoint_follows_what_the_proxy_advertises() {
 }
 
 #[tokio::test]
-async fn when_find_is_unreadable_ping_gives_the_address() {
+async fn when_find_is_unreadable_no_address_is_guessed() {
     let mut bed = Bed::start().await;
-    bed.configure(|settings| settings.public_addr = "public.example.com:443".into());
-    let found = bed.client().kube_endpoint().await.unwrap();
-
     bed.configure(|settings| settings.find = false);
-    assert_eq!(bed.client().kube_endpoint().await.unwrap(), found);
+    assert_fails(
+        describe(&bed.settings).await,
+        ErrorKind::Rejected,
+        "/webapi/find",
+    );
     bed.configure(|settings| settings.find = true);
     bed.trust_no_public_roots();
-    assert_eq!(bed.client().kube_endpoint().await.unwrap(), found);
-    assert_eq!(bed.observed(), [("Ping", "Ok"); 2]);
+    assert_fails(
+        describe(&bed.settings).await,
+        ErrorKind::Unreachable,
+        "certificate",
+    );
 }
 
 fn identity_in(teleport_cluster: &str) -> Identity {

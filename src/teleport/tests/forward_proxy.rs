@@ -153,7 +153,10 @@ async fn the_probe_goes_through_it_too() {
     .await;
     assert_eq!(
         result,
-        Err(ProbeError::Refused(http::StatusCode::NOT_FOUND)),
+        Err(ProbeError::Refused(
+            http::StatusCode::NOT_FOUND,
+            Cause::ClusterUnknown
+        )),
         "no agent has joined"
     );
     assert_eq!(proxy.take_targets(), [HIDDEN]);

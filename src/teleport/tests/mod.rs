@@ -17,7 +17,10 @@ use chrono::{SubsecRound, TimeDelta, Utc};
 use rustls::RootCertStore;
 use testbed::teleport::{IdentitySpec, Teleport};
 
-use super::{probe::ProbeError, *};
+use super::{
+    probe::{Cause, ProbeError},
+    *,
+};
 use crate::{
     credential::{Identity, Registration, Roles, Token, x509},
     input::address::HostPort,

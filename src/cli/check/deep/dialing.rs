@@ -5,7 +5,7 @@ use std::sync::Arc;
 use semver::Version;
 
 use super::{Doubt, Trial, Tried};
-use crate::teleport::{Client, Settings};
+use crate::teleport::{self, Client, Settings};
 
 const OLDEST: Version = Version::new(17, 2, 8);
 
@@ -26,28 +26,30 @@ pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
 
 async fn versions(trial: &Trial<'_>) -> Tried {
     let version = trial.teleport.ping().await?.server_version;
-    let source = trial.installation.options.settings.source.label();
+    let settings = &trial.installation.options.settings;
     let seen = format!(
-        "berth {} with the source {source}, Teleport {version}",
-        env!("CARGO_PKG_VERSION")
+        "berth {} with the source {}, Teleport {version}",
+        env!("CARGO_PKG_VERSION"),
+        settings.source.label()
     );
-    match Version::parse(&version).is_ok_and(|it| it >= OLDEST) {
-        true => Ok(seen),
-        false => Err(Doubt::Broken(format!(
-            "{seen}; berth needs {OLDEST} or later"
-        ))),
+    if !settings.levels.is_empty() && !teleport::can_lock_instances(&version) {
+        let needs = "to lock a kubeconfig, berth needs 17.7.5, 18.1.0 or later";
+        return Err(Doubt::Broken(format!("{seen}; {needs}")));
     }
+    if !Version::parse(&version).is_ok_and(|version| version >= OLDEST) {
+        return Err(Doubt::Broken(format!(
+            "{seen}; berth needs {OLDEST} or later"
+        )));
+    }
+    Ok(seen)
 }
 
 async fn find(trial: &Trial<'_>) -> Tried {
-    let found = trial.teleport.describe(None).await?;
+    let found = teleport::describe(trial.settings()).await?;
     let edition = found.edition.as_deref().unwrap_or("not given");
-    match found.guessed_because {
-        None => Ok(format!(
-            "the proxy says where it serves Kubernetes; its edition is {edition}"
-        )),
-        Some(cause) => Err(Doubt::Broken(cause.to_string())),
-    }
+    Ok(format!(
+        "the proxy says where it serves Kubernetes; its edition is {edition}"
+    ))
 }
 
 async fn dial(trial: &Trial<'_>, upgrades: bool, assumption: &str) -> Tried {

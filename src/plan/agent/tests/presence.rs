@@ -91,25 +91,6 @@ fn the_agent_of_a_former_uid_counts_only_with_the_tokens_and_in_the_same_namespa
 }
 
 #[test]
-fn a_guessed_address_replaces_no_stored_one() {
-    let mut scene = Scene::ready();
-    let guess = KubeEndpoint {
-        server: "https://guess:443".into(),
-        tls_server_name: None,
-    };
-    scene.seen.teleport.link = Link::Up(Arc::new(guess));
-    Arc::make_mut(scene.seen.teleport.server.as_mut().unwrap()).address = Address::Guessed;
-    assert_eq!(scene.settle(), []);
-
-    scene.now += TimeDelta::minutes(40);
-    let endpoints = scene.settle().into_iter().filter_map(|step| match step {
-        Step::Call(Call::Issue(CertificateRequest { endpoint, .. })) => Some(endpoint),
-        _ => None,
-    });
-    assert_eq!(Vec::from_iter(endpoints), [Arc::new(fixtures::endpoint())]);
-}
-
-#[test]
 fn a_predecessors_agent_is_a_second_agent_only_after_a_heartbeat_in_this_clusters_time() {
     for (minutes, reason) in [(14, "Healthy"), (16, "SecondAgent")] {
         let mut scene = Scene::ready();

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::interface::{SourceInput, SourceOutput};
 use crate::{
-    api::{Level, Reason},
+    api::Reason,
     credential::{Identity, KubeEndpoint},
     model::{Time, digest},
     plan::{
         agent::presence,
         core::{
-            Address, Call, CertificateRequest, Credential, Link, Origin, Planner, Progress,
-            Urgency, half_life, schedule,
+            Call, CertificateRequest, Credential, Link, Origin, Planner, Progress, Urgency,
+            half_life, schedule,
         },
         kubeconfig::secret,
     },
@@ -31,21 +31,6 @@ pub fn plan(planner: &mut Planner, input: SourceInput) -> SourceOutput {
     }
 }
 
-/// The roles that a certificate of this level would have.
-fn roles<'a>(
-    planner: &Planner<'a>,
-    identity: &'a Identity,
-    level: &Level,
-) -> Result<&'a [String], Progress> {
-    match planner.seen.teleport.levels.get(level) {
-        Some(Ok(roles)) => Ok(roles),
-        Some(Err(problem)) => Err(problem.clone().into()),
-        None if planner.settings.can_lock(level) => Err(Progress::Pending),
-        None if level.is_default() && identity.may_reissue() => Ok(identity.roles()),
-        None => Err(Reason::ReissueNotAllowed.because("The operator's identity may not reissue certificates. Set allow_reissue: true on tbot's identity output.").into()),
-    }
-}
-
 /// Asks for a certificate unless `held` will do. Returns how the bot and the delivery stand.
 fn issue(
     planner: &mut Planner,
@@ -57,16 +42,25 @@ fn issue(
         Ok(identity) => identity,
         Err(problem) => return (problem.clone().into(), Progress::Done),
     };
-    let roles = match roles(planner, identity, input.level) {
-        Ok(roles) => roles,
-        Err(bot) => return (bot, Progress::Done),
+    let join_token = planner.settings.levels.get(input.level);
+    // A level's roles are known only after a join, so its join token stands for them in the terms.
+    let issuer = match join_token {
+        Some(token) => std::slice::from_ref(token),
+        None if input.level.is_default() && identity.may_reissue() => identity.roles(),
+        None => {
+            let problem = Reason::ReissueNotAllowed.because(
+                "The operator's identity may not reissue certificates. Set allow_reissue: true on \
+                 tbot's identity output.",
+            );
+            return (problem.into(), Progress::Done);
+        }
     };
     let due = held.map_or(Some(planner.now), |it| {
         renewal_due(planner, input, identity, it)
     });
     let is_due = due.is_some_and(|due| planner.wait_until(due).is_done());
     let endpoint = match &teleport.link {
-        Link::Up(endpoint) => stored_endpoint(planner, input.current).unwrap_or(endpoint.clone()),
+        Link::Up(endpoint) => endpoint.clone(),
         Link::Connecting => return (Progress::Done, Progress::Pending),
         Link::Down(problem) => {
             if is_due {
@@ -76,16 +70,24 @@ fn issue(
             return (of_bot.cloned().into(), problem.clone().into());
         }
     };
-    let issued_for: Arc<str> = terms(
-        identity,
-        &endpoint,
-        roles,
-        planner.settings.can_lock(input.level),
-        input.ttl,
-    )
-    .into();
-    let has_other_terms = |held: &Credential| matches!(&held.origin, Origin::Issued { issued_for: terms, .. } if *terms != issued_for);
-    let wanted = is_due || held.is_some_and(has_other_terms);
+    let terms_with = |issuer| terms(identity, &endpoint, issuer, join_token.is_some(), input.ttl);
+    let issued_for: Arc<str> = terms_with(issuer).into();
+    let is_outdated = held.is_some_and(|held| {
+        let Origin::Issued {
+            issued_for: held_terms,
+            ..
+        } = &held.origin
+        else {
+            return false;
+        };
+        let held_roles = held.kubeconfig.roles();
+        // Release 0.2.0 stored a digest of the roles where the join token now stands.
+        let has_same_terms = *held_terms == issued_for
+            || (join_token.is_some() && **held_terms == terms_with(held_roles));
+        let level_roles = teleport.levels.get(input.level);
+        !has_same_terms || level_roles.is_some_and(|roles| **roles != *held_roles)
+    });
+    let wanted = is_due || is_outdated;
     if !wanted || !presence::has_agent(planner) || input.must_wait_for_own_agent(planner) {
         return (Progress::Done, Progress::Done);
     }
@@ -134,22 +136,11 @@ fn renewal_due(
     }
 }
 
-/// While the endpoint is only a guess, keep the address of the current kubeconfig.
-fn stored_endpoint(planner: &Planner, current: Option<&Credential>) -> Option<Arc<KubeEndpoint>> {
-    let server = planner.seen.teleport.server.as_ref()?;
-    let held = current.filter(|_| server.address == Address::Guessed)?;
-    let connection = held.kubeconfig.connection().ok()?;
-    Some(Arc::new(KubeEndpoint {
-        server: connection.server,
-        tls_server_name: connection.tls_server_name,
-    }))
-}
-
 /// A digest of the inputs whose change calls for a new kubeconfig at once.
 fn terms(
     identity: &Identity,
     endpoint: &KubeEndpoint,
-    roles: &[String],
+    issuer: &[String],
     is_lockable: bool,
     ttl: Option<Duration>,
 ) -> String {
@@ -159,10 +150,10 @@ fn terms(
         endpoint.tls_server_name.as_deref().unwrap_or_default(),
     ];
     let ttl = ttl.map(|it| it.as_secs().to_string());
-    // These add nothing when unset, so that the digests which berth 0.1 stored still match.
+    // These add nothing when unset, so that the digests in stored Secrets still match.
     let optional = [is_lockable.then_some("lockable"), ttl.as_deref()];
     digest(
-        (fixed.into_iter().chain(roles.iter().map(String::as_str)))
+        (fixed.into_iter().chain(issuer.iter().map(String::as_str)))
             .chain(optional.into_iter().flatten()),
     )
 }

@@ -1,0 +1,57 @@
+//! The way through a layer-7 balancer, which ends TLS before the proxy can route by it.
+
+use std::{io, time::Duration};
+
+use rustls::{AlertDescription, PeerMisbehaved};
+
+use super::{
+    NetError, Stream,
+    settings::Settings,
+    tcp,
+    tls::{self, Tls},
+    websocket,
+};
+
+const MAX_DETECTION_TIME: Duration = Duration::from_secs(5);
+
+/// Whether a TLS handshake with the proxy has to run inside a [`tunnel`].
+pub async fn is_in_the_way(settings: &Settings) -> Result<bool, NetError> {
+    match settings.environment.upgrade_override(&settings.proxy_addr) {
+        Some(forced) => Ok(forced),
+        None => detect(settings).await,
+    }
+}
+
+/// A WebSocket to the proxy, inside HTTPS that the public roots verify.
+pub async fn tunnel(settings: &Settings) -> Result<Stream, NetError> {
+    let proxy = &settings.proxy_addr;
+    let stream = tcp::connect(proxy, &settings.environment).await?;
+    let stream = tls::public(stream, proxy, &settings.environment).await?;
+    websocket::upgrade(stream, proxy).await
+}
+
+/// Offers an ALPN protocol that only Teleport knows. A peer that ends TLS without accepting it is a
+/// layer-7 balancer. As in Teleport's own clients, any other outcome means that there is none.
+async fn detect(settings: &Settings) -> Result<bool, NetError> {
+    let proxy = &settings.proxy_addr;
+    let stream = tcp::connect(proxy, &settings.environment).await?;
+    let tls = Tls::for_detection(proxy, "teleport-reversetunnel", &settings.environment).await?;
+    let limit = MAX_DETECTION_TIME.min(settings.timeout / 2);
+    match tokio::time::timeout(limit, tls.handshake(stream)).await {
+        Ok(Ok(stream)) => Ok(stream.get_ref().1.alpn_protocol().is_none()),
+        Ok(Err(error)) => Ok(is_protocol_refusal(&error)),
+        Err(_) => Ok(false),
+    }
+}
+
+fn is_protocol_refusal(error: &io::Error) -> bool {
+    matches!(
+        error.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(
+            rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)
+                | rustls::Error::PeerMisbehaved(
+                    PeerMisbehaved::SelectedUnofferedApplicationProtocol
+                )
+        )
+    )
+}
