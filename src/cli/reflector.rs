@@ -1,4 +1,4 @@
-//! A copy of some objects that a watch keeps up to date.
+//! Summaries of some objects, which a watch keeps up to date.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -20,16 +20,13 @@ use crate::{
 
 const LONGEST_SILENCE: Duration = Duration::from_mins(1);
 
-/// `None` stands for a deletion, which an older listed copy must not undo.
-type Objects<T> = HashMap<Key, Option<T>>;
-
 pub struct Reflector<O, T> {
     summarise: fn(O) -> (Key, T),
     kind: String,
     is_listed: bool,
-    objects: Objects<T>,
+    objects: HashMap<Key, T>,
     /// Takes the place of `objects` once a list is complete.
-    listing: Option<Objects<T>>,
+    listing: HashMap<Key, T>,
     events: mpsc::UnboundedReceiver<Event<O>>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -123,7 +120,6 @@ impl<O: DeserializeOwned + Send + 'static, T> Reflector<O, T> {
             labels: query.labels.map(str::to_owned),
             fields: query.fields(),
             metadata_only: query.metadata_only,
-            first_list: watch::Freshness::Current,
         };
         let (sender, events) = mpsc::unbounded_channel();
         let sink = Arc::new(Forward(sender));
@@ -134,8 +130,8 @@ impl<O: DeserializeOwned + Send + 'static, T> Reflector<O, T> {
             summarise,
             kind,
             is_listed: false,
-            objects: Objects::new(),
-            listing: None,
+            objects: HashMap::new(),
+            listing: HashMap::new(),
             events,
             _watch,
         };
@@ -145,7 +141,7 @@ impl<O: DeserializeOwned + Send + 'static, T> Reflector<O, T> {
     }
 
     pub fn get(&self, key: &Key) -> Option<&T> {
-        self.objects.get(key)?.as_ref()
+        self.objects.get(key)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -155,42 +151,32 @@ impl<O: DeserializeOwned + Send + 'static, T> Reflector<O, T> {
     /// Waits for a change, and returns the keys. Transient errors are ignored. Cancel-safe.
     pub async fn changed(&mut self) -> Result<Vec<Key>, Error> {
         while let Some(event) = self.events.recv().await {
-            let (key, object) = match event {
-                Event::Applied(object) => {
-                    let (key, summary) = (self.summarise)(object);
-                    (key, Some(summary))
-                }
-                Event::Deleted(object) => ((self.summarise)(object).0, None),
-                Event::ListStarted(_) => {
-                    self.listing = Some(Objects::new());
-                    continue;
-                }
+            match event {
+                Event::ListStarted(_) => self.listing.clear(),
                 Event::Listed(object) => {
-                    let listing = self.listing.get_or_insert_default();
                     let (key, summary) = (self.summarise)(object);
-                    listing.entry(key).or_insert(Some(summary));
-                    continue;
+                    self.listing.insert(key, summary);
                 }
                 Event::ListDone => {
-                    let listed = self.listing.take().unwrap_or_default();
+                    let listed = std::mem::take(&mut self.listing);
                     let earlier = std::mem::replace(&mut self.objects, listed);
-                    return Ok(earlier
-                        .into_keys()
-                        .chain(self.objects.keys().cloned())
-                        .collect());
+                    return Ok(earlier.into_keys().chain(self.keys().cloned()).collect());
                 }
-                Event::Failed(error) if error.kind() == ErrorKind::NotFound => break,
-                Event::Failed(error) if self.is_listed && !error.is_denied() => continue,
-                Event::Failed(error) => return Err(error.into()),
-                Event::Absent => break,
-            };
-            match &mut self.listing {
-                Some(listing) => listing.insert(key, object),
-                None => {
-                    self.objects.insert(key.clone(), object);
+                Event::Applied(object) => {
+                    let (key, summary) = (self.summarise)(object);
+                    self.objects.insert(key.clone(), summary);
                     return Ok(vec![key]);
                 }
-            };
+                Event::Deleted(object) => {
+                    let (key, _) = (self.summarise)(object);
+                    self.objects.remove(&key);
+                    return Ok(vec![key]);
+                }
+                Event::Absent => break,
+                Event::Failed(error) if error.kind() == ErrorKind::NotFound => break,
+                Event::Failed(error) if self.is_listed && !error.is_denied() => {}
+                Event::Failed(error) => return Err(error.into()),
+            }
         }
         Err(Error::Failed(format!(
             "the API server does not serve {}; run `berth check`",

@@ -234,12 +234,21 @@ impl Client {
             .await
     }
 
+    /// Reads the whole answer within the timeout.
+    pub(super) async fn fetch(
+        &self,
+        action: Action<'_>,
+        request: BuiltRequest,
+    ) -> Result<Bytes, Error> {
+        self.exchange(action, request, Body::collect_bytes).await
+    }
+
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         action: Action<'_>,
         request: BuiltRequest,
     ) -> Result<T, Error> {
-        let body: Bytes = self.exchange(action, request, Body::collect_bytes).await?;
+        let body = self.fetch(action, request).await?;
         serde_json::from_slice(&body).map_err(|_| action.failed(Cause::Unreadable))
     }
 

@@ -11,7 +11,7 @@ use crate::{
         cache::{Cache, Change, Store, Update, Via, Wakes, missing_grant_crd, routine},
         state::OperatorState,
     },
-    kubernetes::watch::{Freshness, Source},
+    kubernetes::watch::Source,
     model::{
         Cluster, ClusterObject, Grant, GrantObject, Head, Metadata, OpenLevels, OwnObject, Release,
         ReleaseObject, ReleaseState, Stored,
@@ -116,7 +116,6 @@ fn everywhere(label: &'static str, kind: Discovery) -> Source {
         labels: None,
         fields: None,
         metadata_only: false,
-        first_list: Freshness::Cached,
     }
 }
 
@@ -428,12 +427,10 @@ impl Watched for Levels {
     type Object = Head;
     type Summary = OpenLevels;
 
-    /// Never from the API server's cache, since a label that seems to be missing locks kubeconfigs.
     fn source(&self) -> Source {
         let kind = Discovery::Builtin(ApiResource::erase::<Namespace>(&()));
         Source {
             metadata_only: true,
-            first_list: Freshness::Current,
             ..everywhere("levels", kind)
         }
     }

@@ -7,16 +7,14 @@ use std::{
 
 use tracing::{info, warn};
 
-use crate::{api::retry, kubernetes::Error, random, telemetry::Metrics};
+use crate::{
+    api::retry,
+    kubernetes::{Error, error::Refusal},
+    random,
+    telemetry::Metrics,
+};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy)]
-pub enum Restart {
-    Silent,
-    Expired,
-    Error,
-}
 
 pub struct Health {
     kind: &'static str,
@@ -27,8 +25,6 @@ pub struct Health {
 #[derive(Default)]
 struct State {
     phase: Phase,
-    is_listed: bool,
-    is_watching: bool,
     failures: u32,
     last_tolerated: Option<Instant>,
 }
@@ -68,8 +64,6 @@ impl Health {
 
     pub fn listing(&self) {
         let mut state = self.state();
-        state.is_listed = false;
-        state.is_watching = false;
         if state.phase == Phase::Absent {
             info!(kind = self.kind, "the CRD is installed");
             state.phase = Phase::Starting;
@@ -79,30 +73,39 @@ impl Health {
         }
     }
 
-    pub fn listed(&self) {
-        self.advance(|state| state.is_listed = true);
-    }
-
+    /// A watch has opened, which it does only after a whole list.
     pub fn watching(&self) {
-        self.advance(|state| state.is_watching = true);
+        self.heard();
+        let mut state = self.state();
+        if state.phase == Phase::Down {
+            info!(kind = self.kind, "the watch is up again");
+        }
+        state.phase = Phase::Up;
+        self.metrics.watch_up(self.kind, Some(true));
     }
 
-    /// Resets the backoff, once the watch has delivered an event or run to its timeout. Merely
-    /// opening does not count, and nothing does while the list may still fail.
+    /// The server has sent something on the watch, if only a bookmark or an error.
+    pub fn heard(&self) {
+        self.metrics.watch_contact(self.kind);
+    }
+
+    /// Resets the backoff, once the watch has delivered an object or run to its timeout. Merely
+    /// opening does not count.
     pub fn delivered(&self) {
-        self.advance(|state| {
-            if state.is_listed {
-                state.failures = 0;
-                state.last_tolerated = None;
-            }
-        });
+        self.heard();
+        let mut state = self.state();
+        state.failures = 0;
+        state.last_tolerated = None;
     }
 
-    pub fn restarted(&self, cause: Restart) {
-        let cause = match cause {
-            Restart::Silent => "silent",
-            Restart::Expired => "expired",
-            Restart::Error => "error",
+    /// Counts a watch that `error` has ended.
+    pub fn restarted(&self, error: &Error) {
+        let cause = if error.refusal() == Some(Refusal::Expired) {
+            "expired"
+        } else if error.is_timeout() {
+            "silent"
+        } else {
+            "error"
         };
         self.metrics.watch_restarted(self.kind, cause);
     }
@@ -121,22 +124,8 @@ impl Health {
             self.metrics.watch_up(self.kind, Some(false));
         }
         state.phase = Phase::Down;
-        state.is_watching = false;
         state.failures = state.failures.saturating_add(1);
         retry::backoff(state.failures, MAX_BACKOFF, random::fraction())
-    }
-
-    fn advance(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.state();
-        change(&mut state);
-        self.metrics.watch_contact(self.kind);
-        if state.is_listed && state.is_watching && state.phase != Phase::Up {
-            if state.phase == Phase::Down {
-                info!(kind = self.kind, "the watch is up again");
-            }
-            state.phase = Phase::Up;
-            self.metrics.watch_up(self.kind, Some(true));
-        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -3,21 +3,17 @@
 //! A restored etcd counts from an earlier resourceVersion. A watch from a later one is accepted and
 //! stays silent, and once the count has caught up nothing shows which events were lost.
 
-use std::{future::pending, time::Duration};
+use std::future::pending;
 
 use kube::core::{ApiResource, params::ListParams};
-use serde::Deserialize;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::{Follower, Sink, object::Metadata};
+use super::{Source, object::Header};
 use crate::{
     api::retry,
-    kubernetes::{Error, client::collection},
+    kubernetes::{Client, Error, client::collection},
 };
-
-/// If a resumed watch delivers an event within this time, the check for a restore is skipped.
-const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum History {
@@ -40,41 +36,38 @@ impl History {
     }
 }
 
-impl<S: Sink> Follower<S> {
-    /// Returns only if the server's resourceVersion turns out to be below `held`.
-    pub(super) async fn until_rewound(&self, resource: &ApiResource, held: &str) {
-        sleep(GRACE.min(self.silence / 4)).await;
-        let mut looks = 0u32;
-        let current = loop {
-            match self.current_version(resource).await {
-                Ok(current) => break current,
-                Err(_) => looks = looks.saturating_add(1),
-            }
-            sleep(retry::look_again(looks)).await;
-        };
-        if !is_before(&current, held) {
-            return pending().await;
+/// Returns only if the server's resourceVersion turns out to be below `held`.
+pub async fn until_restored(client: &Client, source: &Source, resource: &ApiResource, held: &str) {
+    let mut looks = 0u32;
+    let current = loop {
+        match current_version(client, source, resource).await {
+            Ok(current) => break current,
+            Err(_) => looks = looks.saturating_add(1),
         }
-        let kind = self.source.label;
-        warn!(
-            kind,
-            held, current, "resourceVersion went back, as after a restore of etcd"
-        );
+        sleep(retry::look_again(looks)).await;
+    };
+    if !is_before(&current, held) {
+        return pending().await;
     }
+    let kind = source.label;
+    warn!(
+        kind,
+        held, current, "resourceVersion went back, as after a restore of etcd"
+    );
+}
 
-    /// With no label selector, so that the server reads one object however many there are.
-    async fn current_version(&self, resource: &ApiResource) -> Result<String, Error> {
-        #[derive(Deserialize)]
-        struct List {
-            metadata: Metadata,
-        }
-        let mut params = ListParams::default().limit(1);
-        params.field_selector = self.source.fields.clone();
-        let action = self.action("list", resource);
-        let request = collection(resource, action.namespace).list_metadata(&params);
-        let list: List = self.client.call(action, request).await?;
-        Ok(list.metadata.resource_version)
-    }
+/// Asks with no label selector, so that the server reads one object however many there are.
+async fn current_version(
+    client: &Client,
+    source: &Source,
+    resource: &ApiResource,
+) -> Result<String, Error> {
+    let mut params = ListParams::default().limit(1);
+    params.field_selector = source.fields.clone();
+    let action = source.action("list", resource);
+    let request = collection(resource, action.namespace).list_metadata(&params);
+    let list: Header = client.call(action, request).await?;
+    Ok(list.metadata.resource_version)
 }
 
 fn is_before(version: &str, other: &str) -> bool {

@@ -1,5 +1,4 @@
-//! Lists that take long. When the server's cache does not answer, a list comes in pages. It is read
-//! to its end, even if it expires on the way.
+//! A long list comes in pages. It is read to its end, even if it expires on the way.
 
 use futures::StreamExt;
 use serde_json::json;
@@ -23,9 +22,6 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let cluster = world.create_cluster("omega").await;
     let values = json!({"data": {"values": "apps: [{name: web}]"}});
     cluster.user_values().create(values).await;
-    let cached =
-        Match::verb(Verb::List).when(|request| request.query.contains("resourceVersion=0"));
-    let _cold_cache = world.api.inject(cached.fail(429));
     let later_pages = Match::verb(Verb::List).when(|request| request.query.contains("continue="));
     let expiry = world.api.inject(later_pages.fail(410).times(1));
 
@@ -34,4 +30,18 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     let values = cluster.agent_config().exists().await.yaml("values");
     assert_eq!(values["roles"], "kube,app");
     assert_eq!(expiry.hits(), 1);
+}
+
+#[tokio::test]
+async fn a_list_that_hangs_is_given_up_and_sent_again() {
+    let world = crate::world().start().await;
+    let cluster = world.create_cluster("alpha").await;
+    let lists = Match::verb(Verb::List).resource("clusters");
+    let _stuck = world.api.inject(lists.hang().times(1));
+
+    let berth = world.berth().args(["--request-timeout=3s"]).start().await;
+
+    let timeout = "cannot list clusters: the API server did not answer within 3s";
+    berth.logged(&[timeout]).await;
+    cluster.condition("TokensReady").await;
 }

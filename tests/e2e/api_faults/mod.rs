@@ -9,6 +9,7 @@ mod odd_objects;
 mod restarts;
 mod retry_after;
 mod silent_clients;
+mod unreadable_answers;
 pub mod webhook;
 
 use testbed::world::Berth;
