@@ -5,7 +5,8 @@ teleport:
   proxyAddr: ""
   # Required. The Teleport cluster's name, as `tctl status` prints it.
   teleportClusterName: ""
-  # Required. Cluster C is called <managementClusterName>-C in Teleport. (--management-cluster)
+  # Required. This cluster's name, such as hub. It begins each cluster's name in Teleport, and those of
+  # berth's bots, so management clusters that share a Teleport need different ones. (--management-cluster)
   managementClusterName: ""
   # Where the management cluster's own Cluster is, which keeps its bare name. (--management-cluster-namespace)
   managementClusterNamespace: ""
@@ -18,15 +19,15 @@ teleport:
   # The lifetime of join tokens. (--token-ttl)
   tokenTTL: 720h
 
-# Where kubeconfigs go. Kept apart from the release's namespace, which holds berth's identity. (--output-namespace)
+# Where kubeconfigs go. It is kept apart from the release's namespace, which holds the ledgers. (--output-namespace)
 outputNamespace: cluster-access
 # Create that namespace unless it exists. Uninstalling never deletes it.
 createOutputNamespace: true
-# `global` if empty. `namespaced` lets Clusters in two namespaces share a name, by putting the namespace into
-# their names in Teleport and their Secrets'. A Cluster keeps the names it was enrolled with. (--cluster-names)
-clusterNames: ""
+# `namespaced` gives each new Cluster a name in Teleport that no other cluster ever has. `global` leaves the
+# namespace and the suffix out. A Cluster keeps the names that it was enrolled with. (--cluster-names)
+clusterNames: namespaced
 
-# RBAC subjects, such as e2e jobs, that may wait for and read every kubeconfig. For example:
+# RBAC subjects that may wait for and read the kubeconfig of every Cluster. For example:
 #   - {kind: ServiceAccount, name: e2e, namespace: ci}
 readers: []
 
@@ -45,31 +46,40 @@ grants:
 credentials:
   # `direct` has Teleport issue each certificate; `tbot` copies them from a shared tbot. (--credentials)
   source: direct
-  # The lifetime asked for. A kubeconfig never outlives an identity from tbot. (--kubeconfig-ttl)
+  # The lifetime to ask Teleport for. (--kubeconfig-ttl)
   kubeconfigTTL: 24h
+  # How long the lock on a revoked kubeconfig outlasts its certificate. (--lock-ttl)
+  lockTTL: 720h
   # How long the shared tbot may take before it is restarted. (--tbot-restart-after)
   tbotRestartAfter: 30s
   # The longest between two requests that test a working kubeconfig. (--probe-interval)
   probeInterval: 10m
 
+# berth joins Teleport by itself, as its own ServiceAccount. Setting `tbot.enabled`, `secretName` or `file`
+# selects that identity instead. berth then has no levels but `default`, and cannot revoke a kubeconfig.
 identity:
-  # The name of a Teleport join token with which berth joins by itself, as its own ServiceAccount. That takes
-  # the place of `secretName`, `file` and `tbot`, and lets single kubeconfigs be revoked. (--join-token)
+  # The name of berth's join token in Teleport. berth-<managementClusterName> if empty. (--join-token)
   joinToken: ""
   # Join with this ServiceAccount token, and not with the one that the chart projects. (--join-jwt-file)
   joinJWTFile: ""
-  # The join token of each level that a grant may ask for, such as {viewer: berth-operator-viewer}. Needs
-  # `joinToken`. The level `default` has <joinToken>-default unless it is given here. (--access-level)
-  accessLevels: {}
-  # The Secret in the release's namespace whose key `identity` is berth's Teleport identity. (--identity-secret)
-  secretName: identity-output
-  # Read this file instead; mount it with extraVolumes, and switch tbot off. (--identity-file)
+  # The most joins in a minute, for all shards together. If null, it is 1000 over Teleport's JoinService,
+  # and 100 over its HTTPS route. (--join-rate)
+  joinRate: null
+  # The levels that a grant may ask for besides `default`, each with the name of its join token. That name is
+  # <joinToken>-<level> if empty. Set a level to null to take it away. (--access-level)
+  accessLevels:
+    viewer: ""
+  # A Secret in the release's namespace whose key `identity` a tbot keeps fresh. With the chart's own tbot it
+  # is identity-output if empty. (--identity-secret)
+  secretName: ""
+  # A file with that identity, which you mount with extraVolumes and extraVolumeMounts. (--identity-file)
   file: ""
-  # A small tbot that keeps that Secret fresh. Switch it off if something else does.
+  # A small tbot that writes the Secret.
   tbot:
-    enabled: true
-    # The name of the Teleport join token that `berth bootstrap` prints.
-    joinToken: berth
+    enabled: false
+    # The name of its join token in Teleport. berth-<managementClusterName> if empty.
+    joinToken: ""
+    # No kubeconfig of the source `direct` outlives this. Teleport grants at most 24h.
     credentialTTL: 12h
     renewalInterval: 20m
     image:
@@ -84,12 +94,13 @@ identity:
 
 agent:
   # Who installs each Cluster's agent: `flux`, `caaph` (Cluster API's add-on provider for Helm), or `none`
-  # if you do. With `none`, `chart` and `values` are refused, and `namespace` unless `join` needs it. (--install-agent)
+  # if you do. `chart` and `values` need an installer. (--install-agent)
   install: none
-  # How agents join: with a secret `token`, or with `kubernetes` by their ServiceAccount. (--agent-join)
-  join: token
+  # How agents join: with a secret `token`, or with `kubernetes` by their ServiceAccount. `auto` chooses
+  # `kubernetes` for a new Cluster where that is known to work, and otherwise `token`. (--agent-join)
+  join: auto
   # Give each Cluster a token by which its machines can join as SSH nodes. (--node-token)
-  nodeToken: true
+  nodeToken: false
   chart:
     # https:// or oci://. Teleport's own if empty. (--agent-chart-repo)
     repo: ""
@@ -100,9 +111,9 @@ agent:
   # Values of the agent's chart for the whole fleet. They go into a ConfigMap as they are. (--agent-values)
   values: {}
   # The most that an agent's token may grant: `kube`, and any of `app`, `db`, `discovery` and `jamf`.
-  # [kube, app] if empty. (--agent-roles)
-  roles: []
-  # Cluster C's agent is the HelmRelease or App C-<app>. (--agent-app)
+  # (--agent-roles)
+  roles: [kube]
+  # The agent of the Cluster prod is the HelmRelease or App prod-<app>. (--agent-app)
   app: teleport-kube-agent
   # The tag of the agents' image, in place of their chart's. (--teleport-version)
   teleportVersion: ""
@@ -177,6 +188,11 @@ podDisruptionBudget:
 topologySpreadConstraints: []
 revisionHistoryLimit: 10
 
+# An upgrade from 0.2.0 fails if a new default would take something away from running clusters. Set this to
+# 0.3.0 to take those defaults all the same. Set it from the start under Argo CD, where the chart cannot see
+# which version is installed.
+acceptDefaultsOf: ""
+
 # For `condition: berth.enabled` in a chart that depends on this one.
 enabled: true
 # In the names of objects, these replace the chart's name, the whole name, and the release's namespace.
@@ -187,7 +203,7 @@ namespaceOverride: ""
 commonLabels: {}
 commonAnnotations: {}
 
-# berth's own, which identity.joinToken must admit. Its tbot has another, which identity.tbot.joinToken must admit.
+# berth's own, which its join tokens in Teleport must admit.
 serviceAccount:
   create: true
   # The Deployment's name, less any shard's, if empty.
@@ -224,8 +240,10 @@ networkPolicy:
   enabled: false
   # The peers that may scrape metrics. Anyone if empty.
   metricsFrom: []
-  # DNS and Teleport's ports are open too.
+  # DNS and the ports of teleport.proxyAddr and teleport.authAddr are always open.
   apiServerPorts: [443, 6443]
+  # A proxy without TLS routing serves tunnels and Kubernetes on ports of their own.
+  teleportPorts: [3024, 3026]
   extraEgress: []
 
 # The first two need the Prometheus operator's CRDs.

@@ -55,7 +55,7 @@ fn the_reference_lists_every_flag_with_its_default() {
 
 #[tokio::test]
 async fn the_readmes_kubectl_waits_end_when_the_kubeconfig_is_there() {
-    let world = world().start().await;
+    let world = world().defaults().start().await;
     let _berth = world.start_berth().await;
     let wait_in = async |namespace: &str, line: &str, timeout: &str| {
         let line = line
@@ -95,10 +95,12 @@ async fn the_readmes_kubectl_waits_end_when_the_kubeconfig_is_there() {
     ready.success();
     assert!(cluster.secret().get().await.unwrap().kubeconfig().is_some());
 
+    // A namesake in another namespace has a Secret of its own.
     let rival = world.create_namespace("rival").await;
     let namesake = world.cluster_in(&rival, "prod").create().await;
-    namesake.reason("Ready", "NameConflict").await;
+    namesake.access().exists().await;
     for line in &lines[1..] {
-        assert!(!wait_in(&rival, line, "--timeout=0").await.status.success());
+        let waited = wait_in(&rival, line, "--timeout=0").await;
+        assert!(waited.stderr.contains("condition not met"), "{waited:?}");
     }
 }

@@ -1,9 +1,8 @@
-{{/* The flags of `berth run`, as a YAML list. Takes the root context and a shard. */}}
+{{/* The flags of `berth run`, as a YAML list. Takes the root context and a shard. An empty value gives no flag. */}}
 {{- define "berth.flags" -}}
 {{- $root := first . }}
 {{- $shard := last . }}
 {{- with $root.Values }}
-{{- $chart := .agent.chart | default dict }}
 {{- $flags := dict
   "namespace" (include "berth.namespace" $root)
   "output-namespace" .outputNamespace
@@ -16,21 +15,26 @@
   "token-ttl" .teleport.tokenTTL
   "credentials" .credentials.source
   "kubeconfig-ttl" .credentials.kubeconfigTTL
+  "lock-ttl" .credentials.lockTTL
   "tbot-restart-after" .credentials.tbotRestartAfter
-  "probe-interval" (.credentials.probeInterval | default "10m")
-  "identity-secret" (or .identity.file .identity.joinToken | empty | ternary .identity.secretName "")
+  "probe-interval" .credentials.probeInterval
+  "identity-secret" (include "berth.identitySecret" $root)
   "identity-file" .identity.file
-  "join-token" .identity.joinToken
+  "join-token" (include "berth.joinToken" $root)
   "join-jwt-file" .identity.joinJWTFile
+  "join-rate" .identity.joinRate
   "cluster-names" .clusterNames
-  "install-agent" (include "berth.installer" $root)
-  "agent-chart-repo" $chart.repo
-  "agent-chart-version" $chart.version
+  "max-grants" .grants.maxPerNamespace
+  "max-grant-certificates" .grants.maxCertificates
+  "max-grant-joins" .grants.maxJoinsPerMinute
+  "install-agent" .agent.install
+  "agent-chart-repo" .agent.chart.repo
+  "agent-chart-version" .agent.chart.version
   "agent-namespace" .agent.namespace
   "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $root)))
   "agent-roles" (join "," .agent.roles)
-  "agent-join" (eq (toString .agent.join) "kubernetes" | ternary "kubernetes" "")
-  "node-token" (eq (toString .agent.nodeToken) "false" | ternary "false" "")
+  "agent-join" .agent.join
+  "node-token" .agent.nodeToken
   "agent-app" .agent.app
   "teleport-version" .agent.teleportVersion
   "agent-token-in" .agent.tokenIn
@@ -52,16 +56,6 @@
   "metrics-bind-address" (printf ":%d" (int .ports.metrics))
   "health-probe-bind-address" (printf ":%d" (int .ports.probes))
 }}
-{{- /* A limit at its default is not passed, so `--reuse-values`, which lacks it, gives the same flags. */}}
-{{- range $flag, $limit := dict
-  "max-grants" (list (.grants).maxPerNamespace 100)
-  "max-grant-certificates" (list (.grants).maxCertificates 500)
-  "max-grant-joins" (list (.grants).maxJoinsPerMinute 30)
-}}
-{{- with first $limit }}
-{{- if ne (int .) (last $limit) }}{{ $_ := set $flags $flag (int .) }}{{ end }}
-{{- end }}
-{{- end }}
 {{- range $flag, $value := $flags }}
 {{- if not (has (toString $value) (list "" "<nil>")) }}
 - {{ printf "--%s=%v" $flag $value | quote }}

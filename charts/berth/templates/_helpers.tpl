@@ -1,8 +1,3 @@
-{{/*
-`helm upgrade --reuse-values` brings the defaults of the chart that was installed, not these. So no
-template may count on a value that is newer than 0.1.0 being there.
-*/}}
-
 {{/* Short enough to take a suffix and stay a valid label value. */}}
 {{- define "berth.fullname" -}}
 {{- $chart := .Values.nameOverride | default .Chart.Name }}
@@ -15,43 +10,7 @@ template may count on a value that is newer than 0.1.0 being there.
 {{- end }}
 
 {{- define "berth.serviceAccount" -}}
-{{ (.Values.serviceAccount).name | default (include "berth.fullname" .) }}
-{{- end }}
-
-{{- define "berth.createsRBAC" -}}
-{{ if dig "create" true (.Values.rbac | default dict) }}true{{ end }}
-{{- end }}
-
-{{- define "berth.revisionHistoryLimit" -}}
-{{ hasKey .Values "revisionHistoryLimit" | ternary .Values.revisionHistoryLimit 10 | int }}
-{{- end }}
-
-{{- define "berth.runsTbot" -}}
-{{ if and .Values.identity.tbot.enabled (not .Values.identity.joinToken) }}true{{ end }}
-{{- end }}
-
-{{/* Whether berth's own pod gets a ServiceAccount token for Teleport. */}}
-{{- define "berth.projectsJWT" -}}
-{{ if and .Values.identity.joinToken (not .Values.identity.joinJWTFile) }}true{{ end }}
-{{- end }}
-
-{{/* `token` in this folder is the default of --join-jwt-file. */}}
-{{- define "berth.jwtFolder" -}}
-/var/run/secrets/teleport
-{{- end }}
-
-{{/* The join token of each level that is given, in JSON. A level that is set to null is taken away. */}}
-{{- define "berth.accessLevels" -}}
-{{- $levels := dict }}
-{{- range $level, $token := .Values.identity.accessLevels }}
-{{- if kindIs "string" $token }}{{ $_ := set $levels $level $token }}{{ end }}
-{{- end }}
-{{- toJson $levels }}
-{{- end }}
-
-{{/* Empty for `none`. */}}
-{{- define "berth.installer" -}}
-{{ with .Values.agent.install }}{{ if ne . "none" }}{{ . }}{{ end }}{{ end }}
+{{ .Values.serviceAccount.name | default (include "berth.fullname" .) }}
 {{- end }}
 
 {{- define "berth.agentValuesName" -}}
@@ -208,13 +167,4 @@ resources:
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   {{- mergeOverwrite $security ($root.Values.securityContext | default dict) | toYaml | nindent 2 }}
-{{- end }}
-
-{{/* Takes the root context and a path such as "a.b". Gives {"value": …} in JSON, with null for what is not there. */}}
-{{- define "berth.valueAt" -}}
-{{- $found := dict "value" (index . 0).Values }}
-{{- range splitList "." (index . 1) }}
-{{- $found = dict "value" (index ($found.value | default dict) .) }}
-{{- end }}
-{{- toJson $found }}
 {{- end }}

@@ -21,7 +21,7 @@ kind: Deployment
 {{ include "berth.metadata" (list $ (include "berth.shardName" (list $ $shard)) $namespace) }}
 spec:
   replicas: {{ $.Values.replicas }}
-  revisionHistoryLimit: {{ include "berth.revisionHistoryLimit" $ }}
+  revisionHistoryLimit: {{ $.Values.revisionHistoryLimit }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:

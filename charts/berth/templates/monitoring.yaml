@@ -27,7 +27,7 @@ spec:
 {{- if .enabled }}
 {{- $alerts := $.Files.Get "dashboards/alerts.yaml" | fromYaml }}
 {{- /* A shard with no pod has no series. Only the chart's own PodMonitor is known to set this label. */}}
-{{- if ($.Values.monitoring.podMonitor).enabled }}
+{{- if $.Values.monitoring.podMonitor.enabled }}
 {{- range $alerts.groups }}
 {{- range $rule := .rules }}
 {{- if eq $rule.alert "BerthNoLeader" }}

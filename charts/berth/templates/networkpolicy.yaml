@@ -1,6 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $ports := list }}
-{{- range concat .Values.networkPolicy.apiServerPorts (compact (list .Values.teleport.proxyAddr .Values.teleport.authAddr)) }}
+{{- range concat .Values.networkPolicy.apiServerPorts .Values.networkPolicy.teleportPorts (compact (list .Values.teleport.proxyAddr .Values.teleport.authAddr)) }}
 {{- $ports = toString . | splitList ":" | last | atoi | append $ports }}
 {{- end -}}
 apiVersion: networking.k8s.io/v1

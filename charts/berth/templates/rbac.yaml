@@ -4,10 +4,10 @@
 {{- $account := include "berth.serviceAccount" . }}
 {{- $operator := list (dict "kind" "ServiceAccount" "name" $account "namespace" $namespace) }}
 {{- $sharedTbot := eq .Values.credentials.source "tbot" }}
-{{- $flux := eq (include "berth.installer" .) "flux" }}
-{{- $caaph := eq (include "berth.installer" .) "caaph" }}
+{{- $flux := eq .Values.agent.install "flux" }}
+{{- $caaph := eq .Values.agent.install "caaph" }}
 {{- $viewer := hasKey (include "berth.accessLevels" . | fromJson) "viewer" }}
-{{- if include "berth.createsRBAC" . -}}
+{{- if .Values.rbac.create -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.metadata" (list . $qualified "") }}
@@ -32,10 +32,10 @@ rules:
   - apiGroups: [berth.dev]
     resources: [clusteraccesses/status, kubeconfiggrants/status]
     verbs: [update]
-  # A namespace's labels say which levels are open to it.
+  # A namespace's labels say which levels are open to it. The UID of kube-system identifies this cluster.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

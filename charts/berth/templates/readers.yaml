@@ -1,5 +1,5 @@
 {{- $namespace := include "berth.namespace" . }}
-{{- if and (include "berth.createsRBAC" .) (ne .Values.outputNamespace $namespace) }}
+{{- if and .Values.rbac.create (ne .Values.outputNamespace $namespace) }}
 {{- $name := printf "%s-reader" (include "berth.qualifiedName" .) -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -1,9 +1,6 @@
-{{- $values := .Values.serviceAccount | default dict }}
-{{- if dig "create" true $values -}}
+{{- if .Values.serviceAccount.create -}}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "berth.metadata" (list . (include "berth.serviceAccount" .) (include "berth.namespace" .) $values) }}
-{{- if not (dig "automount" true $values) }}
-automountServiceAccountToken: false
-{{- end }}
+{{ include "berth.metadata" (list . (include "berth.serviceAccount" .) (include "berth.namespace" .) .Values.serviceAccount) }}
+automountServiceAccountToken: {{ .Values.serviceAccount.automount }}
 {{- end }}

@@ -3,7 +3,7 @@ version: v2
 proxy_server: {{ .Values.teleport.proxyAddr | quote }}
 onboarding:
   join_method: kubernetes
-  token: {{ .Values.identity.tbot.joinToken | quote }}
+  token: {{ include "berth.tbotJoinToken" . | quote }}
 storage:
   type: memory
 credential_ttl: {{ .Values.identity.tbot.credentialTTL | quote }}
@@ -16,7 +16,7 @@ outputs:
     ssh_config: "off"
     destination:
       type: kubernetes_secret
-      name: {{ .Values.identity.secretName | quote }}
+      name: {{ include "berth.identitySecret" . | quote }}
 {{- end }}
 
 {{- if include "berth.runsTbot" . }}
@@ -28,7 +28,7 @@ outputs:
 apiVersion: v1
 kind: ServiceAccount
 {{ $metadata }}
-{{- if include "berth.createsRBAC" . }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -37,7 +37,7 @@ rules:
   # tbot creates by server-side apply, so even `create` can be held to one name.
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ .Values.identity.secretName | quote }}]
+    resourceNames: [{{ include "berth.identitySecret" . | quote }}]
     verbs: [get, create, patch]
 ---
 {{ include "berth.binding" (list . "Role" $name $namespace (list (dict "kind" "ServiceAccount" "name" $name "namespace" $namespace))) }}
@@ -56,7 +56,7 @@ kind: Deployment
 spec:
   # tbot takes no lock on its Secret, so two must never run at once.
   replicas: 1
-  revisionHistoryLimit: {{ include "berth.revisionHistoryLimit" . }}
+  revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
   strategy:
     type: Recreate
   selector:

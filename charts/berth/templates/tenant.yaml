@@ -1,10 +1,11 @@
-{{- if include "berth.createsRBAC" . }}
+{{- if .Values.rbac.create }}
 {{- $own := dict }}
 {{- /* `admin` takes in all that `edit` has. */}}
-{{- if ne (toString (.Values.grants).aggregateToEdit) "false" }}
+{{- if .Values.grants.aggregateToEdit }}
 {{- $own = dict "labels" (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true") }}
 {{- end -}}
-# For a RoleBinding in a team's namespace. A ClusterRoleBinding would give away every Secret.
+# For those who manage a team's grants. It reads no Secret, because Cluster API's admin kubeconfig is
+# in the same namespace, and RBAC can pick out a grant's Secret only by its name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.metadata" (list . (printf "%s-tenant" (include "berth.qualifiedName" .)) "" $own) }}
@@ -19,8 +20,5 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [berth.dev]
     resources: [clusteraccesses]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [secrets]
     verbs: [get, list, watch]
 {{- end }}

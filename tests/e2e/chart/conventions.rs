@@ -12,6 +12,7 @@ pub fn every_object() -> Value {
     let on = json!({"enabled": true});
     json!({
         "agent": {"install": "flux", "values": {"replicas": 2}},
+        "identity": {"tbot": on},
         "adopt": true,
         "readers": [{"kind": "Group", "name": "ci"}],
         "networkPolicy": on,
@@ -105,6 +106,7 @@ async fn the_service_account_can_be_shaped_or_be_ones_own() {
 async fn names_namespace_rbac_and_container_settings_can_be_overridden() {
     let manifest = Manifest::render(json!({
         "nameOverride": "dock",
+        "identity": {"tbot": {"enabled": true}},
         "rbac": {"create": false},
         "revisionHistoryLimit": 0,
         "securityContext": {"readOnlyRootFilesystem": false, "runAsUser": 1000},

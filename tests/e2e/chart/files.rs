@@ -12,12 +12,15 @@ fn root() -> &'static Path {
 
 /// All below `folder` that is not a folder itself. Links are not followed.
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let children = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    let below = children.flat_map(|child| match child.file_type().unwrap().is_dir() {
-        true => entries(&child.path()),
-        false => vec![child.path()],
-    });
-    below.collect()
+    let mut entries = Vec::new();
+    for child in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        if child.file_type().unwrap().is_dir() {
+            entries.extend(self::entries(&child.path()));
+        } else {
+            entries.push(child.path());
+        }
+    }
+    entries
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {

@@ -40,10 +40,18 @@ impl Site {
         pod
     }
 
-    async fn admit(&self, namespace: &str, pod: Value) -> kube::Result<Pod> {
-        let pods = Api::namespaced(self.plane.client().unwrap(), namespace);
-        let pod = serde_json::from_value(pod).unwrap();
-        pods.create(&PostParams::default(), &pod).await
+    /// The `restricted` standard must admit the Deployment's pod, and refuse it without its settings.
+    async fn assert_restricted(&self, namespace: &str, deployment: &str) {
+        let pods = Api::<Pod>::namespaced(self.plane.client().unwrap(), namespace);
+        let admit = async |pod: &Value| {
+            let pod = serde_json::from_value(pod.clone()).unwrap();
+            pods.create(&PostParams::default(), &pod).await
+        };
+        let mut pod = self.pod(namespace, deployment).await;
+        admit(&pod).await.unwrap();
+        pod["spec"]["securityContext"] = Value::Null;
+        let refusal = admit(&pod).await.unwrap_err();
+        assert!(refusal.to_string().contains("PodSecurity"), "{refusal}");
     }
 }
 
@@ -70,13 +78,7 @@ async fn three_values_give_pods_that_the_restricted_standard_admits(site: &Site)
 
     let deployment = site.object::<Deployment>("berth", "berth").get().await;
     assert_eq!(deployment.unwrap()["spec"]["replicas"], 2);
-    for name in ["berth", "berth-tbot"] {
-        let mut pod = site.pod("berth", name).await;
-        site.admit("berth", pod.clone()).await.unwrap();
-        pod["spec"]["securityContext"] = Value::Null;
-        let refusal = site.admit("berth", pod).await.unwrap_err();
-        assert!(refusal.to_string().contains("PodSecurity"), "{refusal}");
-    }
+    site.assert_restricted("berth", "berth").await;
     let kubeconfig = site.object::<Secret>("cluster-access", "teleport-a-kubeconfig");
     kubeconfig.create(json!({})).await;
 }
@@ -155,6 +157,7 @@ async fn a_second_release_uses_giant_swarms_namespace(site: &Site) {
     let create = json!({"createOutputNamespace": true});
     site.helm.with_values(&install, create).await.success();
 
+    site.assert_restricted("elsewhere", "berth-tbot").await;
     let pod = site.pod("elsewhere", "berth").await;
     let args = pod["spec"]["containers"][0]["args"].as_array().unwrap();
     for flag in ["--namespace=elsewhere", "--output-namespace=giantswarm"] {

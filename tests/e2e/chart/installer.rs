@@ -30,6 +30,7 @@ async fn an_installer_adds_the_rights_to_its_own_kinds_and_no_others() {
     let flux = [
         (ALL, "helmreleases.helm.toolkit.fluxcd.io"),
         (ALL, "helmrepositories.source.toolkit.fluxcd.io"),
+        (ALL, "clusterresourcesets.addons.cluster.x-k8s.io"),
     ];
     let caaph = [
         (ALL, "helmchartproxies.addons.cluster.x-k8s.io"),
@@ -71,7 +72,6 @@ async fn the_fleets_values_are_mounted_as_written_and_a_change_replaces_the_pods
 
     let changed = render(&json!({"minReadySeconds": 1})).await;
     assert_ne!(changed.pod("berth"), manifest.pod("berth"));
-    assert_eq!(changed.pod("berth-tbot"), manifest.pod("berth-tbot"));
 }
 
 #[tokio::test]

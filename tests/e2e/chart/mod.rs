@@ -2,6 +2,7 @@
 
 mod conventions;
 mod files;
+mod identity;
 mod install;
 mod installer;
 mod permissions;
@@ -68,6 +69,16 @@ impl Helm {
         let args = ["template", "berth", CHART, "--namespace=berth"];
         self.with_values(&args, values).await
     }
+}
+
+/// What Helm prints after an install. Helm wants an API server for that, even in a dry run.
+async fn notes(values: Value) -> String {
+    let world = crate::world().start().await;
+    let install = ["install", "berth", CHART, "-nberth", "--dry-run=server"];
+    let helm = Helm::against(&world.plane.kubeconfig());
+    let printed = helm.with_values(&install, values).await.success();
+    let (_, notes) = printed.split_once("\nNOTES:\n").unwrap();
+    notes.to_owned()
 }
 
 pub struct Manifest(Vec<Value>);

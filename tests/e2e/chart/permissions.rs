@@ -1,33 +1,26 @@
 //! The chart's RBAC is enough for everyone that it names, and gives them no more.
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::Api;
 use kube::api::{ApiResource, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use testbed::proxy::Match;
-use testbed::tbot;
-use testbed::world::{Berth, Cluster, MANAGEMENT_CLUSTER, WORLD_LABEL, fixture};
-use testbed::{Crd, Endpoint, World, eventually};
+use testbed::world::{Berth, Builder, Cluster, Names, WORLD_LABEL, fixture};
+use testbed::{Crd, Endpoint, World, chart, eventually, tbot};
 
-use super::{CHART, Helm, Manifest};
-use crate::world;
+use super::Helm;
+use crate::enrolment::agent_token;
 
-pub async fn install(world: &World, mut values: Value) -> Manifest {
-    values["outputNamespace"] = json!(world.output);
-    values["teleport"]["proxyAddr"] = json!(world.link.address());
-    values["teleport"]["managementClusterName"] = json!(MANAGEMENT_CLUSTER);
-    let helm = Helm::against(&world.plane.kubeconfig());
-    let namespace = format!("--namespace={}", world.operator);
-    let install = ["install", "berth", CHART, "--skip-crds", &namespace];
-    helm.with_values(&install, values).await.success();
-    Manifest::parse(
-        &helm
-            .run(&["get", "manifest", "berth", &namespace])
-            .await
-            .success(),
-    )
+/// A world whose Clusters have the chart's names. Its ServiceAccount is left to the chart.
+pub fn world() -> Builder {
+    crate::world().names(Names::Namespaced)
+}
+
+/// Installs the chart, and gives Teleport what `berth bootstrap` prints.
+pub async fn install(world: &World, values: Value) {
+    chart::install(world, &values).await.unwrap();
+    world.bootstrap().await;
 }
 
 pub struct Account(pub Endpoint);
@@ -59,34 +52,15 @@ impl Account {
     }
 }
 
-/// Starts berth as the Deployment would, except that it listens on loopback.
-pub async fn start_berth(world: &World, manifest: &Manifest) -> (Berth, Account) {
-    let name = manifest.pod("berth")["spec"]["serviceAccountName"].as_str();
-    let account = Account::of(world, &world.operator, name.unwrap()).await;
+/// Starts berth as the chart's Deployment would, once its rights have reached the authorizer.
+pub async fn start_berth(world: &World) -> (Berth, Account) {
+    let account = Account::of(world, &world.operator, "berth").await;
     account.comes_to("list", "secrets", "").await;
     account
         .comes_to("get", "leases.coordination.k8s.io", &world.operator)
         .await;
-    let args = manifest.flags().into_iter().map(|(flag, value)| {
-        let value = if flag.ends_with("-bind-address") {
-            "127.0.0.1:0"
-        } else {
-            &value
-        };
-        format!("{flag}={value}")
-    });
-    let launch = world.cli().endpoint(account.0.clone()).args(args);
-    let mut launch = launch.env("SSL_CERT_FILE", world.teleport.web_ca_file());
-    if manifest.flags().contains_key("--join-token") {
-        launch = launch.env("BERTH_JOIN_JWT_FILE", world.jwt_file());
-    }
-    let berth = launch.start().await;
-
-    // What the Deployment's controller would now report.
-    let kind = ApiResource::erase::<Deployment>(&());
-    let status = json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": 1});
-    let deployment = world.object(kind, &world.operator, "berth");
-    deployment.patch_status(status).await;
+    let deployment = chart::deployment(world, "berth").exists().await;
+    let berth = chart::start_pod(world, &deployment, &world.api.endpoint()).await;
     (berth, account)
 }
 
@@ -103,12 +77,9 @@ async fn enrol(world: &World) -> [Cluster<'_>; 2] {
 
 async fn renew_and_delete(world: &World, cluster: &Cluster<'_>) {
     cluster.condition("Reachable").await;
-    let token = cluster.node_token().exists().await.data("joinToken");
+    let token = agent_token(cluster).await;
     cluster.annotate("berth.dev/renew", Some("now")).await;
-    cluster
-        .node_token()
-        .until("is renewed", |now| now.data("joinToken") != token)
-        .await;
+    eventually("a new token", async || agent_token(cluster).await != token).await;
     eventually("an Event", async || !cluster.events().await.is_empty()).await;
 
     cluster.delete().await;
@@ -141,8 +112,8 @@ async fn stops_with_no_call_forbidden(world: &World, berth: Berth) {
 async fn the_default_rights_cover_a_clusters_whole_life() {
     // By default berth serves every namespace, so it cannot share an API server.
     let world = world().private().start().await;
-    let manifest = install(&world, json!({})).await;
-    let (berth, account) = start_berth(&world, &manifest).await;
+    install(&world, json!({})).await;
+    let (berth, account) = start_berth(&world).await;
 
     for cluster in enrol(&world).await {
         renew_and_delete(&world, &cluster).await;
@@ -175,12 +146,15 @@ async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
         "credentials": {"source": "tbot", "tbotRestartAfter": "1s"},
         "export": {"to": ["flux", "argocd"], "argocdNamespace": argocd},
         "adopt": true,
+        "identity": {"secretName": "identity-output"},
+        "agent": {"nodeToken": true},
     });
-    let manifest = install(&world, values).await;
-    let (release, deployment) = (world.tbot_helm_release(), world.tbot_deployment());
+    install(&world, values).await;
+    let release = world.tbot_helm_release();
     release.create(fixture::helm_release("1.0.0")).await;
+    let deployment = world.tbot_deployment();
     let unrestarted = deployment.create(tbot::deployment()).await;
-    let (berth, _) = start_berth(&world, &manifest).await;
+    let (berth, _) = start_berth(&world).await;
 
     // tbot starts late, so that berth has to restart it.
     let late_tbot = async {
@@ -193,7 +167,7 @@ async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
     for cluster in clusters {
         let exports = [
             world.secret(&world.tenant, &format!("{}-teleport-access", cluster.name)),
-            world.secret(&argocd, &format!("berth-{}", cluster.name)),
+            world.secret(&argocd, &format!("berth-{}", cluster.stem())),
         ];
         for export in &exports {
             export.exists().await;
@@ -214,7 +188,8 @@ async fn the_rights_with_an_installer_cover_a_releases_whole_life() {
             "namespaceSelector": format!("{WORLD_LABEL}={}", world.id),
             "agent": {"install": installer, "manageReferences": false},
         });
-        let (berth, _) = start_berth(&world, &install(&world, values).await).await;
+        install(&world, values).await;
+        let (berth, _) = start_berth(&world).await;
 
         let cluster = world.create_cluster("a").await;
         let status = json!({"initialization": {"controlPlaneInitialized": true}});
@@ -233,8 +208,8 @@ async fn after_an_uninstall_release_frees_the_clusters_and_keeps_their_kubeconfi
     // `release` would take another test's Cluster that has only our finalizer left.
     let world = world().private().start().await;
     let selector = format!("{WORLD_LABEL}={}", world.id);
-    let manifest = install(&world, json!({"namespaceSelector": selector})).await;
-    let (berth, _) = start_berth(&world, &manifest).await;
+    install(&world, json!({"namespaceSelector": selector})).await;
+    let (berth, _) = start_berth(&world).await;
     let cluster = world.ready_cluster("a").await;
     let kubeconfig = cluster.kubeconfig().await;
 
@@ -248,7 +223,7 @@ async fn after_an_uninstall_release_frees_the_clusters_and_keeps_their_kubeconfi
     assert!(cluster.exists().await.has_finalizer("berth.dev/cleanup"));
     world.cli().output(&["release", &namespace]).await.success();
 
-    assert_eq!(cluster.kubeconfig().await, kubeconfig);
+    assert!(cluster.secret().exists().await.kubeconfig() == Some(kubeconfig));
     cluster.delete().await;
     cluster.gone().await;
 }
@@ -277,7 +252,7 @@ async fn without_managed_references_only_the_shared_tbot_may_be_patched() {
 async fn the_charts_tbot_can_write_the_identity_and_no_other_secret() {
     let world = world().start().await;
     world.identity_secret().delete().await;
-    install(&world, json!({})).await;
+    install(&world, json!({"identity": {"tbot": {"enabled": true}}})).await;
     let tbot = Account::of(&world, &world.operator, "berth-tbot").await;
     tbot.comes_to("get", "secrets/identity-output", &world.operator)
         .await;
@@ -317,13 +292,8 @@ async fn a_reader_can_wait_for_a_kubeconfig_but_not_read_the_identity_or_tokens(
     assert_eq!(waiting.output().await.success().trim(), kubeconfig.trim());
 
     let ready = r"--for=jsonpath={.metadata.labels.berth\.dev/state}=ready";
-    let wait = [
-        "wait",
-        "secret/teleport-a-kubeconfig",
-        ready,
-        "--namespace",
-        &world.output,
-    ];
+    let secret = format!("secret/{}", world.cluster("a").secret().name);
+    let wait = ["wait", &secret, ready, "--namespace", &world.output];
     world
         .kubectl_as(&reader.0.kubeconfig(), &wait)
         .await

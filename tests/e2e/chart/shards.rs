@@ -6,8 +6,9 @@ use testbed::process::{Scratch, run};
 
 use super::conventions::every_object;
 use super::permissions::{Account, install};
-use super::refusals::{berth_takes, notes, refusal};
-use super::{Helm, Manifest};
+use super::refusals::assert_refused_in_words;
+use super::values::assert_berth_takes;
+use super::{Helm, Manifest, notes};
 use crate::world;
 
 /// The second must stay text in YAML.
@@ -22,8 +23,12 @@ async fn sharded() -> Manifest {
 /// The Deployments whose pods a selector matches, in order of name.
 fn selected<'m>(manifest: &'m Manifest, selector: &Value) -> Vec<&'m str> {
     let wanted = selector["matchLabels"].as_object().unwrap();
-    let deployments = manifest.0.iter().filter(|it| it["kind"] == "Deployment");
-    let mut names = Vec::from_iter(deployments.map(|it| it["metadata"]["name"].as_str().unwrap()));
+    let deployments = manifest
+        .0
+        .iter()
+        .filter(|object| object["kind"] == "Deployment");
+    let mut names =
+        Vec::from_iter(deployments.map(|object| object["metadata"]["name"].as_str().unwrap()));
     names.retain(|name| {
         let labels = &manifest.pod(name)["metadata"]["labels"];
         wanted.iter().all(|(key, value)| labels[key] == *value)
@@ -33,14 +38,10 @@ fn selected<'m>(manifest: &'m Manifest, selector: &Value) -> Vec<&'m str> {
 }
 
 #[tokio::test]
-async fn an_empty_list_renders_as_a_missing_one_does() {
-    let helm = Helm::offline();
-    let mut values = every_object();
-    let empty = helm.template(values.clone()).await.success();
-    values["shards"] = Value::Null;
-    assert_eq!(helm.template(values).await.success(), empty);
+async fn without_shards_nothing_speaks_of_them() {
+    let rendered = Helm::offline().template(every_object()).await.success();
     for word in ["--shards", "berth.dev/shard", "relabelings", "shard="] {
-        assert!(!empty.contains(word), "{word}");
+        assert!(!rendered.contains(word), "{word}");
     }
 }
 
@@ -55,9 +56,7 @@ async fn each_shard_gets_its_own_filter_and_the_names_of_all() {
     }
 
     let manifest = Manifest::render(json!({"shards": SHARDS})).await;
-    let flags = manifest.flags_of("berth-1");
-    let line = Vec::from_iter(flags.iter().map(|(flag, text)| format!("{flag}={text}")));
-    assert!(berth_takes(&Helm::offline(), &line).await);
+    assert_berth_takes(manifest.flags_of("berth-1")).await;
 }
 
 #[tokio::test]
@@ -85,8 +84,11 @@ async fn a_shards_selectors_match_its_own_pods_and_no_others() {
 async fn everything_else_is_shared() {
     let (plain, manifest) = (Manifest::render(every_object()).await, sharded().await);
     assert_eq!(manifest.0.len(), plain.0.len() + 2);
-    let changed = plain.0.iter().filter(|&it| !manifest.0.contains(it));
-    let mut changed = Vec::from_iter(changed.map(|it| it["kind"].as_str().unwrap()));
+    let changed = plain
+        .0
+        .iter()
+        .filter(|&object| !manifest.0.contains(object));
+    let mut changed = Vec::from_iter(changed.map(|object| object["kind"].as_str().unwrap()));
     changed.sort_unstable();
     let expected = "Deployment PodDisruptionBudget PodMonitor PrometheusRule";
     assert_eq!(changed.join(" "), expected);
@@ -150,48 +152,29 @@ async fn a_shard_with_no_leader_or_no_pod_alerts_while_another_leads() {
 
 #[tokio::test]
 async fn shards_that_could_not_work_are_refused_all_at_once() {
-    let helm = Helm::offline();
-    let longest = "a".repeat(63 - "berth-".len());
-    let values = json!({"shards": [longest]});
-    helm.template(values).await.success();
-
     let values = json!({
-        "shards": ["a", "b", "a", "Red", "a.b", "a,b", "", "tbot", format!("{longest}a")],
+        "shards": ["a", "tbot"],
         "watchFilter": "a",
-        "extraEnv": [
-            {"name": "BERTH_SHARDS", "value": "a,c"},
-            {"name": "BERTH_WATCH_FILTER", "value": "c"},
-        ],
+        "identity": {"tbot": {"enabled": true}},
+        "extraEnv": [{"name": "BERTH_SHARDS", "value": "a,c"}],
     });
-    let words = refusal(&helm, values).await;
-    let faults = [
+    let mistakes = [
         "shards and watchFilter",
-        r#"shards has "a" more than once"#,
-        r#"an entry of shards is "Red", but it must be a shard's name"#,
-        r#"an entry of shards is "a.b""#,
-        r#"an entry of shards is "a,b""#,
-        r#"an entry of shards is """#,
-        "Deployment berth-tbot, whose name is kept",
-        "whose name is over 63 characters",
+        "the same Deployment as berth's tbot",
         "BERTH_SHARDS in extraEnv",
-        "BERTH_WATCH_FILTER in extraEnv",
     ];
-    for fault in faults {
-        assert!(words.contains(fault), "no {fault:?} in {words}");
-    }
-    assert_eq!(words.matches("\n- ").count(), faults.len(), "{words}");
+    assert_refused_in_words(values, &mistakes).await;
 }
 
 #[tokio::test]
 async fn the_notes_say_how_to_label_a_cluster_and_name_each_deployment() {
-    let values = json!({"shards": SHARDS, "podLabels": {"berth.dev/shard": "mine"}});
+    let values = json!({"shards": SHARDS});
     let notes = notes(values).await;
     for words in [
         "--overwrite cluster.x-k8s.io/watch-filter=red\n",
         "--deployment berth-red\n",
         "--deployment berth-1\n",
         "`berth release --watch-filter <shard>` for each shard.",
-        "WARNING: podLabels cannot replace the chart's own label berth.dev/shard",
     ] {
         assert!(notes.contains(words), "no {words:?} in {notes}");
     }

@@ -1,14 +1,14 @@
 //! Two teams under the chart's tenant role, served by a berth that joins under the chart's rights.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::api::rbac::v1::RoleBinding;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::ApiResource;
 use serde_json::json;
 use testbed::World;
 use testbed::process::Output;
-use testbed::world::{JOIN_TOKEN, WORLD_LABEL};
+use testbed::world::WORLD_LABEL;
 
-use super::permissions::{Account, install, start_berth};
+use super::permissions::{Account, install, start_berth, world};
 use crate::cli::{assert_mentions, failure};
 use crate::enrolment::claims;
 
@@ -19,20 +19,32 @@ struct Team<'w> {
 }
 
 impl<'w> Team<'w> {
+    /// Its account has the tenant role, and may read the Secret of the grant `ci`.
     async fn found(world: &'w World, name: &str, role: &str) -> Self {
         let namespace = world.create_namespace(name).await;
         world.open_levels(&namespace, &["viewer"]).await;
-        let object = |kind| world.object(kind, &namespace, "ci");
-        object(ApiResource::erase::<ServiceAccount>(&()))
+        let object = |kind, name| world.object(kind, &namespace, name);
+        object(ApiResource::erase::<ServiceAccount>(&()), "ci")
             .create(json!({}))
             .await;
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": "ci"}],
+        let one_secret = json!({
+            "apiGroups": [""],
+            "resources": ["secrets"],
+            "resourceNames": ["ci"],
+            "verbs": ["get", "list", "watch"],
         });
-        object(ApiResource::erase::<RoleBinding>(&()))
-            .create(binding)
+        object(ApiResource::erase::<Role>(&()), "ci")
+            .create(json!({"rules": [one_secret]}))
             .await;
+        for (binding, kind, name) in [("secret", "Role", "ci"), ("grants", "ClusterRole", role)] {
+            let body = json!({
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+                "subjects": [{"kind": "ServiceAccount", "name": "ci"}],
+            });
+            object(ApiResource::erase::<RoleBinding>(&()), binding)
+                .create(body)
+                .await;
+        }
         let account = Account::of(world, &namespace, "ci").await;
         account
             .comes_to("create", "kubeconfiggrants.berth.dev", &namespace)
@@ -69,30 +81,16 @@ impl<'w> Team<'w> {
 
 #[tokio::test]
 async fn a_team_gets_and_revokes_its_own_kubeconfig_and_nothing_of_anothers() {
-    let world = crate::world().start().await;
-    let values = json!({
-        "namespaceSelector": format!("{WORLD_LABEL}={}", world.id),
-        "clusterNames": "namespaced",
-        "teleport": {"teleportClusterName": testbed::teleport::CLUSTER_NAME},
-        "identity": {"joinToken": JOIN_TOKEN, "accessLevels": {"viewer": format!("{JOIN_TOKEN}-viewer")}},
-    });
-    let manifest = install(&world, values).await;
-    assert_eq!(manifest.find("Deployment", "berth-tbot"), None);
-    world.bootstrap().await;
-    let (_berth, _) = start_berth(&world, &manifest).await;
+    let world = world().start().await;
+    let selector = format!("{WORLD_LABEL}={}", world.id);
+    install(&world, json!({"namespaceSelector": selector})).await;
+    let (_berth, _) = start_berth(&world).await;
     let role = format!("{}:berth-tenant", world.operator);
-    let labels = &manifest.get("ClusterRole", &role)["metadata"]["labels"];
-    assert_eq!(
-        labels["rbac.authorization.k8s.io/aggregate-to-edit"],
-        "true"
-    );
 
     // The same name, of the kind that a pipeline makes up, in both namespaces.
     let name = "e2e-x7k2p";
-    let (red, blue) = (
-        Team::found(&world, "red", &role).await,
-        Team::found(&world, "blue", &role).await,
-    );
+    let red = Team::found(&world, "red", &role).await;
+    let blue = Team::found(&world, "blue", &role).await;
     let mut kubeconfigs = Vec::new();
     for team in [&red, &blue] {
         let home = &team.namespace;
@@ -101,7 +99,8 @@ async fn a_team_gets_and_revokes_its_own_kubeconfig_and_nothing_of_anothers() {
         let wait = ["wait", name, "--print"];
         let (waited, _) = tokio::join!(team.berth(home, &wait), boot);
         let kubeconfig = waited.success();
-        assert_eq!(claims(&kubeconfig).pin, Some(format!("mc.{home}.{name}")));
+        let teleport_name = world.cluster_in(home, name).teleport_name();
+        assert_eq!(claims(&kubeconfig).pin, Some(teleport_name));
         for args in [&["kubeconfig", name][..], &["kubeconfig", "--grant=ci"]] {
             assert!(team.berth(home, args).await.success() == kubeconfig);
         }
@@ -125,6 +124,8 @@ async fn a_team_gets_and_revokes_its_own_kubeconfig_and_nothing_of_anothers() {
     for (verb, resource, namespace) in [
         ("get", "secrets", &world.output),
         ("get", "secrets", &world.operator),
+        ("get", "secrets/e2e-x7k2p-kubeconfig", &red.namespace),
+        ("list", "secrets", &red.namespace),
         ("patch", "secrets", theirs),
         ("delete", "kubeconfiggrants.berth.dev", theirs),
         ("patch", "namespaces", &red.namespace),
@@ -138,7 +139,11 @@ async fn a_team_gets_and_revokes_its_own_kubeconfig_and_nothing_of_anothers() {
     red.berth(&red.namespace, &["revoke", "--grant=ci", "--yes"])
         .await
         .success();
-    let locked = Vec::from_iter(kubeconfigs.iter().map(|it| world.teleport.is_locked(it)));
+    let locked = Vec::from_iter(
+        kubeconfigs
+            .iter()
+            .map(|claims| world.teleport.is_locked(claims)),
+    );
     assert_eq!(locked, [true, false]);
 
     // With no flag, `berth check` joins with a token for one of the Deployment's pods.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testbed::process::run;
+use testbed::process::{Scratch, run};
 
 use super::{CHART, Helm, Manifest};
 
@@ -29,6 +29,19 @@ async fn flags_in_help() -> BTreeMap<String, Option<String>> {
     flags.into_iter().collect()
 }
 
+/// `berth run` must get past these flags, as far as looking for a kubeconfig.
+pub(super) async fn assert_berth_takes(flags: BTreeMap<String, String>) {
+    let home = Scratch::new().unwrap();
+    let mut berth = Command::new(env!("CARGO_BIN_EXE_berth"));
+    berth
+        .env_clear()
+        .env("HOME", home.path())
+        .arg("run")
+        .args(flags.iter().map(|(flag, value)| format!("{flag}={value}")));
+    let output = run(&mut berth).await.unwrap();
+    assert!(output.stderr.contains("found no kubeconfig"), "{output:?}");
+}
+
 #[tokio::test]
 async fn the_chart_passes_lint() {
     let args = ["lint", "--strict", CHART];
@@ -50,14 +63,17 @@ async fn every_flag_can_be_set() {
         "teleport.timeout 1s --teleport-timeout",
         "teleport.tokenTTL 1h30m --token-ttl",
         "outputNamespace out --output-namespace",
-        "clusterNames namespaced --cluster-names",
+        "clusterNames global --cluster-names",
         "grants.maxPerNamespace 1000 --max-grants",
         "grants.maxCertificates 2000 --max-grant-certificates",
         "grants.maxJoinsPerMinute 1 --max-grant-joins",
         "credentials.source tbot --credentials",
         "credentials.kubeconfigTTL 2h --kubeconfig-ttl",
         "credentials.tbotRestartAfter 3s --tbot-restart-after",
-        "identity.file /identity --identity-file",
+        "credentials.lockTTL 48h --lock-ttl",
+        "identity.joinToken mine --join-token",
+        "identity.joinJWTFile /jwt --join-jwt-file",
+        "identity.joinRate 60000 --join-rate",
         "agent.install caaph --install-agent",
         "agent.chart.repo oci://example.com/charts --agent-chart-repo",
         "agent.chart.version 18.7.5 --agent-chart-version",
@@ -67,7 +83,7 @@ async fn every_flag_can_be_set() {
         "agent.app agent --agent-app",
         "agent.teleportVersion 18.7.6 --teleport-version",
         "agent.join kubernetes --agent-join",
-        "agent.nodeToken false --node-token",
+        "agent.nodeToken true --node-token",
         "agent.tokenIn configmap --agent-token-in",
         "agent.manageReferences false --manage-references",
         "export.to[0] flux --export",
@@ -89,7 +105,6 @@ async fn every_flag_can_be_set() {
     let set = format!("--set={}", set.join(","));
     let args = ["template", "berth", CHART, "--namespace=elsewhere", &set];
     let rest = json!({
-        "identity": {"tbot": {"enabled": false}},
         "ports": {"metrics": 1, "probes": 2},
         "agent": {"values": {"replicas": 2}},
     });
@@ -104,213 +119,34 @@ async fn every_flag_can_be_set() {
     assert_eq!(flags["--health-probe-bind-address"], ":2");
 
     let mut settable: BTreeSet<_> = flags.into_keys().collect();
-    // These give way to the identity file here, and have tests of their own.
-    for flag in [
-        "--identity-secret",
-        "--join-token",
-        "--join-jwt-file",
-        "--access-level",
-    ] {
+    // These give way to the join token and the watch filter here, and have tests of their own.
+    for flag in ["--identity-secret", "--identity-file", "--shards"] {
         assert!(settable.insert(flag.into()));
     }
-    // This one gives way to the watch filter.
-    assert!(settable.insert("--shards".into()));
     assert_eq!(settable, flags_in_help().await.into_keys().collect());
 }
 
 #[tokio::test]
-async fn the_defaults_are_berths_own_but_for_leader_election_and_json_logs() {
+async fn the_defaults_are_berths_own_but_for_its_join_leader_election_and_json_logs() {
     let defaults = flags_in_help().await;
     let mut changed = Manifest::render(json!({})).await.flags();
+    assert_berth_takes(changed.clone()).await;
     changed.retain(|flag, value| defaults[flag].as_deref().unwrap_or("false") != value);
     let expected = json!({
         "--namespace": "berth",
         "--output-namespace": "cluster-access",
         "--proxy-addr": "teleport.example.com:443",
         "--management-cluster": "hub",
+        "--join-token": "berth-hub",
+        "--access-level": "viewer=berth-hub-viewer",
         "--leader-elect": "true",
         "--log-format": "json",
     });
     assert_eq!(json!(changed), expected);
-
-    // The chart shows these defaults, and leaves it to berth to apply them.
-    let values: Value =
-        serde_saphyr::from_str(include_str!("../../../charts/berth/values.yaml")).unwrap();
-    for (key, flag) in [
-        ("maxPerNamespace", "--max-grants"),
-        ("maxCertificates", "--max-grant-certificates"),
-        ("maxJoinsPerMinute", "--max-grant-joins"),
-    ] {
-        assert_eq!(defaults[flag], Some(values["grants"][key].to_string()));
-    }
 }
 
 #[tokio::test]
-async fn a_bad_value_is_refused_by_name() {
-    let helm = Helm::offline();
-    let reader = json!({"kind": "Group", "name": "ci"});
-    let cases = [
-        (
-            json!({"teleport": {"proxyAddr": ""}}),
-            "set teleport.proxyAddr",
-        ),
-        (
-            json!({"teleport": {"teleportClusterName": ""}}),
-            "set teleport.teleportClusterName",
-        ),
-        (
-            json!({"teleport": {"managementClusterName": ""}}),
-            "set teleport.managementClusterName",
-        ),
-        (json!({"outputNamspace": "a"}), "outputNamspace"),
-        (json!({"identity": {"tbot": {"enable": false}}}), "enable"),
-        (json!({"teleport": {"proxyAddr": "https://a"}}), "proxyAddr"),
-        (json!({"teleport": {"tokenTTL": "30d"}}), "tokenTTL"),
-        (json!({"export": {"to": ["fluxcd"]}}), "argocd"),
-        (
-            json!({"identity": {"file": "/identity"}}),
-            "identity.tbot.enabled",
-        ),
-        (
-            json!({"outputNamespace": "berth", "readers": [reader]}),
-            "set outputNamespace",
-        ),
-        (
-            json!({"grants": {"maxJoinsPerMinute": 101}}),
-            "maxJoinsPerMinute",
-        ),
-    ];
-    for (values, hint) in cases {
-        let output = helm.template(values.clone()).await;
-        assert!(!output.status.success(), "{values} is accepted");
-        assert!(output.stderr.contains(hint), "{values}: {}", output.stderr);
-    }
-}
-
-fn tbot_config(manifest: &Manifest) -> Value {
-    let text = &manifest.get("ConfigMap", "berth-tbot")["data"]["tbot.yaml"];
-    serde_saphyr::from_str(text.as_str().unwrap()).unwrap()
-}
-
-#[tokio::test]
-async fn tbot_joins_as_its_service_account_and_writes_an_identity_that_may_reissue() {
-    let manifest = Manifest::render(json!({})).await;
-    let expected = json!({
-        "version": "v2",
-        "proxy_server": "teleport.example.com:443",
-        "onboarding": {"join_method": "kubernetes", "token": "berth"},
-        "storage": {"type": "memory"},
-        "credential_ttl": "12h",
-        "renewal_interval": "20m",
-        "diag_addr": ":3001",
-        "outputs": [{
-            "type": "identity",
-            "allow_reissue": true,
-            "ssh_config": "off",
-            "destination": {"type": "kubernetes_secret", "name": "identity-output"},
-        }],
-    });
-    assert_eq!(tbot_config(&manifest), expected);
-
-    let (pod, tbot) = (
-        &manifest.pod("berth-tbot")["spec"],
-        manifest.container("berth-tbot"),
-    );
-    assert_eq!(pod["serviceAccountName"], "berth-tbot");
-    let token = &pod["volumes"][1]["projected"]["sources"][0]["serviceAccountToken"];
-    assert_eq!(token["audience"], "example");
-    let path = |volume: usize, file: &str| {
-        let mount = &tbot["volumeMounts"][volume];
-        assert_eq!(mount["name"], pod["volumes"][volume]["name"]);
-        format!("{}/{file}", mount["mountPath"].as_str().unwrap())
-    };
-    assert_eq!(tbot["args"], json!(["start", "-c", path(0, "tbot.yaml")]));
-    let environment = json!([
-        {"name": "POD_NAMESPACE", "value": "berth"},
-        {"name": "KUBERNETES_TOKEN_PATH", "value": path(1, token["path"].as_str().unwrap())},
-    ]);
-    assert_eq!(tbot["env"], environment);
-}
-
-#[tokio::test]
-async fn the_join_token_from_bootstrap_admits_the_charts_tbot() {
-    let mut berth = Command::new(env!("CARGO_BIN_EXE_berth"));
-    berth
-        .env_clear()
-        .args(["bootstrap", "--join-type=in-cluster"]);
-    let resources = Manifest::parse(&run(&mut berth).await.unwrap().success());
-    let manifest = Manifest::render(json!({})).await;
-
-    let name = &tbot_config(&manifest)["onboarding"]["token"];
-    let token = resources.get("token", name.as_str().unwrap());
-    let account = manifest.pod("berth-tbot")["spec"]["serviceAccountName"].as_str();
-    let admitted = json!([{"service_account": format!("berth:{}", account.unwrap())}]);
-    assert_eq!(token["spec"]["kubernetes"]["allow"], admitted);
-}
-
-#[tokio::test]
-async fn a_changed_tbot_configuration_replaces_its_pod_and_stays_text() {
-    let token = "a\"\nstorage: #b";
-    let before = Manifest::render(json!({})).await;
-    let after = Manifest::render(json!({"identity": {"tbot": {"joinToken": token}}})).await;
-    assert_eq!(tbot_config(&after)["onboarding"]["token"], token);
-    assert_ne!(before.pod("berth-tbot"), after.pod("berth-tbot"));
-    assert_eq!(before.pod("berth"), after.pod("berth"));
-}
-
-#[tokio::test]
-async fn an_existing_identity_needs_no_tbot() {
-    let identity = json!({"secretName": "mine", "tbot": {"enabled": false}});
-    let manifest = Manifest::render(json!({"identity": identity})).await;
-    assert_eq!(manifest.flags()["--identity-secret"], "mine");
-    for kind in ["Deployment", "ServiceAccount", "Role", "ConfigMap"] {
-        assert_eq!(manifest.find(kind, "berth-tbot"), None);
-    }
-}
-
-#[tokio::test]
-async fn with_a_join_token_berth_joins_as_its_own_service_account_and_has_no_tbot() {
-    let levels = json!({"viewer": "look", "ops": "a\"#b", "removed": null});
-    let identity = json!({"joinToken": "mine", "accessLevels": levels});
-    let values = json!({"identity": identity, "agent": {"install": "flux"}});
-    let manifest = Manifest::render(values).await;
-    for object in &manifest.0 {
-        assert_ne!(object["metadata"]["name"], "berth-tbot");
-    }
-    let flags = manifest.flags();
-    assert_eq!(flags["--join-token"], "mine");
-    assert_eq!(flags.get("--identity-secret"), None);
-    let berth = manifest.container("berth");
-    let args = berth["args"].as_array().unwrap().iter();
-    let levels = args.filter_map(|arg| arg.as_str()?.strip_prefix("--access-level="));
-    assert_eq!(Vec::from_iter(levels), ["ops=a\"#b", "viewer=look"]);
-
-    let volume = &manifest.pod("berth")["spec"]["volumes"][0];
-    let token = json!({"path": "token", "audience": "example", "expirationSeconds": 600});
-    let sources = json!([{"serviceAccountToken": token}]);
-    assert_eq!(volume["projected"]["sources"], sources);
-    let folder = "/var/run/secrets/teleport";
-    let mounts = json!([{"name": volume["name"], "mountPath": folder, "readOnly": true}]);
-    assert_eq!(berth["volumeMounts"], mounts);
-
-    // For the viewer's binding.
-    let role = manifest.get("ClusterRole", "berth:berth");
-    assert!(role["rules"].to_string().contains("clusterresourcesets"));
-}
-
-#[tokio::test]
-async fn a_jwt_file_replaces_the_projected_token_and_needs_no_audience() {
-    let manifest = Manifest::render(json!({
-        "teleport": {"teleportClusterName": ""},
-        "identity": {"joinToken": "mine", "joinJWTFile": "/jwt"},
-    }))
-    .await;
-    assert_eq!(manifest.flags()["--join-jwt-file"], "/jwt");
-    assert!(manifest.pod("berth")["spec"]["volumes"].is_null());
-}
-
-#[tokio::test]
-async fn the_tenants_role_writes_only_grants_and_joins_edit_unless_told_not_to() {
+async fn the_tenants_role_writes_only_grants_reads_no_secret_and_joins_edit_unless_told_not_to() {
     for (values, label) in [
         (json!({}), json!("true")),
         (json!({"grants": {"aggregateToEdit": false}}), Value::Null),
@@ -323,6 +159,7 @@ async fn the_tenants_role_writes_only_grants_and_joins_edit_unless_told_not_to()
         let writing = rules.filter(|rule| rule["verbs"] != json!(["get", "list", "watch"]));
         let written = Vec::from_iter(writing.map(|rule| rule["resources"].clone()));
         assert_eq!(written, [json!(["kubeconfiggrants"])]);
+        assert!(!role["rules"].to_string().contains("secrets"));
     }
 }
 
@@ -332,7 +169,8 @@ async fn the_network_policy_lets_out_only_dns_the_api_server_and_teleport() {
     let values = json!({"teleport": teleport, "networkPolicy": {"enabled": true}});
     let manifest = Manifest::render(values).await;
     let egress = &manifest.get("NetworkPolicy", "berth")["spec"]["egress"];
-    let tcp = [53, 443, 6443, 3080, 3025].map(|port| json!({"protocol": "TCP", "port": port}));
+    let tcp = [53, 443, 6443, 3024, 3026, 3080, 3025]
+        .map(|port| json!({"protocol": "TCP", "port": port}));
     let ports = [&[json!({"protocol": "UDP", "port": 53})][..], &tcp].concat();
     assert_eq!(*egress, json!([{"ports": ports}]));
 }

@@ -26,7 +26,10 @@ fn resolves(page: &Page, link: &str) -> bool {
         "" => page.path.clone(),
         _ => page.path.with_file_name(file),
     };
-    let has_section = || (Page::read(&target).headings.iter()).any(|it| anchor(it) == section);
+    let has_section = || {
+        let headings = Page::read(&target).headings;
+        headings.iter().any(|heading| anchor(heading) == section)
+    };
     target.exists() && (section.is_empty() || has_section())
 }
 
@@ -50,7 +53,9 @@ fn every_link_resolves_and_the_readme_leads_to_every_page() {
 /// The arguments of each `berth` in a block or between backticks, up to a pipe or a redirection.
 fn berth_commands(page: &Page) -> Vec<String> {
     let blocks = page.blocks.iter().filter(|block| block.language == "sh");
-    let scripts: String = blocks.map(|it| it.text.replace("\\\n", " ")).collect();
+    let scripts: String = blocks
+        .map(|block| block.text.replace("\\\n", " "))
+        .collect();
     let spans = page.prose.split('`').skip(1).step_by(2);
     (scripts.lines().chain(spans))
         .filter_map(|line| line.trim().strip_prefix("berth "))
@@ -89,8 +94,15 @@ fn every_berth_command_parses() {
 #[tokio::test]
 async fn the_chart_accepts_every_block_of_values() {
     let home = Scratch::new().unwrap();
-    let mut blocks: Vec<_> = Page::all().into_iter().flat_map(|it| it.blocks).collect();
-    blocks.retain(|it| it.file_name().is_some_and(|it| it.ends_with("values.yaml")));
+    let mut blocks: Vec<_> = Page::all()
+        .into_iter()
+        .flat_map(|page| page.blocks)
+        .collect();
+    blocks.retain(|block| {
+        block
+            .file_name()
+            .is_some_and(|name| name.ends_with("values.yaml"))
+    });
     assert!(!blocks.is_empty());
     for block in blocks {
         let mut helm = Tool::Helm.command().await.unwrap();

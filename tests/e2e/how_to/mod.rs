@@ -3,8 +3,9 @@
 mod connecting;
 mod every_page;
 mod operating;
-mod page;
+pub mod page;
 mod site;
+mod tbot;
 mod teams;
 mod tutorial;
 

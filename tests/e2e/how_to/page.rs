@@ -29,7 +29,9 @@ impl Page {
     pub fn read(path: impl AsRef<Path>) -> Self {
         let path = Path::new(ROOT).join(path);
         let text = fs::read_to_string(&path).unwrap();
-        let (mut headings, mut prose, mut blocks) = (Vec::new(), String::new(), Vec::new());
+        let mut headings = Vec::new();
+        let mut prose = String::new();
+        let mut blocks = Vec::new();
         let mut lines = text.split_inclusive('\n');
         while let Some(line) = lines.next() {
             if let Some(language) = line.trim().strip_prefix("```") {
@@ -54,9 +56,9 @@ impl Page {
         }
     }
 
-    /// The README, and every page under `docs`.
+    /// The README, the changelog, and every page under `docs`.
     pub fn all() -> Vec<Self> {
-        let mut pages = vec![Self::read("README.md")];
+        let mut pages = vec![Self::read("README.md"), Self::read("CHANGELOG.md")];
         let mut paths = vec![Path::new(ROOT).join("docs")];
         while let Some(path) = paths.pop() {
             if path.is_dir() {

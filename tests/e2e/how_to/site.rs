@@ -5,22 +5,23 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::ApiResource;
 use serde_json::{Value, json};
 use testbed::process::{Output, Process};
 use testbed::teleport::IdentitySpec;
-use testbed::world::{Berth, Builder, Cluster, Object, Snapshot};
-use testbed::{Endpoint, Tool, World, eventually};
+use testbed::world::{Berth, Builder, Cluster};
+use testbed::{Endpoint, Tool, World, chart, eventually};
 use tokio::sync::Mutex;
 
 use super::page::{Page, ROOT, Steps};
 
-/// It records its arguments, and what `tctl create` is given.
+/// It records its arguments. It hands the input of `tctl create` to [`Site::run_tctl`], and waits.
 const TCTL: &str = r#"#!/bin/sh
 echo "$*" >> "$HOME/tctl.calls"
-if [ "$1" = create ]; then cat > "$HOME/tctl.created"; fi
+if [ "$1" = create ]; then
+  cat > "$HOME/tctl.created"
+  touch "$HOME/tctl.waits"
+  while [ -e "$HOME/tctl.waits" ]; do sleep 0.05; done
+fi
 "#;
 /// Stands for the pods, which hold up a Deployment's deletion in the foreground.
 const PODS: &str = "testbed/pods";
@@ -34,12 +35,13 @@ pub struct Site {
 impl Site {
     /// A cluster without berth. `builder` must be private, since the names are fixed.
     pub async fn empty(builder: Builder) -> Self {
-        let mut world = builder.start().await;
+        let mut world = builder.defaults().start().await;
         world.operator = "berth".into();
         world.output = "cluster-access".into();
         world.tenant = "org-acme".into();
 
-        let (home, bin) = (world.files.path(), world.files.path().join("bin"));
+        let home = world.files.path();
+        let bin = home.join("bin");
         fs::create_dir(&bin).unwrap();
         symlink(Path::new(ROOT).join("charts"), home.join("charts")).unwrap();
         symlink(env!("CARGO_BIN_EXE_berth"), bin.join("berth")).unwrap();
@@ -57,14 +59,15 @@ impl Site {
         site
     }
 
-    /// With berth installed by the README's command, but with no installer of agents.
+    /// With berth installed by the README's commands, but with the chart's default of no installer.
     pub async fn installed(builder: Builder) -> Self {
         let site = Self::empty(builder).await;
         let blocks = Page::read("README.md").blocks;
         let install = blocks.iter().find(|block| block.heading == "Install");
-        let (_, helm) = install.unwrap().text.split_once("\nhelm ").unwrap();
-        let (helm, _) = helm.split_once("--set agent.install=flux").unwrap();
-        site.run(&format!("helm {helm}")).await;
+        let commands = &install.unwrap().text;
+        let start = commands.find("berth bootstrap").unwrap();
+        let end = commands.find("--set agent.install=flux").unwrap();
+        site.run(&commands[start..end]).await;
         site.world.namespace("org-acme").create(json!({})).await;
         site
     }
@@ -105,7 +108,8 @@ impl Site {
 
     /// Stops at the first command that fails.
     async fn try_run(&self, commands: &str) -> Output {
-        let (world, home) = (&self.world, self.world.files.path());
+        let world = &self.world;
+        let home = world.files.path();
         let proxy = world.link.address().to_string();
         let mut shell = Command::new("/bin/bash");
         shell
@@ -120,11 +124,28 @@ impl Site {
             .arg(commands.replace("teleport.example.com:443", &proxy));
         let shell = Process::spawn(&mut shell).unwrap();
         eventually(commands, async || {
+            self.run_tctl();
             self.run_pods().await;
             shell.exit_status().ok_or_else(|| shell.stderr())
         })
         .await;
         shell.output().await
+    }
+
+    /// Whether Teleport turns this kubeconfig away.
+    pub async fn refuses(&self, kubeconfig: &str) -> bool {
+        let request = ["get", "--raw", "/api"];
+        let reply = self.world.kubectl_as(kubeconfig, &request).await;
+        reply.stderr.contains("Forbidden")
+    }
+
+    /// Whether the terminal's user may do what `kubectl auth can-i` is asked.
+    pub async fn may(&self, question: &str) -> bool {
+        let answer = self
+            .try_run(&format!("kubectl auth can-i {question}"))
+            .await;
+        assert!(["yes\n", "no\n"].contains(&&*answer.stdout), "{answer:?}");
+        answer.status.success()
     }
 
     /// A file in the terminal's folder.
@@ -139,92 +160,49 @@ impl Site {
         }
     }
 
+    /// Gives the Teleport stand-in what a waiting `tctl create` was given.
+    fn run_tctl(&self) {
+        let marker = self.world.files.path().join("tctl.waits");
+        if !marker.exists() {
+            return;
+        }
+        let resources = self.file("tctl.created");
+        let teleport = &self.world.teleport;
+        if self.file("tctl.calls").ends_with("create -f\n") {
+            teleport.force_create(&resources).unwrap();
+        } else {
+            teleport.create(&resources).unwrap();
+        }
+        fs::remove_file(marker).unwrap();
+    }
+
     /// Does for the chart's Deployments what their controller, a kubelet and tbot would.
     async fn run_pods(&self) {
-        let kind = ApiResource::erase::<Deployment>(&());
-        let [tbot, berth] =
-            ["berth-tbot", "berth"].map(|name| self.world.object(kind.clone(), "berth", name));
-        if let Some(now) = tbot.get().await.filter(is_new) {
-            self.world.issue_identity(&IdentitySpec::default()).await;
-            report_available(&tbot, &now).await;
+        let world = &self.world;
+        if let Some(tbot) = chart::deployment(world, "berth-tbot").get().await
+            && tbot["status"]["observedGeneration"] != tbot["metadata"]["generation"]
+        {
+            world.issue_identity(&IdentitySpec::default()).await;
+            chart::report_available(world, &tbot).await;
         }
-        let Some(now) = berth.get().await else { return };
+
+        let deployment = chart::deployment(world, "berth");
+        let Some(now) = deployment.get().await else {
+            return;
+        };
         let finalizers = |list: Value| json!({"metadata": {"finalizers": list}});
         if !now["metadata"]["deletionTimestamp"].is_null() {
             self.stop_berth().await;
-            berth.patch_if_present(finalizers(Value::Null)).await;
+            deployment.patch_if_present(finalizers(Value::Null)).await;
             return;
         }
         let generation = &now["metadata"]["generation"];
         let running = self.pod.lock().await.as_ref().map(|(_, of)| of.clone());
         if running.as_ref() != Some(generation) {
             self.stop_berth().await;
-            *self.pod.lock().await = Some((self.start_berth(&now).await, generation.clone()));
-            berth.patch(finalizers(json!([PODS]))).await;
-            report_available(&berth, &now).await;
+            deployment.patch(finalizers(json!([PODS]))).await;
+            let berth = chart::start_pod(world, &now, &world.plane.admin()).await;
+            *self.pod.lock().await = Some((berth, generation.clone()));
         }
     }
-
-    async fn start_berth(&self, deployment: &Snapshot) -> Berth {
-        let pod = &deployment["spec"]["template"]["spec"];
-        let account = pod["serviceAccountName"].as_str().unwrap();
-        let args = pod["containers"][0]["args"].as_array().unwrap();
-        let flags = args[1..].iter().map(|arg| arg.as_str().unwrap());
-        let mut berth = self.world.cli();
-        if let Some(projection) = projected_token(pod) {
-            self.project_token(account, projection).await;
-            berth = berth.env("BERTH_JOIN_JWT_FILE", self.world.jwt_file());
-        }
-        berth
-            .endpoint(self.service_account("berth", account).await)
-            .env("SSL_CERT_FILE", self.world.teleport.web_ca_file())
-            .args(flags)
-            .args([
-                "--metrics-bind-address=127.0.0.1:0",
-                "--health-probe-bind-address=127.0.0.1:0",
-            ])
-            .start()
-            .await
-    }
-
-    /// Writes the token that the Deployment asks for. Teleport wants it bound to a pod.
-    async fn project_token(&self, account: &str, projection: &Value) {
-        let pod = (self.world).object(ApiResource::erase::<Pod>(&()), "berth", "berth");
-        if pod.get().await.is_none() {
-            let containers = json!([{"name": "berth", "image": "berth"}]);
-            let spec = json!({"serviceAccountName": account, "containers": containers});
-            pod.create(json!({"spec": spec})).await;
-        }
-        let request = json!({
-            "audiences": [projection["audience"]],
-            "expirationSeconds": projection["expirationSeconds"],
-        });
-        self.world.project_token(request).await;
-    }
-}
-
-fn projected_token(pod: &Value) -> Option<&Value> {
-    let mut volumes = pod["volumes"].as_array()?.iter();
-    volumes.find_map(|volume| volume.pointer("/projected/sources/0/serviceAccountToken"))
-}
-
-fn is_new(deployment: &Snapshot) -> bool {
-    deployment["status"]["observedGeneration"].is_null()
-}
-
-/// The status that `helm --wait` and `berth check` look for.
-async fn report_available(deployment: &Object, now: &Snapshot) {
-    let replicas = &now["spec"]["replicas"];
-    let status = json!({
-        "observedGeneration": now["metadata"]["generation"],
-        "replicas": replicas,
-        "updatedReplicas": replicas,
-        "readyReplicas": replicas,
-        "availableReplicas": replicas,
-        "conditions": [
-            {"type": "Available", "status": "True"},
-            {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
-        ],
-    });
-    deployment.patch_status(status).await;
 }

@@ -1,4 +1,4 @@
-//! The how-tos for teams: berth's own join, grants and revocation.
+//! The how-tos for teams: grants and revocation.
 
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::ApiResource;
@@ -9,21 +9,14 @@ use testbed::world::Snapshot;
 use super::assert_mentions;
 use super::page::{Page, Steps};
 use super::site::Site;
-use crate::enrolment::{assert_opens, next_kubeconfig, node_token};
+use crate::enrolment::{agent_token, assert_opens, next_kubeconfig};
 
 const TEAMS: &str = "docs/how-to/teams.md";
 const REVOKE: &str = "docs/how-to/revoke.md";
 
-async fn let_berth_join(site: &Site, steps: &mut Steps) {
-    let heading = "Let berth join Teleport by itself";
-    site.follow(steps, heading).await;
-    let printed = site.file("tctl.created");
-    site.world.teleport.create(&printed).unwrap();
-    site.follow(steps, heading).await;
-}
-
-/// Leaves the terminal logged in as the team's ServiceAccount, and returns its kubeconfig of `prod`.
-async fn grant_a_viewer(site: &Site, steps: &mut Steps) -> String {
+/// Leaves the terminal logged in as the CI job, and returns its kubeconfig of `prod`.
+async fn grant_a_viewer(site: &Site) -> String {
+    let steps = &mut Steps::of(TEAMS);
     // No controller here fills the aggregated role.
     let kind = ApiResource::erase::<ClusterRole>(&());
     let [part, view] =
@@ -36,8 +29,20 @@ async fn grant_a_viewer(site: &Site, steps: &mut Steps) -> String {
     for _ in 0..2 {
         site.follow(steps, "Open a level to the team").await;
     }
+    site.log_in(&site.service_account("org-acme", "deployer").await);
+    eventually("the tenant role", async || {
+        site.may("create kubeconfiggrants -n org-acme").await
+    })
+    .await;
+    site.follow(steps, "Ask for a kubeconfig").await;
+
+    let heading = "Give a job only its kubeconfig";
+    site.log_in(&site.world.plane.admin());
+    site.follow(steps, heading).await;
     site.log_in(&site.service_account("org-acme", "ci").await);
-    let shown = site.follow(steps, "Ask for a kubeconfig").await;
+    let shown = site.follow(steps, heading).await;
+    // `every_page` gives these values to the chart.
+    steps.take("Add a level");
     assert_mentions(&shown, &["kube-system"]);
     site.file("viewer.kubeconfig")
 }
@@ -50,71 +55,71 @@ async fn next_granted(site: &Site, old: &str) -> String {
     renewed.kubeconfig().unwrap()
 }
 
-async fn is_refused(site: &Site, kubeconfig: &str) -> bool {
-    let request = ["get", "--raw", "/api"];
-    let reply = site.world.kubectl_as(kubeconfig, &request).await;
-    reply.stderr.contains("Forbidden")
-}
-
 #[tokio::test]
-async fn a_running_fleet_switches_to_berths_own_join_and_a_team_gets_a_viewer() {
+async fn a_teams_job_gets_a_viewer_and_has_no_way_to_more() {
     let site = Site::installed(crate::world().private()).await;
-    let (world, mut steps) = (&site.world, Steps::of(TEAMS));
-    let prod = site.prod().await;
-    let from_tbot = prod.kubeconfig().await;
-    let revisions = prod.secret().record().await;
+    site.prod().await;
+    let viewer = grant_a_viewer(&site).await;
 
-    let_berth_join(&site, &mut steps).await;
-    assert_opens(world, &next_kubeconfig(&prod, &from_tbot).await).await;
-    assert_opens(world, &from_tbot).await;
-    for revision in revisions.all().await {
-        assert_eq!(revision.unwrap().state(), Some("ready"));
-    }
-
-    let viewer = grant_a_viewer(&site, &mut steps).await;
     let delete = ["delete", "serviceaccount", "ci", "-n", "org-acme"];
-    let refused = world.kubectl_as(&viewer, &delete).await;
-    assert_mentions(&refused.stderr, &["Forbidden", "bot-berth-operator-viewer"]);
+    let refused = site.world.kubectl_as(&viewer, &delete).await;
+    assert_mentions(&refused.stderr, &["Forbidden", "bot-berth-hub-viewer"]);
+    for question in [
+        "get secret/prod-kubeconfig",
+        "list secrets",
+        "patch kubeconfiggrant/ci",
+        "create kubeconfiggrants",
+    ] {
+        let may = site.may(&format!("{question} -n org-acme")).await;
+        assert!(!may, "{question}");
+    }
+    site.log_in(&site.service_account("org-acme", "deployer").await);
+    assert!(!site.may("get secret/prod-kubeconfig -n org-acme").await);
 }
 
 #[tokio::test]
 async fn each_way_to_revoke_stops_the_kubeconfigs_that_it_names() {
     let site = Site::installed(crate::world().private()).await;
-    let (world, mut teams) = (&site.world, Steps::of(TEAMS));
-    let_berth_join(&site, &mut teams).await;
-    // Enrolled after the switch, so that it has no kubeconfig from tbot.
+    let world = &site.world;
     let prod = site.prod().await;
-    let viewer = grant_a_viewer(&site, &mut teams).await;
-    let (admin, token) = (prod.kubeconfig().await, node_token(&prod).await);
+    let viewer = grant_a_viewer(&site).await;
+    let admin = prod.kubeconfig().await;
+    let token = agent_token(&prod).await;
     let mut steps = Steps::of(REVOKE);
 
-    let shown = site.follow(&mut steps, "One grant").await;
+    // The tenant role alone revokes. With the grant's Secret too, the command tests the result.
+    site.log_in(&site.service_account("org-acme", "deployer").await);
+    let revoke_grant = steps.take("One grant").text;
+    site.run(&revoke_grant).await;
+    assert!(site.refuses(&viewer).await);
+    let viewer = next_granted(&site, &viewer).await;
+    site.log_in(&world.plane.admin());
+    let shown = site.run(&revoke_grant).await;
     let blocks = Page::read(REVOKE).blocks;
     let promised = blocks.iter().find(|block| block.language == "text");
     assert_eq!(shown.trim(), promised.unwrap().text.trim());
-    assert!(is_refused(&site, &viewer).await);
+    assert!(site.refuses(&viewer).await);
     assert_opens(world, &admin).await;
     let viewer = next_granted(&site, &viewer).await;
 
-    site.log_in(&world.plane.admin());
     site.follow(&mut steps, "A Cluster").await;
-    assert!(is_refused(&site, &admin).await && is_refused(&site, &viewer).await);
+    assert!(site.refuses(&admin).await && site.refuses(&viewer).await);
     assert!(world.teleport.token(&token).is_none());
     let admin = next_kubeconfig(&prod, &admin).await;
     let viewer = next_granted(&site, &viewer).await;
 
     site.follow(&mut steps, "A namespace, or the fleet").await;
-    assert!(is_refused(&site, &admin).await && is_refused(&site, &viewer).await);
+    assert!(site.refuses(&admin).await && site.refuses(&viewer).await);
     let admin = next_kubeconfig(&prod, &admin).await;
     let viewer = next_granted(&site, &viewer).await;
 
     site.follow(&mut steps, "With kubectl alone").await;
-    assert!(is_refused(&site, &viewer).await);
+    assert!(site.refuses(&viewer).await);
     let viewer = next_granted(&site, &viewer).await;
 
     site.follow(&mut steps, "Take access away for good").await;
     eventually("the last kubeconfig to be refused", async || {
-        is_refused(&site, &viewer).await
+        site.refuses(&viewer).await
     })
     .await;
     assert_opens(world, &admin).await;

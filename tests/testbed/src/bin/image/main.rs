@@ -7,18 +7,15 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::ApiResource;
 use serde_json::{Value, json};
-use testbed::process::{Scratch, run};
+use testbed::process::Scratch;
 use testbed::proxy::Match;
-use testbed::world::MANAGEMENT_CLUSTER;
-use testbed::{Tool, World, net};
+use testbed::world::Names;
+use testbed::{World, chart, net};
 
 use self::buildah::{Container, Image};
 use self::pod::Pod;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/berth");
 const FILES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/usr/local/bin/berth"];
 const MAX_BYTES: u64 = 25_000_000;
 
@@ -36,10 +33,13 @@ async fn main() -> Result<()> {
     let image = Image::inspect(&Options::parse().image).await?;
     check(&image)?;
 
-    let (container, folder) = (Container::of(&image).await?, Scratch::new()?);
+    let container = Container::of(&image).await?;
+    let folder = Scratch::new()?;
     let builder = World::builder(container.program_in(folder.path())?);
-    let world = builder.private().try_start().await?;
+    let builder = builder.names(Names::Namespaced).private();
+    let world = builder.try_start().await?;
     let spec = install_chart(&world).await?;
+    world.bootstrap().await;
     let pod = Pod::start(&world, &spec, &container).await?;
     ensure!(pod.user == image.user, "the chart's user is {}", pod.user);
     pod.passes("livenessProbe").await?;
@@ -77,27 +77,15 @@ async fn install_chart(world: &World) -> Result<Value> {
         "teleport": {
             // A name, since a static binary has to resolve it without the system's libraries.
             "proxyAddr": format!("localhost:{}", world.link.address().port()),
-            "managementClusterName": MANAGEMENT_CLUSTER,
         },
-        "identity": {"tbot": {"enabled": false}},
-        "outputNamespace": world.output,
         // The pod shares the host's network.
         "ports": {"metrics": net::free_address()?.port(), "probes": net::free_address()?.port()},
         "extraEnv": [{"name": "SSL_CERT_FILE", "value": "/teleport/ca.pem"}],
         "extraVolumes": [{"name": "ca", "configMap": {"name": roots.name}}],
         "extraVolumeMounts": [{"name": "ca", "mountPath": "/teleport"}],
     });
-    let mut helm = Tool::Helm.command().await?;
-    helm.env_clear()
-        .env("HOME", world.files.path())
-        .env("KUBECONFIG", world.plane.kubeconfig())
-        .args(["install", "berth", CHART, "--skip-crds"])
-        .args(["--namespace", &world.operator, "--values"])
-        .arg(world.files.write("values.json", values.to_string())?);
-    run(&mut helm).await?.checked()?;
-
-    let kind = ApiResource::erase::<Deployment>(&());
-    let deployment = world.object(kind, &world.operator, "berth").get().await;
+    chart::install(world, &values).await?;
+    let deployment = chart::deployment(world, "berth").get().await;
     Ok(deployment.context("the chart made no Deployment")?["spec"]["template"]["spec"].clone())
 }
 

@@ -103,10 +103,19 @@ impl Drop for Pod {
 
 async fn files_of(world: &World, spec: &Value, name: &Value) -> Result<Value> {
     let mut volumes = list(&spec["volumes"]).iter();
-    let source = volumes
-        .find(|volume| volume["name"] == *name)
-        .and_then(|volume| volume["configMap"]["name"].as_str())
-        .with_context(|| format!("the volume {name} is not a ConfigMap"))?;
+    let volume = volumes.find(|volume| volume["name"] == *name);
+    let volume = volume.with_context(|| format!("there is no volume {name}"))?;
+    if let Some(projection) = volume.pointer("/projected/sources/0/serviceAccountToken") {
+        let request = json!({
+            "audiences": [projection["audience"]],
+            "expirationSeconds": projection["expirationSeconds"],
+        });
+        let path = text(&projection["path"])?;
+        return Ok(json!({path: world.project_token(request).await}));
+    }
+    let source = volume["configMap"]["name"]
+        .as_str()
+        .with_context(|| format!("the volume {name} is neither a token nor a ConfigMap"))?;
     let found = world.config_map(&world.operator, source).get().await;
     Ok(found.with_context(|| format!("there is no ConfigMap {source}"))?["data"].clone())
 }
