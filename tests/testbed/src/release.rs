@@ -125,8 +125,9 @@ impl Source {
                 let found = Api::<ConfigMap>::namespaced(client, namespace)
                     .get_opt(name)
                     .await?;
-                found.map(|it| {
-                    it.data
+                found.map(|config_map| {
+                    config_map
+                        .data
                         .into_iter()
                         .flatten()
                         .map(|(key, text)| (key, text.into()))
@@ -137,8 +138,9 @@ impl Source {
                 let found = Api::<Secret>::namespaced(client, namespace)
                     .get_opt(name)
                     .await?;
-                found.map(|it| {
-                    it.data
+                found.map(|secret| {
+                    secret
+                        .data
                         .into_iter()
                         .flatten()
                         .map(|(key, bytes)| (key, bytes.0))
@@ -150,7 +152,8 @@ impl Source {
             (None, _) if self.optional => return Ok(Value::Null),
             (None, _) => bail!("{namespace}/{name} is referenced but does not exist"),
             (Some(data), Some(wanted)) => data.iter().find(|(key, _)| key == wanted),
-            (Some(data), None) => data.first().filter(|_| data.len() == 1),
+            (Some(data), None) if data.len() == 1 => data.first(),
+            (Some(_), None) => None,
         };
         if yaml.is_none() && self.optional {
             return Ok(Value::Null);

@@ -1,4 +1,5 @@
-//! `cargo demo`: the real `berth` on a real API server, with stand-ins for Flux, Teleport and tbot.
+//! `cargo demo`: the real chart and `berth` on a real API server,
+//! with stand-ins for Flux, Teleport and tbot.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use kube::api::DynamicObject;
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use testbed::installers::{Controllers, Installer};
-use testbed::teleport::IdentitySpec;
-use testbed::world::{
-    Berth, Cluster, MANAGEMENT_CLUSTER, Object, Snapshot, build_berth, viewer_binding,
-};
-use testbed::{Crd, Tool, World, tbot, within};
+use testbed::world::{Berth, Cluster, Names, Object, Snapshot, build_berth, viewer_binding};
+use testbed::{Crd, Tool, World, chart, tbot, within};
 
+const MANAGEMENT_CLUSTER: &str = "hub";
 const CLUSTERS: [&str; 3] = ["alpha", "bravo", "charlie"];
 const INSTALLER: Installer = Installer::Flux;
 /// Stands for the minutes that a real cluster takes to boot.
@@ -45,27 +45,19 @@ async fn main() -> Result<()> {
     let builder = World::builder(build_berth()?).crds(&crds);
     // It may have to be installed, which is no part of what is timed.
     Tool::Helm.path().await?;
-    println!(
-        "Starting etcd, kube-apiserver, stand-ins for Flux and Teleport, and berth {}.\n",
-        INSTALLER.flag()
-    );
-    let (world, _tbot) = match options.credentials {
-        Source::Direct => (builder.try_start().await?, None),
-        Source::Tbot => {
-            let world = builder.tbot_source().try_start().await?;
-            let tbot = world.start_tbot_with(tbot::Options::default()).await;
-            (world, Some(tbot))
-        }
-    };
+    println!("Starting etcd, kube-apiserver, and stand-ins for Flux and Teleport.\n");
+    let mut world = builder.names(Names::Namespaced).try_start().await?;
+    world.operator = "berth".into();
+    world.output = "cluster-access".into();
+    world.tenant = "org-demo".into();
+    world.namespace(&world.tenant).create(json!({})).await;
+
     let _flux = Controllers::start(INSTALLER, &world.client, &world.teleport, "").await?;
-    world.bootstrap().await;
-    let berth = world
-        .berth()
-        .args(world.join_flags())
-        .args([INSTALLER.flag()])
-        .without("BERTH_NAMESPACE_SELECTOR")
-        .start()
-        .await;
+    let berth = install(&world, options.credentials).await?;
+    let _tbot = match options.credentials {
+        Source::Direct => None,
+        Source::Tbot => Some(world.start_tbot_with(tbot::Options::default()).await),
+    };
 
     for name in CLUSTERS {
         show_timeline(world.cluster(name)).await;
@@ -95,14 +87,38 @@ async fn main() -> Result<()> {
         tokio::select! {
             interrupted = tokio::signal::ctrl_c() => interrupted?,
             failed = boot_new_clusters(&world) => failed?,
+            () = renew_token(&world) => {}
         }
     }
     Ok(())
 }
 
+/// Installs berth as the README does, and runs the chart's pod as a process.
+async fn install(world: &World, source: Source) -> Result<Berth> {
+    let bootstrap = ["bootstrap", "--management-cluster", MANAGEMENT_CLUSTER];
+    println!("$ berth {} | tctl create", bootstrap.join(" "));
+    let printed = world.cli().output(&bootstrap).await.checked()?;
+    world.teleport.create(&printed)?;
+
+    let mut values = json!({
+        "teleport": {"managementClusterName": MANAGEMENT_CLUSTER},
+        "agent": {"install": "flux"},
+    });
+    print!("$ helm install berth charts/berth ... --set agent.install=flux");
+    if let Source::Tbot = source {
+        values["credentials"] = json!({"source": "tbot"});
+        print!(" --set credentials.source=tbot");
+    }
+    println!("\n");
+    chart::install(world, &values).await?;
+    let deployment = chart::deployment(world, "berth").exists().await;
+    Ok(chart::start_pod(world, &deployment, &world.plane.admin()).await)
+}
+
 /// Prints each step when a watch reports it, counting from just before the Cluster is sent.
 async fn show_timeline(cluster: Cluster<'_>) {
-    let (secret, access) = (watch(cluster.secret()).await, watch(cluster.access()).await);
+    let secret = watch(cluster.secret()).await;
+    let access = watch(cluster.access()).await;
     let release = watch(cluster.agent_helm_release()).await;
     let start = Instant::now();
     let show = |step: &str| {
@@ -117,30 +133,28 @@ async fn show_timeline(cluster: Cluster<'_>) {
         show("control plane initialised (after a pause that stands for booting)");
     };
     let secret_steps: Vec<Step> = vec![
-        ("placeholder Secret exists: pending", |it| {
-            it.state() == Some("pending")
+        ("placeholder Secret exists: pending", |now| {
+            now.state() == Some("pending")
         }),
-        ("Secret filled: ready", |it| it.state() == Some("ready")),
+        ("Secret filled: ready", |now| now.state() == Some("ready")),
     ];
     let status_steps: Vec<Step> = vec![
-        ("status: join tokens ready", |it| {
-            it.condition("TokensReady")["status"] == "True"
+        ("status: join tokens ready", |now| {
+            now.condition("TokensReady")["status"] == "True"
         }),
-        ("status: bot ready", |it| {
-            it.condition("BotReady")["status"] == "True"
+        ("status: bot ready", |now| {
+            now.condition("BotReady")["status"] == "True"
         }),
     ];
     let release_steps: Vec<Step> = vec![
         ("HelmRelease of the agent made by berth", |_| true),
-        ("agent's chart installed by Flux", |it| {
-            it.condition("Ready")["status"] == "True"
+        ("agent's chart installed by Flux", |now| {
+            now.condition("Ready")["status"] == "True"
         }),
     ];
-    let (secret, status, release) = (
-        follow(secret, secret_steps, show),
-        follow(access, status_steps, show),
-        follow(release, release_steps, show),
-    );
+    let secret = follow(secret, secret_steps, show);
+    let status = follow(access, status_steps, show);
+    let release = follow(release, release_steps, show);
     within(
         "the Secret to fill",
         future::join4(workload, release, secret, status),
@@ -162,7 +176,8 @@ async fn show_teams(world: &World, cluster: &Cluster<'_>) -> Result<()> {
             .kubeconfig()
             .await
     };
-    let (red, blue) = (grant("red").await, grant("blue").await);
+    let red = grant("red").await;
+    let blue = grant("blue").await;
     let kubectl = async |kubeconfig: &str, whose: &str, command: &str, succeeds: bool| {
         println!("\n$ kubectl {command}   # with {whose}");
         let output = world
@@ -172,10 +187,8 @@ async fn show_teams(world: &World, cluster: &Cluster<'_>) -> Result<()> {
         ensure!(output.status.success() == succeeds, "that was not expected");
         Ok(())
     };
-    let (list, viewer) = (
-        "get namespaces --field-selector=metadata.name=default",
-        "the viewer's grant red",
-    );
+    let list = "get namespaces --field-selector=metadata.name=default";
+    let viewer = "the viewer's grant red";
     kubectl(&red, viewer, list, true).await?;
     kubectl(&red, viewer, "delete serviceaccount default", false).await?;
 
@@ -215,8 +228,6 @@ async fn follow(mut revisions: Revisions, mut steps: Vec<Step>, show: impl Fn(&s
 }
 
 async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
-    let identity = world.teleport.identity(&IdentitySpec::default())?;
-    let identity = world.files.write("identity", identity.file())?;
     println!("\nStill running; Ctrl-C stops and removes everything.\n");
     println!(
         "  export KUBECONFIG={}\n",
@@ -229,7 +240,6 @@ async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
             format!("http://{}/metrics", berth.address("metrics").await),
         ),
         ("Teleport stand-in", world.link.address().to_string()),
-        ("Identity file", identity.display().to_string()),
         (
             "Its web CA",
             world.teleport.web_ca_file().display().to_string(),
@@ -240,7 +250,7 @@ async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
     ] {
         println!("  {what:<20}{value}");
     }
-    let cluster = serde_json::json!({
+    let cluster = json!({
         "apiVersion": Crd::Cluster.resource().api_version,
         "kind": "Cluster",
         "metadata": {"name": "delta"},
@@ -249,6 +259,14 @@ async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
     println!("\nCreate a Cluster of your own, and its agent is installed a moment later:\n");
     println!("  echo '{cluster}' | kubectl create -f -");
     Ok(())
+}
+
+/// Plays the kubelet, which replaces the pod's token for Teleport before it expires.
+async fn renew_token(world: &World) {
+    loop {
+        tokio::time::sleep(Duration::from_mins(5)).await;
+        world.project_token(json!({})).await;
+    }
 }
 
 /// Plays Cluster API for the Clusters that the user creates.
