@@ -1,11 +1,14 @@
-//! Faults of Teleport end by themselves: nobody has to restart berth. See also `enrolment/outage.rs`.
+//! Faults of Teleport end by themselves: nobody has to restart berth.
+//!
+//! See also `enrolment/outage.rs`.
 
 use chrono::TimeDelta;
 use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
-use testbed::teleport::{IdentitySpec, Method};
+use testbed::teleport::{BOT_ROLE, Fault, IdentitySpec, Method, Right, Teleport};
 use testbed::world::Cluster;
 use testbed::{World, eventually};
+use tonic::Code;
 
 use crate::enrolment::{
     assert_one_token_per_purpose, assert_opens, joined, live_tokens, message, next_kubeconfig,
@@ -30,7 +33,8 @@ async fn without_the_proxys_address_tokens_are_made_and_kubeconfigs_wait() {
     let _berth = world.start_berth().await;
     let cluster = joined(&world, "a").await;
     cluster.condition("TokensReady").await;
-    let told = message(&cluster.reason("Ready", "TeleportError").await, "Ready");
+    let access = cluster.reason("KubeconfigReady", "TeleportError").await;
+    let told = message(&access, "KubeconfigReady");
     assert!(told.contains("/webapi/find"), "{told}");
 
     teleport.configure(|settings| settings.find = true).unwrap();
@@ -145,4 +149,56 @@ async fn a_deleted_bot_is_named_and_its_refusal_is_not_taken_for_a_revocation() 
     world.teleport.restore_bot();
     loses_its_tokens(&world, &leaving).await;
     new.condition("TokensReady").await;
+}
+
+#[tokio::test]
+async fn a_failed_list_of_locks_is_tried_again_and_a_forbidden_one_is_no_error() {
+    let world = crate::world().start().await;
+    let teleport = &world.teleport;
+    teleport.inject(Method::ListLocks, Fault::Refuse(Code::Unavailable), 2);
+    let berth = world.start_berth().await;
+    let has_listed =
+        |count| move |teleport: &Teleport| teleport.calls_of(Method::ListLocks).len() >= count;
+    teleport.until("a third list", has_listed(3)).await.unwrap();
+    berth.logged(&["cannot compare the ledgers"]).await;
+    berth.stop().await;
+
+    teleport
+        .configure(|settings| {
+            let rights = settings.roles.get_mut(BOT_ROLE).unwrap();
+            rights.retain(|right| *right != Right::ListLocks);
+        })
+        .unwrap();
+    let so_far = teleport.calls_of(Method::ListLocks).len();
+    let berth = world.start_berth().await;
+    teleport
+        .until("another list", has_listed(so_far + 1))
+        .await
+        .unwrap();
+    world.ready_cluster("a").await;
+    assert!(!berth.logs().contains("cannot compare the ledgers"));
+}
+
+#[tokio::test]
+async fn gc_revokes_tokens_although_it_cannot_list_the_locks() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.create_cluster("locks-unlisted").await;
+    cluster.condition("TokensReady").await;
+    berth.stop().await;
+    cluster.force_delete().await;
+    cluster.gone().await;
+    cluster.node_token().delete().await;
+    cluster.agent_token().delete().await;
+    assert_eq!(live_tokens(&world, &cluster).len(), 2);
+
+    let fault = Fault::Refuse(Code::Unavailable);
+    world.teleport.inject(Method::ListLocks, fault, usize::MAX);
+    let output = world.berth().output(&["gc", "--yes"]).await;
+    assert!(
+        output.stderr.contains("cannot list the locks"),
+        "{output:?}"
+    );
+    output.success();
+    assert_eq!(live_tokens(&world, &cluster).len(), 0);
 }

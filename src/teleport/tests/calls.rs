@@ -7,7 +7,8 @@ use crate::credential::{Kubeconfig, KubeconfigError, fixtures};
 #[tokio::test]
 async fn a_token_is_stored_with_its_roles_and_labels() {
     let bed = Bed::start().await;
-    let (token, wanted) = (new_token(), registration(agent_roles("kube,app")));
+    let token = new_token();
+    let wanted = registration(agent_roles("kube,app"));
     bed.client().create_token(&token, &wanted).await.unwrap();
     let expected = stand_in::Token::new(token.expose(), &["Kube", "App"])
         .labelled("cluster", "berth-test-cluster")
@@ -20,7 +21,8 @@ async fn a_token_is_stored_with_its_roles_and_labels() {
 #[tokio::test]
 async fn creating_again_after_a_lost_reply_succeeds_and_changes_nothing() {
     let bed = Bed::start().await;
-    let (client, token) = (bed.client(), new_token());
+    let client = bed.client();
+    let token = new_token();
     bed.teleport
         .inject(Method::CreateToken, Fault::LoseReply, 1);
     let first = registration(Roles::Node);
@@ -151,7 +153,8 @@ async fn each_kubeconfig_has_its_own_key_and_the_lifetime_granted() {
         (kubeconfig.not_after() - Utc::now() + TimeDelta::minutes(30)).num_hours()
     };
 
-    let (short, long) = (issue(HOUR).await, issue(1000 * HOUR).await);
+    let short = issue(HOUR).await;
+    let long = issue(1000 * HOUR).await;
     assert_eq!((hours_left(&short), hours_left(&long)), (1, 30));
     assert!(short.connection().unwrap().key_pem != long.connection().unwrap().key_pem);
     bed.configure(|settings| settings.max_ttl = TimeDelta::hours(1000));

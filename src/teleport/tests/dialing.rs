@@ -210,7 +210,9 @@ async fn when_find_is_unreadable_no_address_is_guessed() {
 
 fn identity_in(teleport_cluster: &str) -> Identity {
     let mut claims = rcgen::CertificateParams::default();
-    (claims.distinguished_name).push(rcgen::DnType::OrganizationName, teleport_cluster);
+    claims
+        .distinguished_name
+        .push(rcgen::DnType::OrganizationName, teleport_cluster);
     let key = rcgen::KeyPair::generate().unwrap();
     let certificate = claims.self_signed(&key).unwrap().pem();
     Identity::parse((key.serialize_pem() + &certificate + &certificate).as_bytes()).unwrap()
@@ -222,7 +224,8 @@ async fn a_cluster_name_too_long_for_a_label_is_dialed_by_the_proxys_host() {
     let by_name: HostPort = format!("localhost:{}", bed.teleport.proxy_addr().port())
         .parse()
         .unwrap();
-    let (by_address, auth) = (&bed.settings.proxy_addr, address(bed.teleport.auth_addr()));
+    let by_address = &bed.settings.proxy_addr;
+    let auth = address(bed.teleport.auth_addr());
     let in_hex = format!("{}.teleport.cluster.local", "61".repeat(31));
     for (length, proxy_addr, auth_addr, sni) in [
         (31, &by_name, None, &*in_hex),

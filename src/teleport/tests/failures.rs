@@ -14,7 +14,8 @@ use crate::{
 #[tokio::test]
 async fn errors_never_quote_what_teleport_said() {
     let bed = Bed::start().await;
-    let (client, token) = (bed.client(), new_token());
+    let client = bed.client();
+    let token = new_token();
     for (code, kind) in [
         (Code::Unknown, ErrorKind::Rejected),
         (Code::Unavailable, ErrorKind::Unreachable),
@@ -44,7 +45,8 @@ async fn errors_never_quote_what_teleport_said() {
 async fn a_denial_names_the_missing_right() {
     let bed = Bed::start().await;
     bed.configure(|settings| settings.roles.clear());
-    let (client, token) = (bed.client(), new_token());
+    let client = bed.client();
+    let token = new_token();
     let created = client
         .create_token(&token, &registration(Roles::Node))
         .await;
@@ -160,7 +162,8 @@ async fn stuck_token_calls_are_bounded_and_do_not_delay_a_kubeconfig() {
 #[tokio::test]
 async fn a_deleted_bot_is_a_denial_and_no_news_of_tokens_or_agents() {
     let bed = Bed::start().await;
-    let (client, token) = (bed.client(), new_token());
+    let client = bed.client();
+    let token = new_token();
     bed.teleport.delete_bot();
     let endpoint = fixtures::endpoint();
     for result in [
@@ -168,7 +171,10 @@ async fn a_deleted_bot_is_a_denial_and_no_news_of_tokens_or_agents() {
         client.get_token(&token).await.map(drop),
         client.delete_token(&token).await,
         client.watch().await.map(drop),
-        (client.issue_kubeconfig(CLUSTER, &endpoint, HOUR).await).map(drop),
+        client
+            .issue_kubeconfig(CLUSTER, &endpoint, HOUR)
+            .await
+            .map(drop),
     ] {
         assert_fails(result, ErrorKind::Denied, "no longer exists");
     }
@@ -179,7 +185,8 @@ async fn a_deleted_bot_is_a_denial_and_no_news_of_tokens_or_agents() {
 #[tokio::test]
 async fn not_found_is_believed_only_if_a_ping_succeeds() {
     let bed = Bed::start().await;
-    let (client, absent) = (bed.client(), new_token());
+    let client = bed.client();
+    let absent = new_token();
     for (code, kind, words) in [
         (Code::NotFound, ErrorKind::Denied, "no longer exists"),
         (Code::Unavailable, ErrorKind::Unreachable, "Ping"),

@@ -15,14 +15,14 @@ const BASIC: &str = "Proxy-Authorization: Basic bWU6aHVudGVyMg==\r\n";
 const HIDDEN: &str = "teleport.invalid:443";
 
 /// Speaks CONNECT and SOCKS5, wants a password, and relays everything to one place.
-struct ForwardProxy {
+pub struct ForwardProxy {
     address: SocketAddr,
     targets: Arc<Mutex<Vec<String>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl ForwardProxy {
-    async fn start(upstream: SocketAddr) -> Self {
+    pub async fn start(upstream: SocketAddr) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
         let targets = Arc::<Mutex<Vec<_>>>::default();
@@ -49,7 +49,7 @@ impl ForwardProxy {
         }
     }
 
-    fn url(&self, scheme: &str) -> String {
+    pub fn url(&self, scheme: &str) -> String {
         format!("{scheme}://{CREDENTIALS}@{}", self.address)
     }
 

@@ -4,6 +4,7 @@ mod calls;
 mod dialing;
 mod failures;
 mod forward_proxy;
+mod joining;
 mod round_trip;
 mod vectors;
 

@@ -73,7 +73,8 @@ async fn ping_names_the_cluster_of_the_identity() {
 async fn a_token_is_created_found_and_deleted() {
     let Subject { client, .. } = &subject().await;
     for roles in [Roles::Node, agent_roles("kube"), agent_roles("kube,app")] {
-        let (token, wanted) = (new_token(), registration(roles));
+        let token = new_token();
+        let wanted = registration(roles);
         assert_eq!(client.get_token(&token).await, Ok(None));
         client.create_token(&token, &wanted).await.unwrap();
         assert_eq!(client.get_token(&token).await, Ok(Some(wanted.clone())));

@@ -1,13 +1,23 @@
-//! `berth check --deep`. Each of its lines is seen to fail, against a Teleport broken in that one way.
+//! `berth check --deep`. Each line is seen to fail, against a Teleport broken in that one way.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use testbed::World;
-use testbed::teleport::{Defect, Method, Right, Settings};
+use testbed::process::Output;
+use testbed::teleport::{Defect, HttpsJoin, JoinService, Method, Record, Right, Settings};
 use testbed::world::{JOIN_TOKEN, Launch};
 
-use super::{assert_mentions, failure, json_of};
+use super::{assert_mentions, failure, json_of, register_agent};
 use crate::teams::{bootstrapped, joining};
+
+/// The lines whose assumption berth can do without.
+const ONLY_WARN: [&str; 4] = [
+    "dial-websocket",
+    "join-service",
+    "join-https",
+    "lifetime-granted",
+];
 
 type Break = Box<dyn Fn(&mut Settings)>;
 
@@ -16,36 +26,53 @@ async fn world() -> World {
     let world = bootstrapped(crate::world()).await;
     world.bind_viewers(testbed::world::viewer_binding()).await;
     for name in ["mc-a", "mc-b"] {
-        world.teleport.force_join(name, name);
+        register_agent(&world, name);
     }
     world
 }
 
+/// Runs the check while the agents announce themselves far more often than real ones do.
+async fn check(world: &World, launch: Launch, flags: &[&str]) -> Output {
+    let heartbeats = async {
+        let mut beat = tokio::time::interval(Duration::from_millis(200));
+        loop {
+            beat.tick().await;
+            world.teleport.heartbeat();
+        }
+    };
+    let command = [&["check", "--deep"], flags].concat();
+    tokio::select! {
+        output = launch.output(&command) => output,
+        never = heartbeats => never,
+    }
+}
+
 /// The result of each line that only `--deep` prints.
-async fn deep(launch: Launch) -> BTreeMap<String, String> {
-    let output = launch
-        .output(&["check", "--deep", "-ojson", "--teleport-timeout=4s"])
-        .await;
+async fn deep(world: &World, launch: Launch) -> BTreeMap<String, String> {
+    let output = check(world, launch, &["-ojson", "--teleport-timeout=4s"]).await;
     let findings = json_of(&output.stdout);
     let findings = findings.as_array().unwrap();
     failure(
         &output,
-        i32::from(findings.iter().any(|it| it["result"] == "failed")),
+        i32::from(findings.iter().any(|finding| finding["result"] == "failed")),
     );
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
-    let own = findings.iter().skip_while(|it| it["check"] != "versions");
-    own.map(|it| (text(&it["check"]), text(&it["result"])))
+    let own = findings
+        .iter()
+        .skip_while(|finding| finding["check"] != "versions");
+    own.map(|finding| (text(&finding["check"]), text(&finding["result"])))
         .collect()
 }
 
 fn with_result<'a>(lines: &'a BTreeMap<String, String>, result: &str) -> Vec<&'a str> {
-    Vec::from_iter(lines.iter().filter(|it| it.1 == result).map(|it| &**it.0))
+    let matching = lines.iter().filter(|(_, found)| *found == result);
+    matching.map(|(line, _)| line.as_str()).collect()
 }
 
 #[tokio::test]
 async fn it_says_what_it_creates_leaves_nothing_lasting_and_prints_no_secret() {
     let world = world().await;
-    let output = joining(&world).output(&["check", "--deep"]).await;
+    let output = check(&world, joining(&world), &[]).await;
     assert_mentions(
         &output.stderr,
         &["This creates in Teleport", "attached to a bug"],
@@ -58,13 +85,13 @@ async fn it_says_what_it_creates_leaves_nothing_lasting_and_prints_no_secret() {
             .teleport
             .locks()
             .iter()
-            .all(|it| it.removed.is_some_and(|at| at < soon))
+            .all(|lock| lock.removed.is_some_and(|at| at < soon))
     );
     let tokens = world
         .teleport
         .calls_of(Method::CreateToken)
         .into_iter()
-        .map(|it| it.name);
+        .map(|call| call.name);
     for secret in tokens.chain([
         std::fs::read_to_string(world.jwt_file()).unwrap(),
         "PRIVATE KEY".into(),
@@ -76,15 +103,16 @@ async fn it_says_what_it_creates_leaves_nothing_lasting_and_prints_no_secret() {
 #[tokio::test]
 async fn with_tbots_identity_and_one_cluster_what_cannot_be_tried_is_said_to_be_so() {
     let world = crate::world().start().await;
-    world.teleport.force_join("mc-a", "host");
-    let lines = deep(world.berth()).await;
+    register_agent(&world, "mc-a");
+    let lines = deep(&world, world.berth()).await;
     assert_eq!(with_result(&lines, "failed"), [""; 0]);
     let untried = [
-        "agent-absent",
         "bot-rights",
-        "host-lock",
+        "join-https",
         "join-instances",
         "join-refusal",
+        "join-service",
+        "lifetime-granted",
         "lock-one",
         "pinning",
         "viewer",
@@ -95,17 +123,17 @@ async fn with_tbots_identity_and_one_cluster_what_cannot_be_tried_is_said_to_be_
 #[tokio::test]
 async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
     let world = world().await;
-    let sound = deep(joining(&world)).await;
+    let sound = deep(&world, joining(&world)).await;
     assert_eq!(with_result(&sound, "ok").len(), sound.len(), "{sound:?}");
     let mut original = None;
     world
         .teleport
-        .configure(|it| original = Some(it.clone()))
+        .configure(|settings| original = Some(settings.clone()))
         .unwrap();
 
-    let defect = |defect| -> Break { Box::new(move |it| it.defect = Some(defect)) };
+    let defect = |defect| -> Break { Box::new(move |settings| settings.defect = Some(defect)) };
     let right = |bot: String, right| -> Break {
-        Box::new(move |it| it.roles.get_mut(&bot).unwrap().push(right))
+        Box::new(move |settings| settings.roles.get_mut(&bot).unwrap().push(right))
     };
     let viewer = format!("{JOIN_TOKEN}-viewer");
     let breaks: [(&str, Break); _] = [
@@ -113,7 +141,7 @@ async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
             "versions",
             Box::new(|settings| settings.version = "18.0.2".into()),
         ),
-        ("find", Box::new(|it| it.find = false)),
+        ("find", Box::new(|settings| settings.find = false)),
         ("dial-websocket", defect(Defect::NoWebSocket)),
         ("token-read", defect(Defect::TokenLosesExpiry)),
         ("token-unique", defect(Defect::CreateOverwrites)),
@@ -121,20 +149,34 @@ async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
         ("token-watch", defect(Defect::TokensUnwatched)),
         ("token-absent", defect(Defect::AbsentTokenIsInvalid)),
         ("token-kubernetes", defect(Defect::NoKubernetesTokens)),
+        ("agent-watch", defect(Defect::AgentsUnwatched)),
         ("agent-absent", defect(Defect::AbsentAgentIsInvalid)),
         ("host-lock", defect(Defect::LockLosesLabels)),
         ("unknown-cluster", defect(Defect::MintsForAnyName)),
         ("lifetime", defect(Defect::IgnoresLifetime)),
+        (
+            "lifetime-granted",
+            Box::new(|settings| settings.max_ttl = chrono::TimeDelta::hours(8)),
+        ),
         ("kubernetes-only", defect(Defect::AuthTakesKubeconfigs)),
         ("pinning", defect(Defect::IgnoresPin)),
+        (
+            "join-service",
+            Box::new(|settings| settings.join_service = JoinService::Absent),
+        ),
+        (
+            "join-https",
+            Box::new(|settings| settings.https_join = HttpsJoin::SwitchedOff),
+        ),
         ("join-instances", defect(Defect::OneInstance)),
         ("join-refusal", defect(Defect::AnyTokenJoins)),
         ("bot-rights", right(viewer.clone(), Right::ReadTokens)),
         ("bot-rights", right(JOIN_TOKEN.into(), Right::EnterClusters)),
         (
             "viewer",
-            Box::new(move |it| {
-                it.access
+            Box::new(move |settings| {
+                settings
+                    .access
                     .get_mut(&viewer)
                     .unwrap()
                     .groups
@@ -149,13 +191,13 @@ async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
         world.teleport.clear_locks();
         world
             .teleport
-            .configure(|it| {
-                it.clone_from(original.as_ref().unwrap());
-                apply(it);
+            .configure(|settings| {
+                settings.clone_from(original.as_ref().unwrap());
+                apply(settings);
             })
             .unwrap();
-        let lines = deep(joining(&world)).await;
-        let result = if line.starts_with("dial") {
+        let lines = deep(&world, joining(&world)).await;
+        let result = if ONLY_WARN.contains(&line) {
             "warning"
         } else {
             "failed"
@@ -168,10 +210,19 @@ async fn each_line_fails_against_a_teleport_that_is_broken_in_that_way() {
     }
 
     let balancer = world.teleport.balancer_addr().to_string();
-    let behind_it = deep(joining(&world).args(["--proxy-addr", &balancer])).await;
+    let behind_it = deep(&world, joining(&world).args(["--proxy-addr", &balancer])).await;
     assert_eq!(
         [&behind_it["dial-alpn"], &behind_it["dial-websocket"]],
         ["warning", "ok"]
     );
-    assert_eq!(seen, sound.keys().map(|it| &**it).collect());
+    assert_eq!(behind_it["join-service"], "ok");
+    assert_eq!(seen, sound.keys().map(String::as_str).collect());
+}
+
+#[tokio::test]
+async fn a_watch_that_had_no_agent_to_report_is_neither_passed_nor_failed() {
+    let world = crate::world().start().await;
+    let silent = Record::default().expiring(chrono::Utc::now() + chrono::TimeDelta::hours(1));
+    world.teleport.register("mc-a", "host", silent);
+    assert_eq!(deep(&world, world.berth()).await["agent-watch"], "warning");
 }

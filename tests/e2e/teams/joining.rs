@@ -144,6 +144,22 @@ async fn berth_joins_again_when_its_own_instance_ends() {
 }
 
 #[tokio::test]
+async fn berth_does_not_join_over_and_over_while_its_own_role_is_missing() {
+    let world = bootstrapped(crate::world()).await;
+    world
+        .teleport
+        .configure(|settings| settings.roles.retain(|name, _| name != JOIN_TOKEN))
+        .unwrap();
+    let berth = joining(&world).start().await;
+    berth
+        .logged(&[&format!("the role {JOIN_TOKEN} does not exist")])
+        .await;
+    mintings_reach(&world, 5).await;
+    // On a busy machine the second join, which is due after 15 seconds, may have come.
+    assert!(joins(&world).len() <= 2, "{:?}", joins(&world));
+}
+
+#[tokio::test]
 async fn a_missing_role_is_named_and_costs_no_more_joins_than_the_kubeconfigs_do() {
     let world = bootstrapped(crate::world()).await;
     let mut role = None;
@@ -376,4 +392,39 @@ async fn after_a_ca_rotation_berth_joins_again_and_replaces_every_kubeconfig() {
     for (secret, old) in [(&cluster.secret(), own), (&grant.secret, granted)] {
         assert_opens(&world, &replacement(secret, &old).await).await;
     }
+}
+
+#[tokio::test]
+async fn the_locks_of_a_large_revocation_are_paced() {
+    const GRANTS: usize = 90;
+    let world = bootstrapped(crate::world()).await;
+    let _berth = joining(&world)
+        .args(["--max-grant-joins=100"])
+        .start()
+        .await;
+    let cluster = world.ready_cluster("prod").await;
+    let mut grants = Vec::new();
+    for number in 0..GRANTS {
+        grants.push(
+            world
+                .grant(&format!("g{number}"))
+                .ask("prod", "default")
+                .await,
+        );
+    }
+    for grant in &grants {
+        grant.kubeconfig().await;
+    }
+
+    cluster.annotate(REVOKE, Some("1")).await;
+    let are_all_locked = |teleport: &Teleport| teleport.locks().len() > GRANTS;
+    world
+        .teleport
+        .until("the locks", are_all_locked)
+        .await
+        .unwrap();
+    // About 60 pass at once, and then ten in each second. A busy machine only widens the span.
+    let locks = world.teleport.calls_of(Method::UpsertLock);
+    let span = locks[GRANTS].at - locks[0].at;
+    assert!(span.as_secs() >= 2, "{span:?}");
 }

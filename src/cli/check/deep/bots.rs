@@ -1,4 +1,6 @@
-//! berth's own join: an instance for each, what each bot may do, and a lock on one instance.
+//! berth's own join: its routes, its bot instances, what each bot may do, and locks on instances.
+
+use std::sync::Arc;
 
 use chrono::Utc;
 
@@ -9,13 +11,15 @@ use crate::{
     controller::IdentitySource,
     credential::Token,
     random,
-    teleport::{self, ErrorKind},
+    teleport::{self, Bot, ErrorKind, JoinRequest, Route},
 };
 
 const NEEDS_JOIN: Doubt = Doubt::Untried("it needs --join-token");
 
 pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
     vec![
+        ("join-service", route(trial, Route::Service).await),
+        ("join-https", route(trial, Route::Https).await),
         ("join-instances", instances(trial).await),
         ("join-refusal", refusal(trial).await),
         ("bot-rights", rights(trial).await),
@@ -28,6 +32,33 @@ fn own_token<'a>(trial: &Trial<'a>) -> Result<&'a str, Doubt> {
     match &trial.installation.options.identity {
         IdentitySource::Join { token, .. } => Ok(token),
         _ => Err(NEEDS_JOIN),
+    }
+}
+
+/// One route is enough, and the join that led here has shown that one works.
+async fn route(trial: &Trial<'_>, route: Route) -> Tried {
+    let (holds, fix) = match route {
+        Route::Service => (
+            "berth can join through the JoinService",
+            "berth joins over HTTPS instead, which is slower and is to go in Teleport 20; the \
+             JoinService needs 18.5.0 or later",
+        ),
+        Route::Https => (
+            "berth can join over HTTPS",
+            "none, while the JoinService works",
+        ),
+    };
+    let request = JoinRequest {
+        token: own_token(trial)?,
+        jwt: &trial.installation.jwt(trial.kubernetes).await?,
+        lifetime: LIFETIME,
+    };
+    match Bot::join_by(route, trial.settings(), Arc::new(|_, _, _| ()), request).await {
+        Ok(_) => Ok(holds.into()),
+        Err(error) => Err(Doubt::Harmless {
+            seen: error.to_string(),
+            fix,
+        }),
     }
 }
 
@@ -68,10 +99,8 @@ async fn rights(trial: &Trial<'_>) -> Tried {
             )));
         }
     }
-    match trial
-        .probe(&trial.mint(Some(own), &trial.cluster(0).await?).await?)
-        .await
-    {
+    let kubeconfig = trial.mint(Some(own), &trial.cluster(0).await?).await?;
+    match trial.probe(&kubeconfig).await {
         Err(error) if error.kind() != ErrorKind::Denied => Err(error.into()),
         opened => expect(
             opened.is_err(),
@@ -91,10 +120,8 @@ async fn viewer(trial: &Trial<'_>) -> Tried {
     let bot = trial
         .join(token.ok_or(Doubt::Untried("it needs --access-level=viewer=TOKEN"))?)
         .await?;
-    let (kubeconfig, settings) = (
-        trial.mint(Some(bot), &trial.cluster(0).await?).await?,
-        trial.settings(),
-    );
+    let kubeconfig = trial.mint(Some(bot), &trial.cluster(0).await?).await?;
+    let settings = trial.settings();
     let may =
         |verb| teleport::may_on_pods(verb, &kubeconfig, &settings.environment, settings.timeout);
     match (may("list").await?, may("delete").await?) {
@@ -118,20 +145,16 @@ async fn lock(trial: &Trial<'_>) -> Tried {
         .values()
         .next()
         .ok_or(NEEDS_JOIN)?;
-    let (cluster, first, second) = (
-        trial.cluster(0).await?,
-        trial.join(token).await?,
-        trial.join(token).await?,
-    );
+    let cluster = trial.cluster(0).await?;
+    let first = trial.join(token).await?;
+    let second = trial.join(token).await?;
     let instance = first.instance().clone();
     // Locking an instance that others share would stop the fleet's kubeconfigs.
     if instance == *second.instance() {
         return Err(Doubt::Untried("it needs a bot instance for each join"));
     }
-    let (locked, neighbour) = (
-        trial.mint(Some(first), &cluster).await?,
-        trial.mint(Some(second), &cluster).await?,
-    );
+    let locked = trial.mint(Some(first), &cluster).await?;
+    let neighbour = trial.mint(Some(second), &cluster).await?;
     trial.probe(&locked).await?;
     trial
         .teleport
@@ -145,13 +168,11 @@ async fn lock(trial: &Trial<'_>) -> Tried {
         Ok(trial
             .probe(&locked)
             .await
-            .is_err_and(|it| it.is_forbidden()))
+            .is_err_and(|error| error.is_forbidden()))
     };
-    expect(
-        trial.comes_to(is_refused).await?,
-        "",
-        "a locked kubeconfig still works",
-    )?;
+    if !trial.comes_to(is_refused).await? {
+        return Err(Doubt::Broken("a locked kubeconfig still works".into()));
+    }
     expect(
         trial.probe(&neighbour).await.is_ok(),
         "a lock stops one kubeconfig, and not its neighbour",

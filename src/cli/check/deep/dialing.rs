@@ -65,5 +65,8 @@ async fn dial(trial: &Trial<'_>, upgrades: bool, assumption: &str) -> Tried {
     )?;
     let pong = client.ping().await;
     pong.map(|_| assumption.into())
-        .map_err(|error| Doubt::Unneeded(error.to_string()))
+        .map_err(|error| Doubt::Harmless {
+            seen: error.to_string(),
+            fix: "none, while another way of dialing works",
+        })
 }

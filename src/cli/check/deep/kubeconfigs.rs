@@ -1,19 +1,25 @@
 //! What a kubeconfig can do, and what it cannot.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use chrono::Utc;
 
 use super::{Doubt, LIFETIME, Trial, Tried, expect};
 use crate::{
-    api::{Level, names},
-    cli::check::teleport::unused_name,
+    api::Level,
+    cli::{check::teleport::unused_name, output::span},
     credential::{Identity, Kubeconfig},
     teleport::{self, Bot, ErrorKind, KubeconfigOrder, ProbeError},
 };
+
+/// How far this clock may be from Teleport's.
+const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
 pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
     vec![
         ("unknown-cluster", unknown_cluster(trial).await),
         ("lifetime", lifetime(trial).await),
+        ("lifetime-granted", lifetime_granted(trial).await),
         ("kubernetes-only", kubernetes_only(trial).await),
         ("pinning", pinning(trial).await),
     ]
@@ -22,15 +28,13 @@ pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
 impl Trial<'_> {
     /// The name in Teleport of the fleet's cluster with this index, among those with a live agent.
     pub(super) async fn cluster(&self, index: usize) -> Result<String, Doubt> {
-        let (mut agents, layout) = (
-            self.teleport.list_agents().await?,
-            &self.installation.options.settings.layout,
-        );
-        agents.retain(|it| {
-            names::cluster_of(layout, &it.cluster).is_some()
-                && it.expires_at.is_none_or(|at| at > Utc::now())
+        let fleet = &self.installation.options.settings.layout.management_cluster;
+        let mut agents = self.teleport.list_agents().await?;
+        agents.retain(|agent| {
+            agent.labels.management_cluster.as_deref() == Some(fleet)
+                && agent.expires_at.is_none_or(|at| at > Utc::now())
         });
-        let names = std::collections::BTreeSet::from_iter(agents.into_iter().map(|it| it.cluster));
+        let names: BTreeSet<_> = agents.into_iter().map(|agent| agent.cluster).collect();
         names
             .into_iter()
             .nth(index)
@@ -51,6 +55,15 @@ impl Trial<'_> {
         bot: Option<Bot>,
         cluster: &str,
     ) -> Result<Kubeconfig, teleport::Error> {
+        self.mint_for(LIFETIME, bot, cluster).await
+    }
+
+    async fn mint_for(
+        &self,
+        ttl: Duration,
+        bot: Option<Bot>,
+        cluster: &str,
+    ) -> Result<Kubeconfig, teleport::Error> {
         let endpoint = &self.teleport.kube_endpoint().await?;
         let host_cas_pem = self.teleport.identity().host_cas_pem();
         match bot {
@@ -59,15 +72,11 @@ impl Trial<'_> {
                     cluster,
                     endpoint,
                     host_cas_pem,
-                    ttl: LIFETIME,
+                    ttl,
                 })
                 .await
             }
-            None => {
-                self.teleport
-                    .issue_kubeconfig(cluster, endpoint, LIFETIME)
-                    .await
-            }
+            None => self.teleport.issue_kubeconfig(cluster, endpoint, ttl).await,
         }
     }
 
@@ -119,15 +128,38 @@ async fn lifetime(trial: &Trial<'_>) -> Tried {
     )
 }
 
+/// Teleport cuts a lifetime short in silence. With tbot's identity it always does.
+async fn lifetime_granted(trial: &Trial<'_>) -> Tried {
+    let settings = &trial.installation.options.settings;
+    if settings.levels.is_empty() {
+        return Err(Doubt::Untried("it needs --join-token"));
+    }
+    let cluster = trial.cluster(0).await?;
+    let ttl = settings.kubeconfig_ttl;
+    for (level, token) in &settings.levels {
+        let bot = trial.join(token).await?;
+        let expiry = trial.mint_for(ttl, Some(bot), &cluster).await?.not_after();
+        if expiry + CLOCK_SKEW < Utc::now() + ttl {
+            let granted = span(expiry - Utc::now());
+            return Err(Doubt::Harmless {
+                seen: format!("Teleport cuts the kubeconfigs of the level {level} to {granted}"),
+                fix: "raise `max_session_ttl` in that level's roles, up to Teleport's own limit \
+                      of 7 days, or lower --kubeconfig-ttl",
+            });
+        }
+    }
+    Ok("each level's kubeconfigs last as long as --kubeconfig-ttl asks".into())
+}
+
 async fn kubernetes_only(trial: &Trial<'_>) -> Tried {
     let unusable = |error: &dyn std::fmt::Display| Doubt::Broken(error.to_string());
     let parts = trial
         .kubeconfig()
         .await?
         .connection()
-        .map_err(|it| unusable(&it))?;
+        .map_err(|error| unusable(&error))?;
     let file = [parts.key_pem, parts.certificate_pem, parts.ca_pem].join("\n");
-    let identity = Identity::parse(file.as_bytes()).map_err(|it| unusable(&it))?;
+    let identity = Identity::parse(file.as_bytes()).map_err(|error| unusable(&error))?;
     match trial.installation.teleport(identity)?.list_agents().await {
         Err(error) if error.kind() != ErrorKind::Denied => Err(error.into()),
         listed => expect(
@@ -139,11 +171,10 @@ async fn kubernetes_only(trial: &Trial<'_>) -> Tried {
 }
 
 async fn pinning(trial: &Trial<'_>) -> Tried {
-    let (other, kubeconfig) = (trial.cluster(1).await?, trial.kubeconfig().await?);
-    let (settings, name) = (
-        trial.settings(),
-        trial.teleport.identity().teleport_cluster(),
-    );
+    let other = trial.cluster(1).await?;
+    let kubeconfig = trial.kubeconfig().await?;
+    let settings = trial.settings();
+    let name = trial.teleport.identity().teleport_cluster();
     let open = async |cluster: &str| {
         teleport::probe_cluster(
             &kubeconfig,

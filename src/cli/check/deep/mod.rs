@@ -1,5 +1,6 @@
 //! `berth check --deep`: tries what berth assumes of Teleport, one assumption a line.
 
+mod agents;
 mod bots;
 mod dialing;
 mod kubeconfigs;
@@ -16,9 +17,11 @@ use crate::{
     teleport::{self, Client, ProbeError},
 };
 
-pub const NOTICE: &str = "This creates in Teleport: three join tokens, which it deletes; up to four locks that stop \
-    nothing but its own certificates; and a few bot instances and kubeconfigs. All expire within 30 minutes. In a cluster it \
-    only reads /api and asks what a viewer may do. The report on stdout has no secret, and can be attached to a bug.";
+pub const NOTICE: &str = "This creates in Teleport: three join tokens, which it deletes; up to \
+    four locks that stop nothing but its own certificates, and that expire within 30 minutes; and \
+    about 20 bot instances and kubeconfigs, whose keys it never stores. In a cluster it only reads \
+    /api and asks what a viewer may do. The report on stdout has no secret, and can be attached \
+    to a bug.";
 const REPORT: &str = "berth relies on this; attach this report to a bug";
 /// Of the tokens, locks and kubeconfigs that are made here.
 const LIFETIME: Duration = Duration::from_mins(5);
@@ -31,8 +34,11 @@ enum Doubt {
     Broken(String),
     /// With what would let it be tried.
     Untried(&'static str),
-    /// It does not hold, and these settings do not need it.
-    Unneeded(String),
+    /// It does not hold, and berth works without it.
+    Harmless {
+        seen: String,
+        fix: &'static str,
+    },
 }
 
 struct Trial<'a> {
@@ -59,9 +65,10 @@ pub async fn check(kubernetes: &kubernetes::Client, installation: &Installation)
         installation,
         teleport,
     };
-    let (dialing, tokens, kubeconfigs, bots) = tokio::join!(
+    let (dialing, tokens, agents, kubeconfigs, bots) = tokio::join!(
         dialing::run(trial),
         tokens::run(trial),
+        agents::run(trial),
         kubeconfigs::run(trial),
         bots::run(trial)
     );
@@ -69,11 +76,9 @@ pub async fn check(kubernetes: &kubernetes::Client, installation: &Installation)
         Ok(seen) => Finding::ok(check, seen),
         Err(Doubt::Broken(seen)) => Finding::failed(check, seen, REPORT),
         Err(Doubt::Untried(needs)) => Finding::warning(check, "not tried", needs),
-        Err(Doubt::Unneeded(seen)) => {
-            Finding::warning(check, seen, "none, while another way of dialing works")
-        }
+        Err(Doubt::Harmless { seen, fix }) => Finding::warning(check, seen, fix),
     };
-    [dialing, tokens, kubeconfigs, bots]
+    [dialing, tokens, agents, kubeconfigs, bots]
         .into_iter()
         .flatten()
         .map(finding)
@@ -85,7 +90,7 @@ impl Trial<'_> {
         &self.installation.options.teleport
     }
 
-    /// For what Teleport serves from a cache, or spreads by a watch.
+    /// Whether `holds` becomes true in time. Teleport serves much from a cache, which lags.
     async fn comes_to(&self, holds: impl AsyncFn() -> Result<bool, Doubt>) -> Result<bool, Doubt> {
         let deadline = Instant::now() + self.settings().timeout;
         while !holds().await? {
@@ -100,9 +105,10 @@ impl Trial<'_> {
 
 /// `otherwise` says what was seen in its place.
 fn expect(holds: bool, assumption: &str, otherwise: &str) -> Tried {
-    match holds {
-        true => Ok(assumption.into()),
-        false => Err(Doubt::Broken(otherwise.into())),
+    if holds {
+        Ok(assumption.into())
+    } else {
+        Err(Doubt::Broken(otherwise.into()))
     }
 }
 

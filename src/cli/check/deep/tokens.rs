@@ -1,4 +1,4 @@
-//! The calls on tokens, agents' records and locks on hosts, and the answers that berth acts on.
+//! The calls on join tokens, and the answers that berth acts on.
 
 use chrono::{SubsecRound, Utc};
 use rcgen::KeyPair;
@@ -6,14 +6,15 @@ use tokio::time::timeout;
 
 use super::{Doubt, LIFETIME, Trial, Tried, expect};
 use crate::{
-    cli::check::teleport::{nobodys_lock, unused_name},
+    cli::check::teleport::unused_name,
     credential::{AgentRoles, Jwks, Registration, Roles, Token, Trust},
     random,
     teleport::{self, Change, Watch},
 };
 
 pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
-    let (token, registration) = (Token::from_entropy(random::bytes()), registration());
+    let token = Token::from_entropy(random::bytes());
+    let registration = registration();
     let watch = trial.teleport.watch().await;
     vec![
         ("token-read", read(trial, &token, &registration).await),
@@ -22,8 +23,6 @@ pub async fn run(trial: &Trial<'_>) -> Vec<(&'static str, Tried)> {
         ("token-watch", deletion(trial, &token, watch).await),
         ("token-absent", absent(trial, &token).await),
         ("token-kubernetes", by_key(trial).await),
-        ("agent-absent", no_agent(trial).await),
-        ("host-lock", host_lock(trial).await),
     ]
 }
 
@@ -53,7 +52,7 @@ async fn unique(trial: &Trial<'_>, token: &Token, first: &Registration) -> Tried
     trial.teleport.create_token(token, &registration()).await?;
     let found = trial.teleport.get_token(token).await?;
     expect(
-        found.is_some_and(|it| it.cluster == first.cluster),
+        found.is_some_and(|found| found.cluster == first.cluster),
         "creating a token again changes nothing",
         "creating a token again overwrote it",
     )
@@ -61,12 +60,8 @@ async fn unique(trial: &Trial<'_>, token: &Token, first: &Registration) -> Tried
 
 async fn list(trial: &Trial<'_>, token: &Token) -> Tried {
     let is_listed = async || {
-        Ok(trial
-            .teleport
-            .list_tokens()
-            .await?
-            .iter()
-            .any(|(it, _)| it == token))
+        let tokens = trial.teleport.list_tokens().await?;
+        Ok(tokens.iter().any(|(listed, _)| listed == token))
     };
     expect(
         trial.comes_to(is_listed).await?,
@@ -84,13 +79,11 @@ async fn deletion(
     let mut watch = watch?;
     let reported = async {
         while watch.next().await? != Change::TokenDeleted(token.clone()) {}
-        Ok::<_, Doubt>(())
+        Ok::<_, Doubt>(true)
     };
     let is_reported = timeout(trial.settings().timeout, reported)
         .await
-        .ok()
-        .transpose()?
-        .is_some();
+        .unwrap_or(Ok(false))?;
     expect(
         is_reported,
         "the watch reports a token's deletion",
@@ -116,7 +109,8 @@ async fn by_key(trial: &Trial<'_>) -> Tried {
     let jwks = jwks.ok_or(Doubt::Untried(
         "run it again, since no key could be generated",
     ))?;
-    let (teleport, token) = (&trial.teleport, Token::of_cluster(&unused_name()));
+    let teleport = &trial.teleport;
+    let token = Token::of_cluster(&unused_name());
     let trusting = |account: &str| Registration {
         trust: Some(Trust {
             jwks: jwks.clone(),
@@ -138,35 +132,5 @@ async fn by_key(trial: &Trial<'_>) -> Tried {
         found? == Some(second),
         "a token of the join method kubernetes can be made and replaced",
         "a token of the join method kubernetes reads back changed",
-    )
-}
-
-fn unless_denied(error: teleport::Error) -> Doubt {
-    match error.lacks_right() {
-        true => Doubt::Untried("give the bot the role that `berth bootstrap` prints"),
-        false => error.into(),
-    }
-}
-
-async fn no_agent(trial: &Trial<'_>) -> Tried {
-    let name = unused_name();
-    (trial.teleport.delete_agent(&name, &name).await).map_err(unless_denied)?;
-    Ok("an agent's record that is gone can be deleted again".into())
-}
-
-async fn host_lock(trial: &Trial<'_>) -> Tried {
-    let (teleport, lock) = (&trial.teleport, nobodys_lock());
-    (teleport.lock_host(&lock, Some(Utc::now() + LIFETIME)).await).map_err(unless_denied)?;
-    let is_listed = async || {
-        Ok(teleport
-            .host_locks()
-            .await
-            .map_err(unless_denied)?
-            .contains(&lock))
-    };
-    expect(
-        trial.comes_to(is_listed).await?,
-        "a lock on a host is listed with its labels",
-        "a lock on a host is not listed with its labels",
     )
 }

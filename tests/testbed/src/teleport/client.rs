@@ -46,7 +46,8 @@ pub async fn connect(addr: SocketAddr, identity: &Identity) -> Result<Client> {
     let tls = TlsConnector::from(Arc::new(config));
     let name = ServerName::try_from(INTERNAL_DOMAIN)?;
     let dial = tower::service_fn(move |_| {
-        let (tls, name) = (tls.clone(), name.clone());
+        let tls = tls.clone();
+        let name = name.clone();
         async move {
             let tcp = TcpStream::connect(addr).await?;
             tcp.set_nodelay(true)?;

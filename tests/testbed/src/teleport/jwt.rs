@@ -27,7 +27,7 @@ pub(super) fn verify(jwt: &str, jwks: &str) -> Result<String, Status> {
         return Err(Status::invalid_argument("the JWT has no iat or no exp"));
     };
     let mut audiences = claims["aud"].as_array().into_iter().flatten();
-    if !audiences.any(|it| it == CLUSTER_NAME) {
+    if !audiences.any(|audience| audience == CLUSTER_NAME) {
         Err(Status::unknown(
             "validating jwt claims: invalid audience claim (aud)",
         ))
@@ -37,11 +37,13 @@ pub(super) fn verify(jwt: &str, jwks: &str) -> Result<String, Status> {
         ))
     } else if !claims["kubernetes.io"]["pod"]["name"].is_string() {
         Err(Status::invalid_argument(
-            "static_jwks joining requires the use of projected pod bound service account token",
+            "static_jwks joining requires the use of projected pod bound service \
+             account token",
         ))
     } else if expires - issued > MAX_LIFETIME_SECONDS {
         Err(Status::invalid_argument(
-            "static_jwks joining requires the use of a service account token with a TTL of less than 30m",
+            "static_jwks joining requires the use of a service account token with \
+             a TTL of less than 30m",
         ))
     } else {
         let subject = claims["sub"].as_str().unwrap_or_default();
@@ -58,10 +60,11 @@ fn signed_claims(jwt: &str, jwks: &str) -> anyhow::Result<Value> {
     let jwks: Value = serde_json::from_str(jwks)?;
     let mut keys = jwks["keys"].as_array().into_iter().flatten();
     let key = keys
-        .find(|it| it["kid"] == header["kid"])
+        .find(|key| key["kid"] == header["kid"])
         .context("no key has this kid")?;
     let part = |name: &str| decode(key[name].as_str().unwrap_or_default());
-    let (signed, signature) = (signed.as_bytes(), decode(signature)?);
+    let signed = signed.as_bytes();
+    let signature = decode(signature)?;
     let verified = match (header["alg"].as_str(), key["kty"].as_str()) {
         (Some(algorithm), Some("EC")) => {
             let curve = match (algorithm, key["crv"].as_str()) {

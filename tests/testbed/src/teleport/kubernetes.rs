@@ -159,7 +159,8 @@ fn admit(
     let groups: Vec<String> = roles.iter().flat_map(groups).collect();
     if settings.is_autopilot && groups.iter().any(|group| group == "system:masters") {
         return Err(Status::permission_denied(
-            "GKE Autopilot denied the request because it impersonates the \"system:masters\" group.",
+            "GKE Autopilot denied the request because it impersonates the \
+             \"system:masters\" group.",
         ));
     }
     let api_server = state.api_server.clone();

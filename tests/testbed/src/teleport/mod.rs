@@ -216,7 +216,8 @@ impl Shared {
 
     fn set_up(&self, edit: impl FnOnce(&mut Settings, &mut Authorities)) -> Result<()> {
         let mut setup = lock(&self.setup);
-        let (mut settings, mut authorities) = (setup.settings.clone(), setup.authorities.clone());
+        let mut settings = setup.settings.clone();
+        let mut authorities = setup.authorities.clone();
         edit(&mut settings, &mut authorities);
         *setup = Setup::new(settings, authorities)?;
         Ok(())
@@ -259,7 +260,8 @@ async fn keep_time(shared: Arc<Shared>) {
 
 /// Each agent announces itself three times in its record's life, and they do so one after another.
 async fn keep_agents_alive(shared: Arc<Shared>) {
-    let (mut due, mut last) = (tokio::time::Instant::now(), String::new());
+    let mut due = tokio::time::Instant::now();
+    let mut last = String::new();
     loop {
         // Few agents beat more often than they must, so that a fleet that grows is noticed.
         due += ANNOUNCE_TTL / 3 / shared.state().store.replica_count().max(10) as u32;

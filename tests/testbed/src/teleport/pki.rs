@@ -63,12 +63,13 @@ impl Claims {
         let all = |oid: Oid| -> Vec<String> {
             let attributes = certificate.subject().iter_attributes();
             attributes
-                .filter(|it| {
-                    it.attr_type()
+                .filter(|attribute| {
+                    attribute
+                        .attr_type()
                         .iter()
                         .is_some_and(|arcs| arcs.eq(oid.iter().copied()))
                 })
-                .filter_map(|it| it.as_str().ok().map(String::from))
+                .filter_map(|attribute| attribute.as_str().ok().map(String::from))
                 .collect()
         };
         let expires = certificate.validity().not_after.timestamp();
@@ -243,7 +244,7 @@ impl Authority {
                 };
                 names
                     .next()
-                    .write_tagged_implicit(Tag::context(tag), |it| it.write_bytes(&bytes));
+                    .write_tagged_implicit(Tag::context(tag), |name| name.write_bytes(&bytes));
             }
         });
         let mut extensions = leaf_extensions();
@@ -269,7 +270,7 @@ impl Authority {
         expires: DateTime<Utc>,
         extensions: &[Vec<u8>],
     ) -> Result<CertificateDer<'static>> {
-        let algorithm = sequence(|it| write_oid(it.next(), ECDSA_WITH_SHA256));
+        let algorithm = sequence(|fields| write_oid(fields.next(), ECDSA_WITH_SHA256));
         let starts = expires.min(Utc::now()) - TimeDelta::minutes(1);
         let body = sequence(|body| {
             body.next()
@@ -285,7 +286,9 @@ impl Authority {
             body.next().write_der(public_key);
             body.next().write_tagged(Tag::context(3), |tagged| {
                 tagged.write_sequence(|list| {
-                    extensions.iter().for_each(|it| list.next().write_der(it))
+                    extensions
+                        .iter()
+                        .for_each(|extension| list.next().write_der(extension))
                 });
             });
         });
@@ -379,8 +382,8 @@ fn write_text(writer: DERWriter, text: &str) {
 
 fn write_time(writer: DERWriter, time: DateTime<Utc>) {
     let text = time.format("%y%m%d%H%M%SZ").to_string();
-    writer.write_tagged_implicit(yasna::tags::TAG_UTCTIME, |it| {
-        it.write_bytes(text.as_bytes())
+    writer.write_tagged_implicit(yasna::tags::TAG_UTCTIME, |tagged| {
+        tagged.write_bytes(text.as_bytes())
     });
 }
 

@@ -31,7 +31,9 @@ pub(super) fn lines(public_key: &[u8], user: &str, expires: DateTime<Utc>) -> Re
         }
         _ => bail!("the key is neither RSA nor ECDSA"),
     };
-    let (kind, serial, from) = (format!("{kind}-cert-v01@openssh.com"), 0u64, 0u64);
+    let kind = format!("{kind}-cert-v01@openssh.com");
+    let serial = 0u64;
+    let from = 0u64;
     let signed = [
         &strings(&[kind.as_bytes(), &fastrand::u128(..).to_be_bytes()])[..],
         &key,

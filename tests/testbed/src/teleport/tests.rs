@@ -191,7 +191,8 @@ async fn heartbeats_keep_labels_and_leave_an_expired_record_listed() {
     let listed = client.list_resources(list).await.unwrap().into_inner();
     let [dead, live] = [0, 1].map(|at| listed.resources[at].kubernetes_server.clone().unwrap());
     assert_eq!(wire::time(dead.metadata.unwrap().expires), Some(past));
-    let (outer, inner) = (live.metadata.unwrap(), live.spec.unwrap().cluster.unwrap());
+    let outer = live.metadata.unwrap();
+    let inner = live.spec.unwrap().cluster.unwrap();
     assert!(wire::time(outer.expires).unwrap() > Utc::now());
     assert!(outer.labels.is_empty());
     assert_eq!(inner.metadata.unwrap().labels["team"], "blue");
@@ -220,8 +221,9 @@ async fn an_upsert_needs_both_rights_and_a_list_obeys_its_filter() {
     let refusal = client.upsert_token_v2(changed.clone()).await.unwrap_err();
     assert_eq!(refusal.code(), Code::PermissionDenied);
     teleport
-        .configure(|it| {
-            it.roles
+        .configure(|settings| {
+            settings
+                .roles
                 .get_mut(BOT_ROLE)
                 .unwrap()
                 .push(Right::UpdateTokens)
@@ -242,7 +244,7 @@ async fn a_kubernetes_token_needs_an_account_and_a_jwks_that_is_read_only_at_a_j
     let (teleport, _, mut client) = start(IdentitySpec::default()).await;
     let token = |accounts: &[&str], jwks: &str| {
         let trust = Trust {
-            accounts: accounts.iter().map(|&it| it.into()).collect(),
+            accounts: accounts.iter().map(|&account| account.into()).collect(),
             jwks: jwks.into(),
         };
         Token {
@@ -272,7 +274,8 @@ async fn a_kubernetes_token_needs_an_account_and_a_jwks_that_is_read_only_at_a_j
 /// OpenSSH checks the certificate's signature as it reads it.
 #[tokio::test]
 async fn openssh_reads_the_ssh_certificate_and_finds_the_identitys_key_in_it() {
-    let (teleport, files) = (Teleport::start().await.unwrap(), Scratch::new().unwrap());
+    let teleport = Teleport::start().await.unwrap();
+    let files = Scratch::new().unwrap();
     let ssh_keygen = async |args: &[&str], text: &str| {
         let mut command = crate::Tool::SshKeygen.command().await.unwrap();
         command

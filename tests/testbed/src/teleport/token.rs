@@ -49,14 +49,21 @@ impl Trust {
         spec: Option<&types::ProvisionTokenSpecV2Kubernetes>,
     ) -> Result<Self, &'static str> {
         let spec = spec.ok_or("the join method kubernetes needs its settings")?;
-        let accounts = Vec::from_iter(spec.allow.iter().map(|it| it.service_account.clone()));
-        if accounts.is_empty() || accounts.iter().any(|it| it.matches(':').count() != 1) {
+        let accounts = Vec::from_iter(spec.allow.iter().map(|rule| rule.service_account.clone()));
+        if accounts.is_empty()
+            || accounts
+                .iter()
+                .any(|account| account.matches(':').count() != 1)
+        {
             return Err("an allow rule of the form namespace:name is needed");
         }
         if spec.trust_type != "static_jwks" {
             return Err("the stand-in knows only static_jwks");
         }
-        let jwks = spec.static_jwks.as_ref().filter(|it| !it.jwks.is_empty());
+        let jwks = spec
+            .static_jwks
+            .as_ref()
+            .filter(|keys| !keys.jwks.is_empty());
         Ok(Self {
             accounts,
             jwks: jwks.ok_or("static_jwks needs a JWKS")?.jwks.clone(),
@@ -66,8 +73,8 @@ impl Trust {
     fn to_wire(&self) -> types::ProvisionTokenSpecV2Kubernetes {
         use types::provision_token_spec_v2_kubernetes::{Rule, StaticJwks};
         types::ProvisionTokenSpecV2Kubernetes {
-            allow: Vec::from_iter(self.accounts.iter().map(|it| Rule {
-                service_account: it.clone(),
+            allow: Vec::from_iter(self.accounts.iter().map(|account| Rule {
+                service_account: account.clone(),
             })),
             trust_type: "static_jwks".into(),
             static_jwks: Some(StaticJwks {
@@ -77,15 +84,13 @@ impl Trust {
     }
 
     pub(super) fn admit(&self, jwt: &str) -> Result<(), Status> {
-        match self
-            .accounts
-            .contains(&super::jwt::verify(jwt, &self.jwks)?)
-        {
-            true => Ok(()),
-            false => Err(Status::permission_denied(
+        let account = super::jwt::verify(jwt, &self.jwks)?;
+        if !self.accounts.contains(&account) {
+            return Err(Status::permission_denied(
                 "kubernetes token did not match any allow rules",
-            )),
+            ));
         }
+        Ok(())
     }
 }
 
