@@ -110,7 +110,8 @@ impl Error {
             || matches!(self.refusal(), Some(Refusal::Code(500..)))
     }
 
-    pub(super) fn is_timeout(&self) -> bool {
+    /// Whether the API server did not answer in time. A write may have landed all the same.
+    pub fn is_timeout(&self) -> bool {
         matches!(self.0.cause, Cause::Timeout(_))
     }
 }
