@@ -1,4 +1,5 @@
-//! Watches select on our label at the server, so nobody else's Secret reaches `berth`.
+//! Watches select on our label at the server, so the data of nobody else's Secret reaches
+//! `berth` through them.
 
 use serde_json::json;
 use testbed::proxy::{Match, Request, Verb};
@@ -31,7 +32,12 @@ async fn secrets_are_listed_only_by_our_label_or_by_the_identitys_name() {
             && list
                 .query
                 .contains("fieldSelector=metadata.name%3Didentity-output");
-        assert!(ours || identity, "{list:?}");
+        // Cluster API's Secrets hold private keys, so berth may see only their metadata.
+        let signing_keys = list
+            .query
+            .contains("labelSelector=cluster.x-k8s.io%2Fcluster-name")
+            && list.accept.contains("as=PartialObjectMetadata");
+        assert!(ours || identity || signing_keys, "{list:?}");
     }
     assert!(world.api.requests(Match::any().name("theirs")).is_empty());
 }
