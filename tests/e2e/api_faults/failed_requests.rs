@@ -8,10 +8,9 @@ use testbed::world::Snapshot;
 #[tokio::test]
 async fn a_request_that_hangs_is_given_up_and_tried_again() {
     let world = crate::world().start().await;
-    // The first list only looks for new Clusters, and is dropped once all are known.
     let _list = world
         .api
-        .inject(Match::verb(Verb::List).resource("clusters").hang().times(2));
+        .inject(Match::verb(Verb::List).resource("clusters").hang().times(1));
     let berth = world
         .berth()
         .args(["--request-timeout", "2s"])

@@ -31,17 +31,3 @@ async fn an_object_on_a_later_page_is_found_although_the_list_expired_once() {
     assert_eq!(values["roles"], "kube,app");
     assert_eq!(expiry.hits(), 1);
 }
-
-#[tokio::test]
-async fn a_list_that_hangs_is_given_up_and_sent_again() {
-    let world = crate::world().start().await;
-    let cluster = world.create_cluster("alpha").await;
-    let lists = Match::verb(Verb::List).resource("clusters");
-    let _stuck = world.api.inject(lists.hang().times(1));
-
-    let berth = world.berth().args(["--request-timeout=3s"]).start().await;
-
-    let timeout = "cannot list clusters: the API server did not answer within 3s";
-    berth.logged(&[timeout]).await;
-    cluster.condition("TokensReady").await;
-}
