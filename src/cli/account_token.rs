@@ -4,7 +4,7 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{ResourceExt, core::ApiResource};
 use serde_json::json;
 
-use super::error::Error;
+use super::{error::Error, installation::pod};
 use crate::{
     api::Key,
     kubernetes::{Client, Query},
@@ -24,7 +24,9 @@ pub async fn request(
              --join-jwt-file"
         ))
     };
-    let audience = audience(deployment).ok_or_else(|| lacks("projected token with an audience"))?;
+    let audience = audiences(deployment)
+        .next()
+        .ok_or_else(|| lacks("projected token with an audience"))?;
     // Teleport accepts only a token that is bound to a pod.
     let query = Query {
         namespace: Some(&account.namespace),
@@ -52,12 +54,12 @@ pub async fn request(
     Ok(client.request_token(account, spec).await?)
 }
 
-/// The audience of the token that the pods join with, which must be the Teleport cluster's name.
-pub fn audience(deployment: &Deployment) -> Option<&str> {
-    let pod = deployment.spec.as_ref()?.template.spec.as_ref()?;
-    let volumes = pod.volumes.iter().flatten();
-    volumes
+/// The audiences of the ServiceAccount tokens that are projected into the Deployment's pods.
+pub fn audiences(deployment: &Deployment) -> impl Iterator<Item = &str> {
+    pod(deployment)
+        .into_iter()
+        .flat_map(|pod| pod.volumes.iter().flatten())
         .filter_map(|volume| volume.projected.as_ref()?.sources.as_ref())
         .flatten()
-        .find_map(|source| source.service_account_token.as_ref()?.audience.as_deref())
+        .filter_map(|source| source.service_account_token.as_ref()?.audience.as_deref())
 }

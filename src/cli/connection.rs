@@ -37,6 +37,18 @@ pub struct Namespaces {
 }
 
 impl Connection {
+    /// The flags that send another command to the same cluster. Helm has its own `context_flag`.
+    pub fn flags(&self, context_flag: &str) -> Vec<String> {
+        let mut flags = Vec::new();
+        if let Some(path) = &self.kubeconfig {
+            flags.push(format!("--kubeconfig={}", path.display()));
+        }
+        if let Some(context) = &self.context {
+            flags.push(format!("{context_flag}={context}"));
+        }
+        flags
+    }
+
     pub async fn open(&self) -> Result<Client, Error> {
         Ok(self.open_in_namespace().await?.0)
     }

@@ -74,6 +74,8 @@ pub struct Overrides {
 pub struct Installation {
     pub options: Options,
     pub deployment: Option<Deployment>,
+    /// The flags that make another command find the same settings.
+    pub given_flags: Vec<String>,
 }
 
 impl Installation {
@@ -124,6 +126,10 @@ impl Installation {
     }
 
     fn of(deployment: Option<Deployment>, overrides: Overrides) -> Result<Self, Error> {
+        let mut given_flags = Vec::from_iter(line(&overrides.flags));
+        if overrides.deployment != DEFAULT_NAME {
+            given_flags.push(format!("--{DEPLOYMENT}={}", overrides.deployment));
+        }
         let namespace = deployment.as_ref().and_then(Deployment::namespace);
         let mut flags = Flags::from([(NAMESPACE, vec![namespace.unwrap_or(DEFAULT_NAME.into())])]);
         let containers = deployment
@@ -159,13 +165,24 @@ impl Installation {
         Ok(Self {
             options,
             deployment,
+            given_flags,
         })
     }
 
     pub fn service_account(&self) -> Option<Key> {
-        let deployment = self.deployment.as_ref()?;
-        let name = pod(deployment)?.service_account_name.as_deref();
-        Some(Key::new(deployment.namespace()?, name.unwrap_or("default")))
+        service_account(self.deployment.as_ref()?)
+    }
+
+    /// `None` unless berth joins by itself.
+    pub fn join_token(&self) -> Option<&str> {
+        match &self.options.identity {
+            IdentitySource::Join { token, .. } => Some(token),
+            IdentitySource::File(_) | IdentitySource::Secret(_) => None,
+        }
+    }
+
+    pub fn joins(&self) -> bool {
+        self.join_token().is_some()
     }
 
     /// Fails if the identity is missing, invalid or expired.
@@ -289,7 +306,12 @@ async fn find_deployment(
     Ok(found.pop())
 }
 
-fn pod(deployment: &Deployment) -> Option<&PodSpec> {
+pub fn service_account(deployment: &Deployment) -> Option<Key> {
+    let name = pod(deployment)?.service_account_name.as_deref();
+    Some(Key::new(deployment.namespace()?, name.unwrap_or("default")))
+}
+
+pub fn pod(deployment: &Deployment) -> Option<&PodSpec> {
     deployment.spec.as_ref()?.template.spec.as_ref()
 }
 

@@ -1,5 +1,6 @@
 //! `berth bootstrap`: the Teleport roles, bots and join tokens that berth needs.
 
+mod issuer;
 mod resources;
 mod trust;
 
@@ -14,7 +15,6 @@ use super::{
 };
 use crate::{
     api::{MANAGEMENT_CLUSTER_LABEL, Source},
-    controller::IdentitySource,
     input::yaml,
 };
 
@@ -136,8 +136,8 @@ impl Args {
         if identity == Identity::Tbot {
             return;
         }
-        if let IdentitySource::Join { token, .. } = &options.identity {
-            self.join_token.get_or_insert_with(|| token.clone());
+        if let Some(token) = installation.join_token() {
+            self.join_token.get_or_insert_with(|| token.into());
         }
         if let Some(account) = installation.service_account() {
             self.service_account
@@ -159,7 +159,7 @@ impl Args {
         }
         Bots {
             identity,
-            name: given_name.unwrap_or_else(|| usual_bot_name(management_cluster)),
+            name: given_name.unwrap_or_else(|| format!("{DEFAULT_NAME}-{management_cluster}")),
             service_account: format!("{namespace}:{account}"),
             admin_groups: match self.credentials.unwrap_or(Source::Direct) {
                 Source::Direct => Some(self.kubernetes_groups),
@@ -168,10 +168,6 @@ impl Args {
             labels,
         }
     }
-}
-
-pub fn usual_bot_name(management_cluster: &str) -> String {
-    format!("{DEFAULT_NAME}-{management_cluster}")
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -14,6 +14,9 @@ pub struct Finding {
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<String>,
+    /// A shell command that carries the fix out, or that shows what is needed for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,6 +35,7 @@ impl Finding {
             result: Grade::Ok,
             detail: detail.to_string(),
             fix: None,
+            command: None,
         }
     }
 
@@ -48,20 +52,53 @@ impl Finding {
             result: Grade::Failed,
             detail: detail.to_string(),
             fix: Some(fix.to_string()),
+            command: None,
+        }
+    }
+
+    pub fn with_command(self, command: impl Into<Option<String>>) -> Self {
+        Self {
+            command: command.into(),
+            ..self
+        }
+    }
+
+    pub fn has_command(&self) -> bool {
+        self.command.is_some()
+    }
+
+    /// Replaces the fix, and with it the command.
+    pub fn with_fix(self, fix: impl Display) -> Self {
+        Self {
+            fix: Some(fix.to_string()),
+            command: None,
+            ..self
+        }
+    }
+
+    /// Begins the detail with `subject`, for a check that is made more than once.
+    pub fn about(self, subject: impl Display) -> Self {
+        Self {
+            detail: format!("{subject}: {}", self.detail),
+            ..self
         }
     }
 }
 
 pub fn render(findings: &[Finding]) -> String {
-    table(findings.iter().flat_map(|finding| {
+    let mut rows = Vec::new();
+    for finding in findings {
         let grade = match finding.result {
             Grade::Ok => style("ok").green(),
             Grade::Warning => style("warning").yellow(),
             Grade::Failed => style("FAILED").red().bold(),
         };
-        let fix = (finding.fix.iter()).map(|fix| row([&"", &"", &format!("fix: {}", plain(fix))]));
-        [row([&grade, &finding.check, &plain(&finding.detail)])]
-            .into_iter()
-            .chain(fix)
-    }))
+        rows.push(row([&grade, &finding.check, &plain(&finding.detail)]));
+        for (label, text) in [("fix", &finding.fix), ("run", &finding.command)] {
+            if let Some(text) = text {
+                rows.push(row([&"", &"", &format!("{label}: {}", plain(text))]));
+            }
+        }
+    }
+    table(rows)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::finding::Finding;
+use super::{Site, commands, finding::Finding, kubernetes::AS_ADMINISTRATOR};
 use crate::{
     api::kind,
     cli::{
@@ -11,44 +11,54 @@ use crate::{
         output::count,
         scope::{Exclusion, Scope, Unserved},
     },
-    controller::Options,
-    kubernetes::{Client, Query},
+    kubernetes::Query,
     model::Cluster,
     plan::adoption,
 };
 
+/// How many Clusters a finding names.
 const NAMED: usize = 3;
 
-pub async fn check(client: &Client, options: &Options) -> Vec<Finding> {
-    // Only a warning, because earlier checks already fail on a missing right or CRD.
-    findings(client, options).await.unwrap_or_else(|error| {
-        let fix = "run `berth check` as an administrator of the management cluster";
-        vec![Finding::warning("scope", error, fix)]
-    })
+pub async fn check(site: &Site<'_>) -> Vec<Finding> {
+    // This is only a warning, because earlier checks already fail on a missing right or CRD.
+    findings(site)
+        .await
+        .unwrap_or_else(|error| vec![Finding::warning("scope", error, AS_ADMINISTRATOR)])
 }
 
-async fn findings(client: &Client, options: &Options) -> Result<Vec<Finding>, Error> {
+async fn findings(site: &Site<'_>) -> Result<Vec<Finding>, Error> {
+    let client = site.client;
+    let options = &site.installation.options;
     let Some(resource) = kind::CLUSTER.resolve(client).await? else {
         return Ok(Vec::new());
     };
     let clusters = objects::clusters(client, &resource, Query::metadata()).await?;
     let managed = objects::managed(client, Query::metadata()).await?;
     let scope = Scope::observe(client, options).await?;
-    let served: Vec<_> = clusters.iter().filter(|it| scope.serves(it)).collect();
-    let mut findings = left_behind(&scope.unserved(&clusters, &managed));
+    let served: Vec<_> = clusters
+        .iter()
+        .filter(|cluster| scope.serves(cluster))
+        .collect();
+    let mut findings = left_behind(site, &scope.unserved(&clusters, &managed));
     if findings.is_empty() {
         let detail = format!("berth serves {}", count(served.len(), "Cluster"));
         findings.push(Finding::ok("scope", detail));
     }
-    findings.extend(unadopted(served).filter(|_| !options.settings.adopt));
+    if !options.settings.adopt {
+        findings.extend(unadopted(served));
+    }
     Ok(findings)
 }
 
-fn left_behind(unserved: &[Unserved]) -> Vec<Finding> {
-    const REMOVE: &str = "or remove what they have with `berth gc --out-of-scope`";
+fn left_behind(site: &Site, unserved: &[Unserved]) -> Vec<Finding> {
+    const REMOVE: &str =
+        "or list what they have with `berth gc --out-of-scope`, and remove it with --yes";
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for it in unserved.iter().filter(|it| it.is_enrolled()) {
-        groups.entry(&it.exclusion).or_default().push(it.cluster);
+    for left in unserved.iter().filter(|left| left.is_enrolled()) {
+        groups
+            .entry(&left.exclusion)
+            .or_default()
+            .push(left.cluster);
     }
     let warnings = groups.into_iter().filter_map(|(exclusion, clusters)| {
         let (cause, fix) = match exclusion {
@@ -63,31 +73,36 @@ fn left_behind(unserved: &[Unserved]) -> Vec<Finding> {
             ),
         };
         let detail = format!("nothing is renewed for {}: {cause}", some_of(&clusters));
-        Some(Finding::warning("scope", detail, fix))
+        Some(Finding::warning("scope", detail, fix).with_command(commands::list_out_of_scope(site)))
     });
     warnings.collect()
 }
 
 fn unadopted(mut served: Vec<&Cluster>) -> Option<Finding> {
     served.retain(|cluster| cluster.has_finalizer(adoption::FINALIZER));
-    (!served.is_empty()).then(|| {
-        Finding::failed(
-            "adoption",
-            format!(
-                "teleport-operator's finalizer is on {}, and berth runs without --adopt: a new Cluster may get a kubeconfig from neither",
-                some_of(&served)
-            ),
-            "stop teleport-operator and run berth with --adopt; or keep it, and uninstall berth or narrow it with --watch-filter or --namespace-selector",
-        )
-    })
+    if served.is_empty() {
+        return None;
+    }
+    let detail = format!(
+        "teleport-operator's finalizer is on {}, and berth runs without --adopt: a new Cluster \
+         may get a kubeconfig from neither",
+        some_of(&served)
+    );
+    let fix = "stop teleport-operator and run berth with --adopt; or keep it, and uninstall berth \
+        or narrow it with --watch-filter or --namespace-selector";
+    Some(Finding::failed("adoption", detail, fix))
 }
 
-/// As in `5 Clusters (a/b, a/c, a/d, …)`.
+/// Names the first few, as in `5 Clusters (a/b, a/c, a/d, …)`.
 fn some_of(clusters: &[&Cluster]) -> String {
-    let mut names: Vec<_> = (clusters.iter().take(NAMED))
-        .map(|it| it.key.to_string())
+    let mut names: Vec<_> = clusters
+        .iter()
+        .take(NAMED)
+        .map(|cluster| cluster.key.to_string())
         .collect();
-    names.extend((clusters.len() > NAMED).then(|| "…".into()));
+    if clusters.len() > NAMED {
+        names.push("…".into());
+    }
     format!(
         "{} ({})",
         count(clusters.len(), "Cluster"),

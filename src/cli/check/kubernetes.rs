@@ -2,170 +2,128 @@
 
 use futures::future::try_join_all;
 use k8s_openapi::api::{
-    apps::v1::Deployment,
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview},
     core::v1::Namespace,
 };
 use kube::core::ApiResource;
 use serde_json::json;
 
-use super::{finding::Finding, rights};
+use super::{Site, commands, crds, deployments, finding::Finding, rights};
 use crate::{
-    api::{Installer, Key, Kind, Role, Source, kind, names},
-    cli::{error::Error, fleet::key_of, installation::Installation, objects},
+    api::{Export, Installer, Key, Source, names},
+    cli::{error::Error, objects},
     kubernetes::{self, Client, Query},
     model::Head,
-    plan::core::Settings,
 };
 
-const APPLY_CRDS: &str = "run `berth crds | kubectl apply --server-side -f -`";
+/// The fix for a check that could not be made.
+pub const AS_ADMINISTRATOR: &str =
+    "run `berth check` as an administrator of the management cluster";
 
-/// What was found; or what is wrong and how to fix it. The outer error is a check that could not run.
-type Checked = Result<Result<String, (String, String)>, Error>;
-
-pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding> {
-    let settings = &installation.options.settings;
+pub async fn check(site: &Site<'_>) -> Vec<Finding> {
+    let settings = &site.installation.options.settings;
     let mut results = vec![
-        ("crds", crds(client).await),
-        ("namespaces", namespaces(client, settings).await),
-        ("rbac", rbac(client, installation).await),
+        ("crds", crds::check(site).await),
+        ("namespaces", namespaces(site).await),
+        ("rbac", rbac(site).await),
     ];
     if settings.source == Source::Tbot {
-        results.push(("shared-tbot", shared_tbot(client, settings).await));
+        results.push(("shared-tbot", shared_tbot(site).await));
     }
     if settings.agent.installer != Installer::None {
-        results.push(("installer", installer(client, settings).await));
+        results.push(("installer", installer(site).await));
     }
-    let untested = "run `berth check` as an administrator of the management cluster";
-    let findings = results.into_iter().map(|(check, result)| match result {
-        Ok(Ok(detail)) => Finding::ok(check, detail),
-        Ok(Err((detail, fix))) => Finding::failed(check, detail, fix),
-        Err(error) => Finding::failed(check, error, untested),
-    });
-    let first = deployment(installation.deployment.as_ref());
-    ([first]
-        .into_iter()
-        .chain(findings)
-        .chain(grants(client).await))
-    .collect()
+    let mut findings = deployments::check(site);
+    for (check, result) in results {
+        let untested = |error| Finding::failed(check, error, AS_ADMINISTRATOR);
+        findings.push(result.unwrap_or_else(untested));
+    }
+    findings
 }
 
-/// Helm installs no new CRD in an upgrade, and berth works without this one.
-async fn grants(client: &Client) -> Option<Finding> {
-    matches!(kind::GRANT.resolve(client).await, Ok(None)).then(|| {
-        Finding::warning(
-            "grants",
-            "KubeconfigGrant is not served, so the CRDs are older than berth",
-            APPLY_CRDS,
-        )
-    })
-}
-
-async fn installer(client: &Client, settings: &Settings) -> Checked {
-    let mut served = Vec::new();
-    for kind in settings
+async fn installer(site: &Site<'_>) -> Result<Finding, Error> {
+    const CHECK: &str = "installer";
+    let settings = &site.installation.options.settings;
+    let required = settings
         .kinds()
-        .filter(|it| it.is_installer_kind() && settings.requires(*it))
-    {
-        let Some(resource) = kind.discovery().resolve(client).await? else {
-            return failed(format!("{kind:?} is not served"), kind.absence().message);
+        .filter(|kind| kind.is_installer_kind() && settings.requires(*kind));
+    let mut served = Vec::new();
+    for kind in required {
+        let name = kind.resource().kind;
+        let Some(resource) = kind.discovery().resolve(site.client).await? else {
+            let detail = format!("{name} is not served");
+            return Ok(Finding::failed(CHECK, detail, kind.absence().message));
         };
-        served.push(format!("{kind:?} {}", resource.version));
+        served.push(format!("{name} {}", resource.version));
     }
-    Ok(Ok(format!("{} are served", served.join(" and "))))
+    Ok(Finding::ok(
+        CHECK,
+        format!("{} are served", served.join(" and ")),
+    ))
 }
 
-fn failed(detail: impl Into<String>, fix: impl Into<String>) -> Checked {
-    Ok(Err((detail.into(), fix.into())))
-}
-
-fn deployment(deployment: Option<&Deployment>) -> Finding {
-    const CHECK: &str = "deployment";
-    let Some(deployment) = deployment else {
-        let fix = "install the chart, or name the Deployment with -n and --deployment";
-        return Finding::warning(
-            CHECK,
-            "none was found, so the settings are those of the flags",
-            fix,
-        );
-    };
-    let at = key_of(&deployment.metadata);
-    match deployment
-        .status
-        .as_ref()
-        .and_then(|status| status.available_replicas)
-    {
-        Some(available @ 1..) => Finding::ok(CHECK, format!("{at} has {available} available")),
-        _ => Finding::failed(
-            CHECK,
-            format!("{at} has no replica available"),
-            format!("see why with `kubectl -n {} describe pods`", at.namespace),
-        ),
-    }
-}
-
-async fn crds(client: &Client) -> Checked {
-    let Some(clusters) = kind::CLUSTER.resolve(client).await? else {
-        let fix = "install Cluster API, or choose the management cluster with --context";
-        return failed("Cluster is not served", fix);
-    };
-    let Some(access) = Kind::ClusterAccess.discovery().resolve(client).await? else {
-        return failed("ClusterAccess is not served", APPLY_CRDS);
-    };
-    let (clusters, access) = (clusters.version, access.version);
-    Ok(Ok(format!(
-        "Cluster {clusters} and ClusterAccess {access} are served"
-    )))
-}
-
-async fn namespaces(client: &Client, settings: &Settings) -> Checked {
-    let (layout, namespaces) = (&settings.layout, ApiResource::erase::<Namespace>(&()));
+async fn namespaces(site: &Site<'_>) -> Result<Finding, Error> {
+    const CHECK: &str = "namespaces";
+    let settings = &site.installation.options.settings;
+    let layout = &settings.layout;
     let mut needed = vec![&layout.namespace, &layout.output_namespace];
-    needed.extend((settings.uses(Role::ArgoExport)).then_some(&layout.argocd_namespace));
+    if settings.exports.contains(&Export::Argocd) {
+        needed.push(&layout.argocd_namespace);
+    }
+    let resource = ApiResource::erase::<Namespace>(&());
     for name in needed {
         let named = Query {
             name: Some(name),
             ..Query::default()
         };
-        if client.list::<Head>(&namespaces, named).await?.is_empty() {
-            let fix = format!("run `kubectl create namespace {name}`");
-            return failed(format!("{name} does not exist"), fix);
+        if site.client.list::<Head>(&resource, named).await?.is_empty() {
+            let finding = Finding::failed(CHECK, format!("{name} does not exist"), "create it");
+            return Ok(finding.with_command(commands::create_namespace(site, name)));
         }
     }
-    Ok(Ok(format!("kubeconfigs go to {}", layout.output_namespace)))
+    let detail = format!("kubeconfigs go to {}", layout.output_namespace);
+    Ok(Finding::ok(CHECK, detail))
 }
 
-async fn shared_tbot(client: &Client, settings: &Settings) -> Checked {
-    let at = names::tbot_release(&settings.layout);
-    let releases = objects::releases(client, Query::only(&at)).await?;
-    if releases.is_empty() {
+async fn shared_tbot(site: &Site<'_>) -> Result<Finding, Error> {
+    const CHECK: &str = "shared-tbot";
+    let at = names::tbot_release(&site.installation.options.settings.layout);
+    if objects::releases(site.client, Query::only(&at))
+        .await?
+        .is_empty()
+    {
+        let detail = format!("there is no HelmRelease or App {at}");
         let fix = "install it, or use --credentials direct";
-        return failed(format!("there is no HelmRelease or App {at}"), fix);
+        return Ok(Finding::failed(CHECK, detail, fix));
     }
-    Ok(Ok(format!("{at} is installed")))
+    Ok(Finding::ok(CHECK, format!("{at} is installed")))
 }
 
-async fn rbac(client: &Client, installation: &Installation) -> Checked {
-    let needed = rights::needed(
-        &installation.options,
-        kind::GRANT.resolve(client).await?.is_some(),
-    );
-    let account = installation.service_account();
+async fn rbac(site: &Site<'_>) -> Result<Finding, Error> {
+    const CHECK: &str = "rbac";
+    let needed = rights::needed(&site.installation.options);
+    let account = site.installation.service_account();
     let reviews = needed
         .iter()
-        .map(|right| is_allowed(client, account.as_ref(), right));
+        .map(|right| is_allowed(site.client, account.as_ref(), right));
     let allowed = try_join_all(reviews).await?;
-    let denied = needed.iter().zip(allowed).filter(|(_, allowed)| !allowed);
-    let denied: Vec<_> = denied.map(|(right, _)| rights::describe(right)).collect();
-    let who = account.map_or("the current user".into(), |account| {
-        format!("ServiceAccount {account}")
-    });
-    if !denied.is_empty() {
-        let fix = "grant these; `helm upgrade` restores the chart's roles";
-        return failed(format!("{who} may not {}", denied.join(", ")), fix);
+    let denied: Vec<String> = needed
+        .iter()
+        .zip(allowed)
+        .filter(|(_, is_allowed)| !is_allowed)
+        .map(|(right, _)| rights::describe(right))
+        .collect();
+    let who = match account {
+        Some(account) => format!("ServiceAccount {account}"),
+        None => "the current user".into(),
+    };
+    if denied.is_empty() {
+        let detail = format!("{who} has all {} rights that berth needs", needed.len());
+        return Ok(Finding::ok(CHECK, detail));
     }
-    let count = needed.len();
-    Ok(Ok(format!("{who} has all {count} rights that berth needs")))
+    let detail = format!("{who} may not {}", denied.join(", "));
+    let fix = "grant these rights, or restore the roles of berth's chart";
+    Ok(Finding::failed(CHECK, detail, fix).with_command(commands::restore_roles(site)))
 }
 
 async fn is_allowed(

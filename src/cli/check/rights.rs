@@ -3,7 +3,7 @@
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
 use crate::{
-    api::{Export, Installer, Kind, Source, names::TBOT},
+    api::{Installer, Kind, Source, names::TBOT},
     controller::Options,
 };
 
@@ -13,9 +13,9 @@ const RELEASES: [&str; 2] = [
     "apps.application.giantswarm.io",
 ];
 
-/// `serves_grants` is whether their CRD is installed.
-pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes> {
-    let (settings, layout) = (&options.settings, &options.settings.layout);
+pub fn needed(options: &Options) -> Vec<ResourceAttributes> {
+    let settings = &options.settings;
+    let layout = &settings.layout;
     let mut rights = Vec::new();
     let mut need = |verbs: &str, resource: &str, namespace: Option<&str>, name: Option<&str>| {
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -42,10 +42,8 @@ pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes>
     need("update", "secrets", None, None);
     need("update", "clusteraccesses/status.berth.dev", None, None);
     need("create", "events.events.k8s.io", None, None);
-    let (output, uses_tbot) = (
-        Some(&*layout.output_namespace),
-        settings.source == Source::Tbot,
-    );
+    let output = Some(&*layout.output_namespace);
+    let uses_tbot = settings.source == Source::Tbot;
     for resource in RELEASES {
         need("get list watch", resource, None, None);
         if settings.manage_references {
@@ -54,7 +52,7 @@ pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes>
             need("patch", resource, output, Some(TBOT));
         }
     }
-    let of_installers = settings.kinds().filter(|it| it.is_installer_kind());
+    let of_installers = settings.kinds().filter(|kind| kind.is_installer_kind());
     for kind in of_installers.map(Kind::resource) {
         let verbs = match (&*kind.kind, settings.manage_references) {
             // The other verbs on HelmReleases were added above.
@@ -80,16 +78,9 @@ pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes>
     if uses_tbot {
         need("patch", "deployments.apps", output, Some(TBOT));
     }
-    if serves_grants {
-        need("get list watch", "kubeconfiggrants.berth.dev", None, None);
-        need("update", "kubeconfiggrants/status.berth.dev", None, None);
-    }
-    if serves_grants
-        || options.namespace_selector.is_some()
-        || settings.exports.contains(&Export::Flux)
-    {
-        need("list watch", "namespaces", None, None);
-    }
+    need("get list watch", "kubeconfiggrants.berth.dev", None, None);
+    need("update", "kubeconfiggrants/status.berth.dev", None, None);
+    need("list watch", "namespaces", None, None);
     if options.lease_duration.is_some() {
         need(
             "get list watch create update",
@@ -101,7 +92,7 @@ pub fn needed(options: &Options, serves_grants: bool) -> Vec<ResourceAttributes>
     rights
 }
 
-/// As in `patch deployments.apps teleport-tbot in giantswarm`.
+/// Describes a right, as in `patch deployments.apps teleport-tbot in giantswarm`.
 pub fn describe(right: &ResourceAttributes) -> String {
     let parts = [
         ("", &right.verb),

@@ -1,175 +1,222 @@
 //! The checks of the identity, and of each right that it needs in Teleport.
 
-use std::time::Duration;
-
 use chrono::{TimeDelta, Utc};
 
-use super::finding::Finding;
+use super::{
+    Site, billing,
+    commands::{self, Existing},
+    finding::{Finding, Grade},
+    kubeconfigs, proxy,
+};
 use crate::{
-    api::{Installer, Source, names},
-    cli::{
-        error::Error,
-        installation::Installation,
-        output::{count, span},
-    },
-    controller::IdentitySource,
-    credential::{BotInstance, Identity, Kubeconfig, Registration, Roles, Token},
-    kubernetes::Client,
-    plan::core::Edition,
+    api::Source,
+    cli::{error::Error, output::span},
+    credential::{BotInstance, Identity, Registration, Roles, Token},
     random,
-    teleport::{self, Agent, ErrorKind, HostLock, KubeconfigOrder},
+    teleport::{self, Description, ErrorKind, HostLock},
 };
 
-const BOOTSTRAP: &str = "give the bot the role that `berth bootstrap` prints";
-const TBOT_LOGS: &str = "read the log of the tbot that writes it, and see that Teleport has what `berth bootstrap` prints";
-const JOIN: &str =
-    "see that Teleport has what `berth bootstrap --join-token` prints, for this ServiceAccount";
+/// Teleport denies a bot for other causes too, which the error itself names.
+pub const BOOTSTRAP: &str = "if its role or its join token is the cause, give the bot what \
+    `berth bootstrap` prints, with any flags that you first gave that command";
+const JOIN: &str = "give Teleport what `berth bootstrap` prints. If tctl says that a role exists, \
+    add -f only if that role is this management cluster's. If it is another's, give this \
+    management cluster a different name";
+const TBOT_LOGS: &str = "read the log of the tbot that writes it, and see that Teleport has what \
+    `berth bootstrap --identity tbot` prints";
 const JWT: &str =
     "run `berth check` as an administrator of the management cluster, or give --join-jwt-file";
-const REACH: &str = "check --proxy-addr, HTTPS_PROXY and the network between here and Teleport";
-const PROBE_LIFETIME: Duration = Duration::from_mins(1);
+const REACH: &str = "see that --proxy-addr is a public address of Teleport's proxy, and check \
+    HTTPS_PROXY and the network between here and there";
+/// How long the locks last that are made here.
+const LOCK_LIFETIME: TimeDelta = TimeDelta::minutes(1);
+
+/// A connection to Teleport with berth's identity.
+pub struct Session<'a> {
+    pub site: &'a Site<'a>,
+    pub description: &'a Description,
+    pub teleport: teleport::Client,
+}
 
 /// Stops at a failure that would only be repeated by the checks after it.
-pub async fn check(client: &Client, installation: &Installation) -> Vec<Finding> {
-    let joins = matches!(installation.options.identity, IdentitySource::Join { .. });
-    let identity = match installation.identity(client).await {
-        Ok(identity) => identity,
-        Err(Error::Teleport(error)) => return vec![failure("join", &error)],
-        Err(error) if joins => return vec![Finding::failed("join", error, JWT)],
-        Err(error) => return vec![Finding::failed("identity", error, TBOT_LOGS)],
+pub async fn check(site: &Site<'_>) -> Vec<Finding> {
+    let description = match teleport::describe(&site.installation.options.teleport).await {
+        Ok(description) => description,
+        Err(error) => return vec![Finding::failed("teleport", error, REACH)],
     };
-    let is_direct = installation.options.settings.source == Source::Direct && !joins;
-    let mut findings = vec![judge(&identity, is_direct)];
-    let connected = async {
-        let teleport = installation.teleport(identity)?;
-        teleport.ping().await.map(|pong| (teleport, pong))
+    let mut findings = proxy::versions(site, &description);
+    findings.extend(proxy::edition(site, &description));
+    if proxy::is_enterprise(&description) {
+        findings.push(billing::check(site).await);
+    }
+    if let Some(name) = proxy::cluster_name(site, &description) {
+        let is_wrong = name.result == Grade::Failed;
+        findings.push(name);
+        if is_wrong {
+            return findings;
+        }
+    }
+    match site.installation.identity(site.client).await {
+        Ok(identity) => findings.extend(with_identity(site, &description, identity).await),
+        Err(error) => findings.push(without_identity(site, error)),
+    }
+    findings
+}
+
+fn without_identity(site: &Site, error: Error) -> Finding {
+    match error {
+        Error::Teleport(error) if error.kind() == ErrorKind::JoinRefused => {
+            let command = commands::bootstrap_own_join(site, Existing::Keep);
+            Finding::failed("join", error, JOIN).with_command(command)
+        }
+        // The join has worked, so the bot is this management cluster's.
+        Error::Teleport(error) => {
+            let command = commands::bootstrap_own_join(site, Existing::Replace);
+            failure("join", &error, command)
+        }
+        error if site.installation.joins() => Finding::failed("join", error, JWT),
+        error => Finding::failed("identity", error, TBOT_LOGS),
+    }
+}
+
+async fn with_identity(
+    site: &Site<'_>,
+    description: &Description,
+    identity: Identity,
+) -> Vec<Finding> {
+    let installation = site.installation;
+    let mut findings = vec![judge_identity(site, &identity)];
+    let session = match installation.teleport(identity) {
+        Ok(teleport) => Session {
+            site,
+            description,
+            teleport,
+        },
+        Err(error) => {
+            findings.push(Finding::failed("teleport", error, REACH));
+            return findings;
+        }
     };
-    let teleport = match connected.await {
-        Ok((teleport, pong)) => {
+    match session.teleport.ping().await {
+        Ok(pong) => {
             let detail = format!(
                 "{} answers, version {}",
                 pong.cluster_name, pong.server_version
             );
             findings.push(Finding::ok("teleport", detail));
-            teleport
         }
         Err(error) => {
-            findings.push(match error.kind() {
-                ErrorKind::Denied => failure("teleport", &error),
-                _ => Finding::failed("teleport", error, REACH),
-            });
+            findings.push(session.failure("teleport", &error));
             return findings;
         }
-    };
-    if installation.options.settings.agent.installer == Installer::None {
-        findings.extend(edition(&teleport).await);
     }
-    findings.extend(tokens(&teleport).await);
-    if joins {
-        findings.push(locks(&teleport).await);
+    findings.extend(session.tokens().await);
+    if installation.joins() && teleport::can_lock_instances(&description.version) {
+        findings.push(session.locks().await);
     }
-    findings.push(eviction(&teleport).await);
-    findings.push(called(
-        "watch",
-        "agents can be watched",
-        teleport.watch().await,
-    ));
-
-    let layout = &installation.options.settings.layout;
-    let agents = teleport.list_agents().await.map(|mut agents| {
-        agents.retain(|agent| names::cluster_of(layout, &agent.cluster).is_some());
-        agents
-    });
-    match agents.as_deref() {
-        Ok([]) => findings.push(Finding::warning(
-            "agents",
-            "the bot sees no agent of this fleet, so no kubeconfig could be tried",
-            "if one has joined, check the `kubernetes_labels` of the bot's role",
-        )),
-        Ok(agents) => {
-            findings.push(Finding::ok(
-                "agents",
-                format!("the bot sees {}", count(agents.len(), "agent")),
-            ));
-            if is_direct && teleport.identity().may_reissue() {
-                let issue = async |order: KubeconfigOrder<'_>| {
-                    (teleport.issue_kubeconfig(order.cluster, order.endpoint, order.ttl)).await
-                };
-                findings.push(
-                    kubeconfig("kubeconfig", "", &teleport, installation, &agents[0], issue).await,
-                );
-            }
-        }
-        Err(error) => findings.push(failure("agents", error)),
-    }
-    let agent = agents.as_deref().unwrap_or_default().first();
-    for (level, token) in &installation.options.settings.levels {
-        let joined = async {
-            Ok::<_, Error>(
-                installation
-                    .join(token, &installation.jwt(client).await?)
-                    .await?,
-            )
-        };
-        findings.push(match (joined.await, agent) {
-            (Ok(bot), Some(agent)) => {
-                let issue = async |order: KubeconfigOrder<'_>| bot.kubeconfig(order).await;
-                kubeconfig(
-                    "level",
-                    &format!("{level}: "),
-                    &teleport,
-                    installation,
-                    agent,
-                    issue,
-                )
-                .await
-            }
-            (Ok(_), None) => Finding::ok("level", format!("{level}: its bot joins")),
-            (Err(error), _) => Finding::failed("level", format!("{level}: {error}"), JOIN),
-        });
-    }
+    findings.push(session.eviction().await);
+    let watched = session.teleport.watch().await;
+    findings.push(session.judge("watch", "agents can be watched", watched));
+    findings.extend(kubeconfigs::check(&session).await);
     findings
 }
 
-/// The test lock is on an instance that does not exist, and ends within a minute.
-async fn locks(teleport: &teleport::Client) -> Finding {
-    let nobody = BotInstance(unused_name().into());
-    let until = Utc::now() + TimeDelta::minutes(1);
-    called(
-        "lock",
-        "one kubeconfig can be locked",
-        teleport
-            .lock(&nobody, until, "a test by `berth check`")
-            .await,
-    )
+fn judge_identity(site: &Site, identity: &Identity) -> Finding {
+    const CHECK: &str = "identity";
+    let is_direct = site.installation.options.settings.source == Source::Direct;
+    if is_direct && !site.installation.joins() && !identity.may_reissue() {
+        let fix = "set `allow_reissue: true` on tbot's identity output; this needs Teleport 17.2.8";
+        return Finding::failed(CHECK, "it may not reissue certificates", fix);
+    }
+    let left = span(identity.not_after() - Utc::now());
+    Finding::ok(CHECK, format!("{} is valid for {left}", identity.user()))
 }
 
-/// A missing right is only a warning, since berth then works as it does without eviction.
-async fn eviction(teleport: &teleport::Client) -> Finding {
-    const CHECK: &str = "evict";
-    let lock = nobodys_lock();
-    let tried = async {
-        teleport.delete_agent(&lock.cluster, &lock.host).await?;
-        teleport
-            .lock_host(&lock, Some(Utc::now() + PROBE_LIFETIME))
-            .await?;
-        teleport.host_locks().await
-    };
-    match tried.await {
-        Err(error) if error.lacks_right() => Finding::warning(
-            CHECK,
-            format!("a deleted Cluster's agent may stay in Teleport: {error}"),
-            BOOTSTRAP,
-        ),
-        result => called(
-            CHECK,
-            "a deleted Cluster's agent can be removed and locked",
-            result,
-        ),
+impl Session<'_> {
+    /// The test token is created already expired, so it is harmless even if it cannot be deleted.
+    async fn tokens(&self) -> Vec<Finding> {
+        let teleport = &self.teleport;
+        let token = Token::from_entropy(random::bytes());
+        let registration = Registration {
+            installation: None,
+            roles: Some(Roles::Node),
+            cluster: None,
+            management_cluster: None,
+            expires_at: Some(Utc::now() - TimeDelta::hours(1)),
+            trust: None,
+        };
+        let results = [
+            (
+                "create-token",
+                teleport.create_token(&token, &registration).await,
+            ),
+            ("read-token", teleport.get_token(&token).await.map(drop)),
+            ("list-tokens", teleport.list_tokens().await.map(drop)),
+            ("delete-token", teleport.delete_token(&token).await),
+        ];
+        Vec::from(results.map(|(check, result)| self.judge(check, "allowed", result)))
+    }
+
+    /// The test lock is on an instance that does not exist.
+    async fn locks(&self) -> Finding {
+        let nobody = BotInstance(unused_name().into());
+        let until = Utc::now() + LOCK_LIFETIME;
+        let locked = self
+            .teleport
+            .lock(&nobody, until, "a test by `berth check`")
+            .await;
+        self.judge("lock", "one kubeconfig can be locked", locked)
+    }
+
+    async fn eviction(&self) -> Finding {
+        let lock = nobodys_lock();
+        let until = Utc::now() + LOCK_LIFETIME;
+        let tried = async {
+            self.teleport
+                .delete_agent(&lock.cluster, &lock.host)
+                .await?;
+            self.teleport.lock_host(&lock, Some(until)).await?;
+            self.teleport.host_locks().await
+        };
+        let detail = "a deleted Cluster's agent can be removed and locked";
+        self.judge("evict", detail, tried.await)
+    }
+
+    fn judge<T>(
+        &self,
+        check: &'static str,
+        detail: &str,
+        result: Result<T, teleport::Error>,
+    ) -> Finding {
+        match result {
+            Ok(_) => Finding::ok(check, detail),
+            Err(error) => self.failure(check, &error),
+        }
+    }
+
+    pub fn failure(&self, check: &'static str, error: &teleport::Error) -> Finding {
+        failure(check, error, self.bootstrap_again())
+    }
+
+    pub fn bootstrap_again(&self) -> Option<String> {
+        commands::bootstrap_again(self.site, self.teleport.identity().user())
     }
 }
 
-/// On a host, and of a cluster, that do not exist.
+/// `bootstrap` is the command that restores the roles, the bots and their join tokens.
+fn failure(check: &'static str, error: &teleport::Error, bootstrap: Option<String>) -> Finding {
+    let fix = match error.kind() {
+        ErrorKind::Denied | ErrorKind::ReissueDenied | ErrorKind::JoinRefused => {
+            return Finding::failed(check, error, BOOTSTRAP).with_command(bootstrap);
+        }
+        ErrorKind::Unreachable => REACH,
+        ErrorKind::JoinsLimited => "try again in a minute",
+        ErrorKind::AgentUnknown | ErrorKind::Rejected => "read the log of Teleport's Auth service",
+    };
+    Finding::failed(check, error, fix)
+}
+
+/// A lock on a host that does not exist, of a cluster that does not exist.
 pub fn nobodys_lock() -> HostLock {
     let name = unused_name();
     HostLock {
@@ -181,113 +228,4 @@ pub fn nobodys_lock() -> HostLock {
 
 pub fn unused_name() -> String {
     format!("check-{}", hex::encode(random::bytes::<16>()))
-}
-
-fn judge(identity: &Identity, must_reissue: bool) -> Finding {
-    const CHECK: &str = "identity";
-    if must_reissue && !identity.may_reissue() {
-        let fix = "set `allow_reissue: true` on tbot's identity output; this needs Teleport 17.2.8";
-        return Finding::failed(CHECK, "it may not reissue certificates", fix);
-    }
-    let left = span(identity.not_after() - Utc::now());
-    Finding::ok(CHECK, format!("{} is valid for {left}", identity.user()))
-}
-
-/// berth sets `enterprise` only in its own releases, since it changes the agent's image.
-async fn edition(teleport: &teleport::Client) -> Option<Finding> {
-    let edition = teleport::describe(teleport.settings())
-        .await
-        .ok()?
-        .edition?;
-    (Edition::parse(&edition) == Edition::Enterprise).then(|| {
-        Finding::warning(
-            "edition",
-            "this Teleport is Enterprise or Cloud, and berth does not make the agents' releases",
-            "see that their values have `enterprise: true`",
-        )
-    })
-}
-
-/// The test token is created already expired, so it is harmless even if it cannot be deleted.
-async fn tokens(teleport: &teleport::Client) -> Vec<Finding> {
-    let token = Token::from_entropy(random::bytes());
-    let registration = Registration {
-        installation: None,
-        roles: Some(Roles::Node),
-        cluster: None,
-        management_cluster: None,
-        expires_at: Some(Utc::now() - TimeDelta::hours(1)),
-        trust: None,
-    };
-    let results = [
-        (
-            "create-token",
-            teleport.create_token(&token, &registration).await,
-        ),
-        ("read-token", teleport.get_token(&token).await.map(drop)),
-        ("list-tokens", teleport.list_tokens().await.map(drop)),
-        ("delete-token", teleport.delete_token(&token).await),
-    ];
-    Vec::from(results.map(|(check, result)| called(check, "allowed", result)))
-}
-
-/// `prefix` begins the detail.
-async fn kubeconfig(
-    check: &'static str,
-    prefix: &str,
-    teleport: &teleport::Client,
-    installation: &Installation,
-    Agent { cluster, .. }: &Agent,
-    issue: impl AsyncFnOnce(KubeconfigOrder) -> Result<Kubeconfig, teleport::Error>,
-) -> Finding {
-    let issued = async {
-        let endpoint = teleport.kube_endpoint().await?;
-        let issued = issue(KubeconfigOrder {
-            cluster,
-            endpoint: &endpoint,
-            host_cas_pem: teleport.identity().host_cas_pem(),
-            ttl: PROBE_LIFETIME,
-        });
-        Ok((issued.await?, endpoint))
-    };
-    let (kubeconfig, endpoint) = match issued.await {
-        Ok(issued) => issued,
-        Err(error) => return Finding::failed(check, format!("{prefix}{error}"), fix(&error)),
-    };
-    let issued = format!("{prefix}one was issued for {cluster}");
-    let settings = &installation.options.teleport;
-    let Err(error) = teleport::probe(&kubeconfig, &settings.environment, settings.timeout).await
-    else {
-        return Finding::ok(check, format!("{issued}, and opened it"));
-    };
-    let fix = match error.kind() {
-        ErrorKind::Unreachable => format!(
-            "check the way from here to {}: no balancer may end TLS before the proxy",
-            endpoint.server
-        ),
-        ErrorKind::Denied => format!("if that cluster is up, {BOOTSTRAP}"),
-        _ => "read the logs of that cluster's agent and of Teleport's proxy".into(),
-    };
-    Finding::failed(check, format!("{issued}, but: {error}"), fix)
-}
-
-fn called<T>(check: &'static str, detail: &str, result: Result<T, teleport::Error>) -> Finding {
-    result.map_or_else(
-        |error| failure(check, &error),
-        |_| Finding::ok(check, detail),
-    )
-}
-
-fn failure(check: &'static str, error: &teleport::Error) -> Finding {
-    Finding::failed(check, error, fix(error))
-}
-
-fn fix(error: &teleport::Error) -> &'static str {
-    match error.kind() {
-        ErrorKind::Denied | ErrorKind::ReissueDenied => BOOTSTRAP,
-        ErrorKind::Unreachable => REACH,
-        ErrorKind::JoinRefused => JOIN,
-        ErrorKind::JoinsLimited => "try again in a minute",
-        ErrorKind::AgentUnknown | ErrorKind::Rejected => "read the log of Teleport's Auth service",
-    }
 }

@@ -17,7 +17,7 @@ const TBOT_MANAGER: &str = "tbot";
 const REPAIR: &str = "Run berth to repair that, then stop it and try again";
 
 pub struct Handover<'a> {
-    /// These are written first, so that tbot can update these Secrets as soon as it is pointed at them.
+    /// These are written first, so that tbot can update the Secrets once it is pointed at them.
     kubeconfigs: Vec<Change>,
     values: Vec<Change>,
     references: Edits<'a>,

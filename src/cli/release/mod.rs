@@ -1,8 +1,8 @@
 //! `berth release`: lets go of the Clusters, for an uninstall or for the old operator.
 
 mod handover;
-mod lease;
 mod plan;
+mod running;
 mod withdraw;
 
 use std::collections::BTreeSet;
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         Successor::None
     };
     if !args.dry_run {
-        lease::refuse_while_held(&client, &instance).await?;
+        running::refuse_while_running(&client, &instance).await?;
     }
     let mut progress = Progress::default();
     let outcome = change::retry_on_conflict(async || {
@@ -105,7 +105,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     }
 }
 
-/// This is kept from one plan to the next, since a new plan no longer includes the Clusters already released.
+/// This is kept from one plan to the next, since a new plan leaves out the released Clusters.
 #[derive(Default)]
 struct Progress {
     released: BTreeSet<Key>,

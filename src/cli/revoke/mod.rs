@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(group = "subject", conflicts_with = "all_namespaces")]
     grant: Option<String>,
 
-    /// Every Cluster of the namespace, or with -A of the fleet, including those that were moved away
+    /// Every Cluster of the namespace, or with -A of the fleet, including those that have gone
     #[arg(long, group = "subject")]
     all: bool,
 

@@ -19,9 +19,8 @@ use crate::{
         Kubeconfig,
         x509::{self, Claims},
     },
+    teleport::LOCKS_PER_MINUTE,
 };
-
-const LOCKS_PER_MINUTE: u32 = 600;
 
 /// What a ledger says of the certificates that are to be revoked.
 #[derive(Clone, Copy, Debug)]

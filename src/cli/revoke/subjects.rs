@@ -97,7 +97,7 @@ impl Subject {
         let mut patch = json!({"metadata": {"annotations": {names::REVOKE_ANNOTATION: request}}});
         let resource = match &self.asked {
             Asked::Target(resource, uid) => {
-                // The UID is the only precondition, since Cluster API writes to a Cluster all the time.
+                // Only the UID is a precondition, since Cluster API often writes to a Cluster.
                 patch["metadata"]["uid"] = json!(uid);
                 resource.clone()
             }

@@ -1,9 +1,11 @@
 //! `berth bootstrap`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
-use testbed::World;
 use testbed::teleport::{IdentitySpec, Record, Right};
 use testbed::world::JOIN_TOKEN;
+use testbed::{World, eventually};
 
 use super::{assert_mentions, deploy, failure, json_of};
 use crate::teams::{bootstrapped, joining};
@@ -50,6 +52,58 @@ async fn by_default_it_prints_three_bots_that_admit_berth_by_this_clusters_keys(
     assert_eq!(trust["allow"], json!([{"service_account": "berth:berth"}]));
     let keys = json_of(trust["static_jwks"]["jwks"].as_str().unwrap());
     assert_eq!(keys, served(&world, "/openid/v1/jwks").await);
+}
+
+#[tokio::test]
+async fn an_issuer_that_only_the_cluster_can_resolve_is_refused() {
+    let world = crate::world().start().await;
+    let line = ["bootstrap", "--management-cluster=hub", "--join-type=oidc"];
+    let output = world.cli().output(&line).await;
+    assert_mentions(
+        failure(&output, 1),
+        &["kubernetes.default.svc", "only the cluster itself"],
+    );
+    assert_eq!(output.stdout, "");
+}
+
+#[tokio::test]
+async fn the_keys_are_copied_only_when_the_issuer_is_known_not_to_be_public() {
+    let world = crate::world().own_issuer().start().await;
+    let issuer = world.plane.admin().url();
+    let its_ca = world.files.write("ca", world.plane.admin().ca).unwrap();
+    let line = ["bootstrap", "--management-cluster=hub"];
+    let chosen = async |roots: &Path| {
+        let output = world.cli().env("SSL_CERT_FILE", roots).output(&line).await;
+        let resources: Vec<Value> = serde_saphyr::from_multiple(&output.success()).unwrap();
+        trust(&resources).clone()
+    };
+    assert_eq!(chosen(&its_ca).await["type"], "static_jwks");
+
+    let open_to_all = [
+        "create",
+        "clusterrolebinding",
+        "public-issuer",
+        "--clusterrole=system:service-account-issuer-discovery",
+        "--group=system:unauthenticated",
+    ];
+    world.kubectl(&open_to_all).await.success();
+    eventually("the issuer to be public", async || {
+        chosen(&its_ca).await["oidc"] == json!({"issuer": issuer})
+    })
+    .await;
+    let other_ca = world.teleport.web_ca_file();
+    assert_eq!(chosen(other_ca).await["type"], "static_jwks");
+
+    // With no roots at all, nothing is learnt about the issuer.
+    let no_roots = || {
+        world
+            .cli()
+            .env("SSL_CERT_FILE", world.files.path().join("absent"))
+    };
+    let output = no_roots().output(&line).await;
+    assert_mentions(failure(&output, 1), &["cannot tell", "--join-type"]);
+    let chosen_by_user = no_roots().args(["--join-type=oidc"]).output(&line).await;
+    assert_mentions(&chosen_by_user.success(), &[&issuer]);
 }
 
 #[tokio::test]

@@ -2,12 +2,13 @@
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
+use testbed::World;
 use testbed::process::Output;
-use testbed::proxy::{Link, TcpProxy};
+use testbed::proxy::{Link, Match, TcpProxy};
 use testbed::teleport::{BOT_ROLE, IdentitySpec, Right};
-use testbed::{Tool, World};
 
-use super::{assert_mentions, failure, json_of};
+use super::{assert_mentions, deploy, failure, json_of, register_agent};
+use crate::teams::{bootstrapped, joining};
 
 /// The checks that failed, each of which must come with a fix.
 #[track_caller]
@@ -23,96 +24,39 @@ pub fn failed(output: &Output) -> Vec<String> {
         .collect()
 }
 
+/// The last finding of this check that is not `ok`, or else its last.
+#[track_caller]
+pub fn finding(output: &Output, check: &str) -> Value {
+    let findings = json_of(&output.stdout);
+    let of_check = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["check"] == check);
+    let found = of_check.max_by_key(|finding| finding["result"] != "ok");
+    found
+        .unwrap_or_else(|| panic!("no {check} in {output:?}"))
+        .clone()
+}
+
 async fn check_by_flags(world: &World) -> Output {
     world.berth().output(&["check", "-o", "json"]).await
 }
 
 #[tokio::test]
-async fn it_finds_the_charts_deployment_and_tests_its_service_account() {
-    let world = crate::world().private().start().await;
-    let check = async |args: &[&str]| {
-        let launch = world
-            .cli()
-            .env("SSL_CERT_FILE", world.teleport.web_ca_file());
-        launch.args(args).output(&["check"]).await
-    };
+async fn without_a_deployment_it_asks_for_the_flags() {
+    let world = crate::world().start().await;
+    let output = world.cli().output(&["check", "-n", &world.operator]).await;
     assert_mentions(
-        failure(&check(&[]).await, 2),
+        failure(&output, 2),
         &["no Deployment berth", "--proxy-addr"],
     );
-
-    let values = json!({"outputNamespace": world.output, "createOutputNamespace": false, "teleport": {
-        "proxyAddr": world.link.address().to_string(),
-        "teleportClusterName": "example",
-        "managementClusterName": "mc",
-    }});
-    let mut helm = Tool::Helm.command().await.unwrap();
-    helm.env("HOME", world.files.path())
-        .env("KUBECONFIG", world.plane.kubeconfig())
-        .args([
-            "install",
-            "berth",
-            "--skip-crds",
-            "--namespace",
-            &world.operator,
-        ])
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/charts/berth"))
-        .arg("--values")
-        .arg(world.files.write("values", values.to_string()).unwrap());
-    testbed::process::run(&mut helm).await.unwrap().success();
-    crate::eviction::give_the_rights(&world);
-    world.teleport.force_join("mc-a", "host");
-    testbed::eventually("the rights to take effect", async || {
-        failed(&check(&["-ojson"]).await) == ["deployment"]
-    })
-    .await;
-
-    let kind = kube::api::ApiResource::erase::<k8s_openapi::api::apps::v1::Deployment>(&());
-    let running = json!({"replicas": 2, "readyReplicas": 2, "availableReplicas": 2});
-    world
-        .object(kind, &world.operator, "berth")
-        .patch_status(running)
-        .await;
-    let report = check(&[]).await.success();
-    assert!(
-        report.lines().all(|line| line.starts_with("ok ")),
-        "{report}"
-    );
-    assert_mentions(
-        &report,
-        &[
-            &format!("ServiceAccount {}/berth", world.operator),
-            "mc-a, and opened it",
-        ],
-    );
-    assert_eq!(world.teleport.tokens(), []);
-
-    // The chart gave no rights for a source that it was not installed with.
-    let output = check(&["-ojson", "--credentials=tbot"]).await;
-    assert_eq!(failed(&output), ["rbac", "shared-tbot"]);
-    assert_mentions(
-        &output.stdout,
-        &["may not patch deployments.apps teleport-tbot in"],
-    );
-    assert_eq!(
-        failed(&check(&["-ojson", "--output-namespace=absent"]).await),
-        ["namespaces"]
-    );
-
-    world
-        .kubectl(&["delete", "crd", "clusteraccesses.berth.dev"])
-        .await
-        .success();
-    testbed::eventually("the CRD to be missed", async || {
-        failed(&check(&["-ojson"]).await) == ["crds"]
-    })
-    .await;
 }
 
 #[tokio::test]
 async fn each_right_that_is_missing_in_teleport_is_named() {
     let world = crate::world().start().await;
-    world.teleport.force_join("mc-a", "host");
+    register_agent(&world, "mc-a");
     assert_eq!(failed(&check_by_flags(&world).await), [""; 0]);
 
     for (missing, expected) in [
@@ -121,10 +65,18 @@ async fn each_right_that_is_missing_in_teleport_is_named() {
         (Right::ListTokens, &["list-tokens"]),
         (Right::DeleteTokens, &["delete-token"]),
         (Right::EnterClusters, &["kubeconfig"]),
+        (Right::DeleteAgents, &["evict"]),
+        (Right::CreateLocks, &["evict"]),
+        (Right::UpdateLocks, &["evict"]),
+        (Right::ReadLocks, &["evict"]),
+        (Right::ListLocks, &["evict"]),
         // Teleport hides the agents, and gives no error.
         (Right::SeeClusters, &[]),
     ] {
-        let rights = Right::ALL.into_iter().filter(|&right| right != missing);
+        let rights = Right::ALL
+            .into_iter()
+            .chain(Right::FOR_LOCKS)
+            .filter(|&right| right != missing);
         let roles = [(BOT_ROLE.into(), rights.collect())].into();
         world
             .teleport
@@ -185,11 +137,10 @@ async fn a_bad_identity_and_an_unreachable_teleport_are_told_apart() {
 #[tokio::test]
 async fn the_fix_is_for_the_cause() {
     let world = crate::world().start().await;
-    world.teleport.force_join("mc-a", "host");
+    register_agent(&world, "mc-a");
     let front = TcpProxy::start(world.teleport.proxy_addr()).await.unwrap();
     front.set(Link::Refuse);
     let advertised = front.address().to_string();
-    crate::eviction::give_the_rights(&world);
     world
         .teleport
         .configure(|settings| settings.public_addr = advertised.clone())
@@ -248,4 +199,78 @@ async fn users_releases_are_reminded_of_an_enterprise_teleport() {
             "{report}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_cluster_of_another_management_cluster_is_never_tried() {
+    let world = crate::world().start().await;
+    world.teleport.force_join("mc-somebody-elses", "host");
+    let output = check_by_flags(&world).await;
+    assert_eq!(finding(&output, "agents")["result"], "warning");
+    assert!(!output.stdout.contains("somebody-elses"), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_teleport_that_is_too_old_to_lock_fails_berths_own_join_only() {
+    let world = bootstrapped(crate::world()).await;
+    for (version, expected) in [
+        ("17.7.4", &["can-lock"][..]),
+        ("17.7.5", &[]),
+        ("18.0.2", &["can-lock"]),
+        ("18.1.0", &[]),
+    ] {
+        let set = world
+            .teleport
+            .configure(|settings| settings.version = version.into());
+        set.unwrap();
+        let output = joining(&world).output(&["check", "-ojson"]).await;
+        assert_eq!(failed(&output), expected, "{version}");
+        assert_eq!(failed(&check_by_flags(&world).await), [""; 0], "{version}");
+    }
+}
+
+#[tokio::test]
+async fn a_shared_tbot_that_is_down_fails_it() {
+    let world = crate::world().tbot_source().start().await;
+    let _tbot = world.start_tbot().await;
+    for (replicas, expected) in [(0, &["tbot"][..]), (1, &[])] {
+        let status = json!({"replicas": 1, "readyReplicas": 1, "availableReplicas": replicas});
+        world.tbot_deployment().patch_status(status).await;
+        assert_eq!(failed(&check_by_flags(&world).await), expected);
+    }
+}
+
+#[tokio::test]
+async fn on_enterprise_it_estimates_the_identities_that_are_billed() {
+    let world = bootstrapped(crate::world()).await;
+    let _berth = joining(&world).start().await;
+    let deployment = deploy(&world, &[]).await;
+    deployment.patch(json!({"spec": {"replicas": 2}})).await;
+    let check = async || joining(&world).output(&["check", "-ojson"]).await;
+    let estimate = |output: Output| finding(&output, "billing")["detail"].to_string();
+    assert!(!check().await.stdout.contains("billing"));
+
+    let set = world
+        .teleport
+        .configure(|settings| settings.edition = Some("ent"));
+    set.unwrap();
+    assert_mentions(&estimate(check_by_flags(&world).await), &["about 2 "]);
+    assert_mentions(&estimate(check().await), &["about 3 ", "2 replicas"]);
+
+    // Three bots, two replicas, and 0.09 and 2.22 joins in an hour.
+    world.ready_cluster("a").await;
+    let grant = world.grant("ci");
+    let spec = json!({"clusterName": "a", "level": "viewer", "ttl": "1h"});
+    grant.create(json!({"spec": spec})).await;
+    grant.reason("Ready", "Ready").await;
+    assert_mentions(&estimate(check().await), &["about 8 ", "2 kubeconfigs"]);
+}
+
+#[tokio::test]
+async fn crds_that_may_not_be_read_are_only_a_warning() {
+    let world = crate::world().start().await;
+    let definitions = Match::any().resource("customresourcedefinitions");
+    let _denied = world.api.inject(definitions.fail(403));
+    let output = check_by_flags(&world).await;
+    assert_eq!(finding(&output, "crds")["result"], "warning");
 }

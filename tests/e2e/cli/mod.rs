@@ -3,6 +3,7 @@
 mod bootstrap;
 pub mod check;
 mod deep;
+mod fixes;
 mod gc;
 mod habits;
 mod health;

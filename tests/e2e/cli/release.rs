@@ -7,7 +7,7 @@ use testbed::tbot::Tbot;
 use testbed::world::{Cluster, Object, fixture};
 use testbed::{Crd, World, eventually};
 
-use super::{assert_mentions, failure, installed};
+use super::{assert_mentions, deploy, failure, installed};
 use crate::teams::{REVOKE, bootstrapped, gets_locked, joining};
 
 const OURS: &str = "berth.dev/cleanup";
@@ -412,7 +412,9 @@ async fn a_lease_that_looks_old_by_our_clock_is_watched_for_a_renewal() {
     let lease = world.object(kind, &world.operator, "berth");
     let renewed = |second: u8, duration: u32| {
         let time = format!("2020-01-01T00:00:{second:02}.000000Z");
-        json!({"spec": {"holderIdentity": "pod", "leaseDurationSeconds": duration, "renewTime": time}})
+        json!({"spec": {
+            "holderIdentity": "pod", "leaseDurationSeconds": duration, "renewTime": time,
+        }})
     };
     lease.create(renewed(0, 600)).await;
 
@@ -421,6 +423,20 @@ async fn a_lease_that_looks_old_by_our_clock_is_watched_for_a_renewal() {
     lease.patch(renewed(2, 1)).await;
     assert_mentions(failure(&releasing.output().await, 1), &["still running"]);
 
+    release(&world, &[]).await.success();
+}
+
+#[tokio::test]
+async fn a_deployment_that_holds_no_lease_counts_as_running_until_it_is_scaled_down() {
+    let world = private_world().await;
+    let deployment = deploy(&world, &[]).await;
+    assert_mentions(
+        failure(&release(&world, &[]).await, 1),
+        &["still running", "Deployment"],
+    );
+    release(&world, &["--watch-filter=other"]).await.success();
+
+    deployment.patch(json!({"spec": {"replicas": 0}})).await;
     release(&world, &[]).await.success();
 }
 

@@ -303,7 +303,7 @@ async fn check_tries_the_join_the_lock_and_each_level() {
             .retain(|right| *right != Right::EnterClusters);
     });
     broken.unwrap();
-    assert_eq!(check().await, ["lock", "level", "level"]);
+    assert_eq!(check().await, ["lock", "evict", "level", "level"]);
 
     world
         .teleport

@@ -63,8 +63,12 @@ impl Access {
     /// A cluster with no labels matches only the wildcard.
     pub(super) fn covers(&self, cluster: &BTreeMap<String, String>) -> bool {
         let matches = |(key, values): (&String, &Vec<String>)| {
-            let allows = |value: &str| values.iter().any(|it| it == "*" || it == value);
-            (key == "*" && allows("*")) || cluster.get(key).is_some_and(|it| allows(it))
+            let allows = |value: &str| {
+                values
+                    .iter()
+                    .any(|allowed| allowed == "*" || allowed == value)
+            };
+            (key == "*" && allows("*")) || cluster.get(key).is_some_and(|value| allows(value))
         };
         !self.labels.is_empty() && self.labels.iter().all(matches)
     }
@@ -117,11 +121,15 @@ impl Teleport {
                 }
                 ("bot", "v1") => {
                     let roles = Vec::deserialize(&spec["roles"])?;
-                    self.configure(|settings| drop(settings.bots.insert(name, roles)))?;
+                    self.configure(|settings| {
+                        settings.bots.insert(name, roles);
+                    })?;
                 }
                 ("token", "v2") => {
                     let token = bot_token(&spec).with_context(|| format!("token {name}"))?;
-                    self.configure(|settings| drop(settings.bot_tokens.insert(name, token)))?;
+                    self.configure(|settings| {
+                        settings.bot_tokens.insert(name, token);
+                    })?;
                 }
                 _ => bail!("unknown resource {kind} {version}"),
             }
@@ -138,7 +146,7 @@ impl Allow {
         for Rule { resources, verbs } in &self.rules {
             for (resource, verb) in resources
                 .iter()
-                .flat_map(|it| verbs.iter().map(move |verb| (it, verb)))
+                .flat_map(|resource| verbs.iter().map(move |verb| (resource, verb)))
             {
                 rights.push(match (&**resource, &**verb) {
                     ("token", "read") => Right::ReadTokens,
@@ -170,10 +178,13 @@ fn bot_token(spec: &Value) -> Result<BotToken> {
     );
     let rules = trust["allow"].as_array().into_iter().flatten();
     let accounts: Vec<String> = rules
-        .map(|it| String::deserialize(&it["service_account"]))
+        .map(|rule| String::deserialize(&rule["service_account"]))
         .collect::<Result<_, _>>()?;
     ensure!(
-        !accounts.is_empty() && accounts.iter().all(|it| it.matches(':').count() == 1),
+        !accounts.is_empty()
+            && accounts
+                .iter()
+                .all(|account| account.matches(':').count() == 1),
         "an allow rule is namespace:name"
     );
     let jwks = String::deserialize(&trust["static_jwks"]["jwks"])?;

@@ -59,7 +59,10 @@ impl Grant {
     }
 
     pub async fn kubeconfig(&self) -> String {
-        (self.state("ready").await.kubeconfig()).expect("a ready Secret has a kubeconfig")
+        self.state("ready")
+            .await
+            .kubeconfig()
+            .expect("a ready Secret has a kubeconfig")
     }
 }
 
@@ -78,8 +81,8 @@ impl World {
     pub async fn open_levels(&self, namespace: &str, levels: &[&str]) {
         let labels = levels
             .iter()
-            .map(|it| (format!("level.berth.dev/{it}"), "true"));
-        (self.namespace(namespace))
+            .map(|level| (format!("level.berth.dev/{level}"), "true"));
+        self.namespace(namespace)
             .patch(json!({"metadata": {"labels": Value::from_iter(labels)}}))
             .await;
     }
@@ -110,8 +113,11 @@ impl World {
         if account.get().await.is_none() {
             account.create(json!({})).await;
         }
-        let spec = json!({"serviceAccountName": ACCOUNT, "containers": [{"name": "berth", "image": "berth"}]});
-        (self.object(ApiResource::erase::<Pod>(&()), &self.operator, ACCOUNT))
+        let spec = json!({
+            "serviceAccountName": ACCOUNT,
+            "containers": [{"name": "berth", "image": "berth"}],
+        });
+        self.object(ApiResource::erase::<Pod>(&()), &self.operator, ACCOUNT)
             .create(json!({"spec": spec}))
             .await;
         self.project_token(json!({})).await;
@@ -127,10 +133,10 @@ impl World {
         for (key, value) in changes.as_object().into_iter().flatten() {
             spec[key] = value.clone();
         }
-        let jwt = (self
+        let jwt = self
             .plane
             .request_token(&self.operator, ACCOUNT, spec)
-            .await)
+            .await
             .expect("the API server issues a token");
         let written = self
             .files
@@ -161,7 +167,7 @@ impl World {
         role("view").patch(json!({"rules": rules})).await;
         binding["metadata"] = json!({});
         let name = format!("{}-viewers", self.id);
-        (self.object(ApiResource::erase::<ClusterRoleBinding>(&()), "", &name))
+        self.object(ApiResource::erase::<ClusterRoleBinding>(&()), "", &name)
             .create(binding)
             .await;
     }

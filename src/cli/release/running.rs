@@ -3,19 +3,57 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    coordination::v1::{Lease, LeaseSpec},
+};
 use kube::core::ApiResource;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     api::{Key, names},
-    cli::{error::Error, instance::Instance, output::note},
-    kubernetes::Client,
+    cli::{
+        error::Error, fleet::key_of, installation::watch_filters, instance::Instance,
+        objects::or_empty_if_denied, output::note,
+    },
+    kubernetes::{Client, Query},
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const STOP: &str = "Stop every replica, with `helm uninstall` or by scaling the Deployment to 0, \
+    and try again";
 
-pub async fn refuse_while_held(client: &Client, instance: &Instance) -> Result<(), Error> {
+pub async fn refuse_while_running(client: &Client, instance: &Instance) -> Result<(), Error> {
+    refuse_while_deployed(client, instance).await?;
+    refuse_while_lease_is_held(client, instance).await
+}
+
+/// This finds a berth that runs without `--leader-elect`, and so holds no Lease.
+async fn refuse_while_deployed(client: &Client, instance: &Instance) -> Result<(), Error> {
+    let query = Query {
+        namespace: Some(&instance.namespace),
+        ..Query::default()
+    };
+    let listed = client
+        .list(&ApiResource::erase::<Deployment>(&()), query)
+        .await;
+    let deployments: Vec<Deployment> = or_empty_if_denied(listed.map_err(Error::from))?;
+    let running = deployments.iter().find(|deployment| {
+        let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas);
+        watch_filters(deployment).any(|filter| filter == instance.watch_filter)
+            && replicas != Some(0)
+            && deployment.metadata.deletion_timestamp.is_none()
+    });
+    match running {
+        Some(deployment) => Err(Error::Failed(format!(
+            "berth is still running, from Deployment {}. {STOP}",
+            key_of(&deployment.metadata)
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn refuse_while_lease_is_held(client: &Client, instance: &Instance) -> Result<(), Error> {
     let at = Key::new(
         &*instance.namespace,
         names::lease(instance.watch_filter.as_deref()),
@@ -39,8 +77,7 @@ pub async fn refuse_while_held(client: &Client, instance: &Instance) -> Result<(
     while let Some(holder) = holder(&latest) {
         if latest != first {
             return Err(Error::Failed(format!(
-                "berth is still running: {holder} holds Lease {at}. Stop every replica, \
-                 with `helm uninstall` or by scaling the Deployment to 0, and try again"
+                "berth is still running: {holder} holds Lease {at}. {STOP}"
             )));
         }
         if started.elapsed() > term {
