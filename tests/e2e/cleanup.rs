@@ -4,7 +4,7 @@ use serde_json::json;
 use testbed::proxy::{Match, Verb};
 use testbed::world::Cluster;
 
-use crate::deletion::nothing_is_left;
+use crate::deletion::{is_retired, nothing_is_left};
 
 #[tokio::test]
 async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
@@ -39,8 +39,7 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
         (Verb::Update, &placeholder),
         "{writes:#?}"
     );
-    // The ledger stays until the Cluster's agents have been seen to.
-    ledger.gone().await;
+    is_retired(&ledger).await;
     let mut deletes = world.api.requests_since(mark, Match::verb(Verb::Delete));
     deletes.retain(|it| it.name != ledger.name);
     assert_eq!(deletes.last().unwrap().name, placeholder, "{deletes:#?}");

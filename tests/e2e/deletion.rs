@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use testbed::proxy::{Link, Match, Verb};
-use testbed::world::{Cluster, Object};
+use testbed::world::{Cluster, Object, Snapshot};
 use testbed::{World, eventually};
 
 use crate::enrolment::{assert_one_token_per_purpose, joined, live_tokens};
@@ -24,9 +24,27 @@ pub fn objects(cluster: &Cluster) -> [Object; 7] {
 }
 
 pub async fn nothing_is_left(cluster: &Cluster<'_>, ledger: &Object) {
-    for object in objects(cluster).iter().chain([ledger]) {
+    for object in objects(cluster) {
         object.gone().await;
     }
+    is_retired(ledger).await;
+}
+
+/// Waits until a ledger is gone, or has no token left. One whose Cluster had an agent stays for
+/// some minutes, to watch for its return.
+pub async fn is_retired(ledger: &Object) {
+    eventually("the ledger to be retired", async || {
+        ledger.get().await.is_none_or(|secret| !has_tokens(&secret))
+    })
+    .await;
+}
+
+fn has_tokens(secret: &Snapshot) -> bool {
+    let ledger = secret.yaml("ledger.json");
+    let has_secret_ones = ledger["tokens"]
+        .as_array()
+        .is_some_and(|tokens| !tokens.is_empty());
+    has_secret_ones || ledger["kubernetesToken"].is_object()
 }
 
 async fn revocation_is_finished_later(outage: Link) {
@@ -78,7 +96,7 @@ async fn a_successor_does_not_get_the_tokens_that_await_revocation() {
     cluster.node_token().exists().await;
     world.link.set(Link::Up);
 
-    ledger.gone().await;
+    is_retired(&ledger).await;
     assert_one_token_per_purpose(&world, &cluster).await;
     assert!(live_tokens(&world, &cluster).is_disjoint(&condemned));
 }
@@ -177,13 +195,15 @@ async fn twenty_lives_leave_one(world: &World) {
     }
 
     let uid = cluster.exists().await.uid().to_owned();
-    let is_filled = |secret: &testbed::world::Snapshot| {
+    let is_filled = |secret: &Snapshot| {
         secret.label("berth.dev/cluster-uid") == Some(&uid) && secret.state() == Some("ready")
     };
     cluster.secret().until("is the last one's", is_filled).await;
-    eventually("one ledger beside the identity", async || {
+    eventually("one ledger with tokens", async || {
         let secrets = kube::api::ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&());
-        world.list(secrets, &world.operator).await.len() == 2
+        let mut ledgers = world.list(secrets, &world.operator).await;
+        ledgers.retain(|secret| secret.label("berth.dev/role") == Some("ledger"));
+        ledgers.iter().filter(|ledger| has_tokens(ledger)).count() == 1
     })
     .await;
     assert_one_token_per_purpose(world, &cluster).await;
@@ -226,7 +246,10 @@ async fn what_tbot_writes_after_the_cleanup_is_removed_too() {
         .await;
     cluster.delete().await;
     nothing_is_left(&cluster, &ledger).await;
-    let (revisions, rounds) = (cluster.staging().record().await, tbot.activity().written);
+    let revisions = cluster.staging().record().await;
+    let rounds = tbot.activity().written;
+    // tbot writes only for a name that has an agent, and the Cluster's own was evicted.
+    world.teleport.force_join("mc-alpha", "another");
 
     tbot.renew();
 

@@ -5,31 +5,11 @@ use serde_json::json;
 use testbed::World;
 use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
-use testbed::teleport::{BOT_ROLE, Fault, Method, Record, Right};
+use testbed::teleport::{BOT_ROLE, Fault, Method, Record, Right, Settings};
 use testbed::world::Snapshot;
 
 use crate::backup::delete_for_move;
 use crate::cli::assert_mentions;
-
-async fn world_with_the_rights() -> World {
-    let world = crate::world().start().await;
-    give_the_rights(&world);
-    world
-}
-
-pub fn give_the_rights(world: &World) {
-    let rights = [
-        Right::DeleteAgents,
-        Right::CreateLocks,
-        Right::UpdateLocks,
-        Right::ReadLocks,
-        Right::ListLocks,
-    ];
-    world
-        .teleport
-        .configure(|it| it.roles.get_mut(BOT_ROLE).unwrap().extend(rights))
-        .unwrap();
-}
 
 async fn is_left_with(world: &World, name: &str, count: usize) {
     world
@@ -49,7 +29,7 @@ fn has_evicted(ledger: &Snapshot) -> bool {
 
 #[tokio::test]
 async fn records_go_with_the_cluster_and_only_a_host_that_returns_is_locked() {
-    let world = world_with_the_rights().await;
+    let world = crate::world().start().await;
     let (teleport, berth) = (&world.teleport, world.start_berth().await);
     let finalizers = json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io"]}});
     let cluster = world.cluster("a").create_with(finalizers).await;
@@ -108,7 +88,7 @@ async fn records_go_with_the_cluster_and_only_a_host_that_returns_is_locked() {
 
 #[tokio::test]
 async fn an_eviction_outlasts_an_outage_a_lost_reply_and_a_successor() {
-    let world = world_with_the_rights().await;
+    let world = crate::world().start().await;
     let berth = world.start_berth().await;
     let cluster = world.ready_cluster("a").await;
     world.link.set(Link::Refuse);
@@ -137,7 +117,7 @@ async fn an_eviction_outlasts_an_outage_a_lost_reply_and_a_successor() {
 
 #[tokio::test]
 async fn the_agent_of_a_cluster_that_moved_vanished_or_was_let_go_stays() {
-    let world = world_with_the_rights().await;
+    let world = crate::world().start().await;
     let berth = world.start_berth().await;
     let names = ["moved", "vanished", "ignored"];
     for name in names {
@@ -172,11 +152,15 @@ async fn the_agent_of_a_cluster_that_moved_vanished_or_was_let_go_stays() {
 #[tokio::test]
 async fn without_the_right_the_agent_stays_and_check_says_what_is_missing() {
     let world = crate::world().start().await;
-    let _berth = world.start_berth().await;
+    let take_the_right = |settings: &mut Settings| {
+        let rights = settings.roles.get_mut(BOT_ROLE).unwrap();
+        rights.retain(|right| *right != Right::DeleteAgents);
+    };
+    world.teleport.configure(take_the_right).unwrap();
+    let berth = world.start_berth().await;
     let cluster = world.ready_cluster("a").await;
-    let ledger = cluster.ledger().await;
     cluster.delete().await;
-    ledger.gone().await;
+    berth.logged(&["leaving the agent in Teleport"]).await;
     assert_eq!(world.teleport.records("mc-a").len(), REPLICAS.len());
     let report = world.berth().output(&["check"]).await.success();
     assert_mentions(&report, &["`delete` on `kube_server`"]);

@@ -51,6 +51,8 @@ async fn every_revision_is_plainly_unusable_or_fully_usable(world: &World) {
     cluster.secret().until("is renewed", renewed).await;
     cluster.delete().await;
     cluster.secret().gone().await;
+    // The Cluster's own agent is evicted, and a kubeconfig can be tried only through an agent.
+    world.teleport.force_join("mc-alpha", "another");
 
     let revisions: Vec<_> = record.all().await.into_iter().flatten().collect();
     let mut states: Vec<_> = revisions.iter().filter_map(Snapshot::state).collect();

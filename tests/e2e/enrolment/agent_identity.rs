@@ -7,7 +7,7 @@ use testbed::{
     world::Cluster,
 };
 
-use super::{joined, message};
+use super::{join_as_itself, joined, message};
 use crate::world;
 
 /// Once a later Cluster is Ready, berth has heard all that Teleport told before.
@@ -28,6 +28,11 @@ async fn a_cluster_that_reuses_a_name_waits_for_its_own_agent() {
     cluster.delete().await;
     cluster.gone().await;
     cluster.secret().gone().await;
+    // An agent that berth cannot evict, such as that of a Cluster which moved away.
+    let earlier = Record::default()
+        .labelled("berth.dev/management-cluster", "mc")
+        .labelled("berth.dev/cluster-uid", "earlier");
+    world.teleport.register("mc-a", "earlier", earlier);
 
     let cluster = world.create_cluster("a").await;
 
@@ -38,7 +43,8 @@ async fn a_cluster_that_reuses_a_name_waits_for_its_own_agent() {
     let _berth = world.start_berth().await;
     assert_not_filled(&world, &cluster, "after").await;
 
-    cluster.join().await;
+    world.teleport.leave("mc-a", "earlier");
+    join_as_itself(&world, &cluster).await;
     cluster.condition("Ready").await;
 }
 

@@ -190,6 +190,7 @@ async fn listed_labels_reach_the_agent_and_argo_cd_and_leave_with_the_clusters()
             "env": "007",
             "acme.io/team": "no",
             "berth.dev/management-cluster": "mc",
+            "berth.dev/cluster-name": "a",
             "berth.dev/cluster-namespace": world.tenant,
             "berth.dev/cluster-uid": cluster.exists().await.uid(),
         })

@@ -42,12 +42,14 @@ async fn auth_can_be_dialled_directly() {
 #[tokio::test]
 async fn a_front_end_that_routes_by_name_is_given_that_name() {
     let world = world().start().await;
-    let name = "proxy.example.com";
+    let name = "localhost";
+    let address = format!("{name}:{}", world.link.address().port());
     world
         .teleport
         .configure(|settings| settings.required_sni = Some(name.into()))
         .unwrap();
-    let _berth = world.berth().args(["--teleport-sni", name]).start().await;
+    let flags = ["--proxy-addr", &address, "--teleport-sni", name];
+    let _berth = world.berth().args(flags).start().await;
     joined(&world, "a").await.condition("Ready").await;
 }
 
@@ -61,24 +63,6 @@ async fn without_tls_routing_the_kubeconfig_names_the_kubernetes_port() {
     let _berth = world.start_berth().await;
     let kubeconfig = joined(&world, "a").await.kubeconfig().await;
     assert!(kubeconfig.contains(&world.teleport.kubernetes_addr().to_string()));
-    assert_opens(&world, &kubeconfig).await;
-}
-
-#[tokio::test]
-async fn without_the_web_api_the_kubeconfig_has_the_address_from_ping() {
-    let world = world().start().await;
-    world
-        .teleport
-        .configure(|settings| settings.find = false)
-        .unwrap();
-    let internal = world.teleport.proxy_addr().to_string();
-    let _berth = world
-        .berth()
-        .args(["--proxy-addr", &internal])
-        .start()
-        .await;
-    let kubeconfig = joined(&world, "a").await.kubeconfig().await;
-    assert!(kubeconfig.contains(&world.teleport.public_addr()));
     assert_opens(&world, &kubeconfig).await;
 }
 

@@ -6,6 +6,7 @@ use testbed::teleport::{Fault, Method};
 use testbed::world::fixture;
 
 use super::{CHART, assert_one_token_per_purpose, joined};
+use crate::deletion::is_retired;
 use crate::world;
 
 #[tokio::test]
@@ -23,7 +24,7 @@ async fn replies_that_teleport_loses_leak_no_token() {
         .inject(Method::DeleteToken, Fault::LoseReply, 2);
     let ledger = cluster.ledger().await;
     cluster.delete().await;
-    ledger.gone().await;
+    is_retired(&ledger).await;
     assert_eq!(world.teleport.tokens(), []);
 }
 

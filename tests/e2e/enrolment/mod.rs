@@ -18,11 +18,12 @@ mod tokens;
 
 use std::collections::BTreeSet;
 
+use chrono::Utc;
 use serde_json::Value;
-use testbed::World;
-use testbed::agent::REPLICAS;
+use testbed::agent::{Agent, REPLICAS};
 use testbed::teleport::Claims;
 use testbed::world::{Berth, Cluster, Snapshot};
+use testbed::{World, eventually};
 
 /// A version of the agent's chart that reads its values under its own name.
 const CHART: &str = "0.11.0";
@@ -110,4 +111,52 @@ pub async fn assert_opens(world: &World, kubeconfig: &str) {
     let path = format!("/api/v1/namespaces/{}", world.tenant);
     let reply = world.kubectl_as(kubeconfig, &["get", "--raw", &path]).await;
     assert!(reply.success().contains(&world.tenant));
+}
+
+/// Whether real kubectl gets through Teleport to the API server.
+pub async fn opens(world: &World, kubeconfig: &str) -> bool {
+    let reply = world
+        .kubectl_as(kubeconfig, &["get", "--raw", "/api"])
+        .await;
+    reply.status.success()
+}
+
+/// Whether Teleport would refuse it at any cluster, because it is locked or has expired.
+pub fn is_dead(world: &World, kubeconfig: &str) -> bool {
+    let claims = claims(kubeconfig);
+    world.teleport.is_locked(&claims) || claims.expires <= Utc::now()
+}
+
+/// Stops every replica of the agent with this name in Teleport.
+pub fn stop_agent(world: &World, name: &str) {
+    for host in world.teleport.hosts(name) {
+        world.teleport.leave(name, &host);
+    }
+}
+
+/// Creates a Cluster in this namespace, has its agent join, and waits until it is Ready.
+pub async fn ready_in<'w>(world: &'w World, namespace: &str, name: &str) -> Cluster<'w> {
+    let cluster = world.cluster_in(namespace, name).create().await;
+    cluster.condition("TokensReady").await;
+    join_as_itself(world, &cluster).await;
+    cluster.condition("Ready").await;
+    cluster
+}
+
+/// Has the agent join once its values are this Cluster's, from a host that no other Cluster has.
+pub async fn join_as_itself(world: &World, cluster: &Cluster<'_>) -> Agent {
+    let uid = cluster.exists().await.uid().to_owned();
+    cluster.install_agent().await;
+    let release = cluster.agent_helm_release();
+    eventually("the agent to join", async || {
+        let agent = Agent::install(&world.client, &release.namespace, &release.name).await;
+        let agent = agent.map_err(|error| format!("{error:#}"))?;
+        if agent.labels.get("berth.dev/cluster-uid") != Some(&uid) {
+            return Err("the values are those of an earlier Cluster".to_owned());
+        }
+        let joined = agent.join_as(&world.teleport, std::slice::from_ref(&uid));
+        joined.map_err(|error| format!("{error:#}"))?;
+        Ok(agent)
+    })
+    .await
 }

@@ -7,6 +7,7 @@ use testbed::teleport::{Fault, IdentitySpec, Method};
 use tonic::Code;
 
 use super::RENEW;
+use crate::deletion::is_retired;
 use crate::world;
 
 /// The ways in which a secret could be printed.
@@ -59,7 +60,7 @@ async fn nothing_leaks_at_trace_level_while_teleport_quotes_tokens_in_its_errors
         .inject(Method::DeleteToken, Fault::Refuse(Code::Unknown), 2);
     let ledger = cluster.ledger().await;
     cluster.delete().await;
-    ledger.gone().await;
+    is_retired(&ledger).await;
 
     let key = kubeconfig["users"][0]["user"]["client-key-data"]
         .as_str()

@@ -13,6 +13,7 @@ use super::{
     RENEW, agent_token, assert_one_token_per_purpose, live_tokens, next_kubeconfig, node_token,
     published_tokens,
 };
+use crate::deletion::is_retired;
 use crate::world;
 
 #[tokio::test]
@@ -230,7 +231,7 @@ async fn deleting_a_cluster_revokes_all_its_tokens_and_no_others() {
             .count(),
         4
     );
-    ledger.gone().await;
+    is_retired(&ledger).await;
     assert_one_token_per_purpose(&world, &other).await;
 }
 

@@ -90,7 +90,9 @@ async fn enterprise_is_a_default_that_other_values_win_over(installer: Installer
 
     // An edition that is unknown is not the community's.
     berth.stop().await;
-    teleport.configure(|it| it.find = false).unwrap();
+    teleport
+        .configure(|settings| settings.edition = None)
+        .unwrap();
     let _berth = stack.berth().start().await;
     stack.ready("later").await;
     assert_eq!(first.1.actions(), [Action::Install]);

@@ -37,6 +37,7 @@ async fn a_plain_cluster_gets_a_kubeconfig_once_its_control_plane_is_up(installe
         json!(pod.agent.labels),
         json!({
             "berth.dev/management-cluster": "mc",
+            "berth.dev/cluster-name": "a",
             "berth.dev/cluster-namespace": world.tenant,
             "berth.dev/cluster-uid": created.uid(),
         })

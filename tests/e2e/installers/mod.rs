@@ -19,11 +19,13 @@ macro_rules! with_each_installer {
 }
 
 mod chart;
+mod choosing_the_join;
 mod installing;
 mod leaving;
 mod moving;
 mod no_secret;
 mod others;
+mod restoring;
 mod stand_ins;
 mod tokens;
 mod values;
@@ -32,7 +34,8 @@ mod viewers;
 
 use serde_json::{Value, json};
 use testbed::World;
-use testbed::installers::{Controllers, Installer, Workload};
+use testbed::installers::{Controllers, Installer, Issuer, Workload};
+use testbed::teleport::KeyKind;
 use testbed::world::{Builder, Cluster, Launch, Object};
 
 use crate::enrolment::message;
@@ -83,6 +86,18 @@ impl Stack {
         (cluster, workload)
     }
 
+    /// Creates a Cluster from `body` whose key is in `<cluster>-sa`, and brings its control plane up.
+    async fn boot_with_key(&self, name: &str, body: Value) -> (Cluster<'_>, Workload) {
+        let issuer = Issuer::shared(KeyKind::Ecdsa).await;
+        let cluster = self.world.cluster(name).create_with(body).await;
+        cluster.provision().await;
+        let workload = self.controllers.workload(&cluster).await;
+        workload.run_on(issuer);
+        cluster.signing_key().create(issuer.secret(name)).await;
+        cluster.boot().await;
+        (cluster, workload)
+    }
+
     /// What berth makes for the installer. The last is the release.
     fn objects(&self, cluster: &Cluster) -> [Object; 3] {
         match self.installer {
@@ -115,6 +130,13 @@ impl Stack {
         let file = self.world.files.write("fleet.yaml", both(values)).unwrap();
         format!("--agent-values={}", file.display())
     }
+}
+
+/// The body of a Cluster whose control plane is of this kind.
+fn with_control_plane(kind: &str) -> Value {
+    let reference =
+        json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": kind, "name": "cp"});
+    json!({"spec": {"controlPlaneRef": reference}})
 }
 
 /// In the layouts of both Teleport's chart and Giant Swarm's.

@@ -3,7 +3,7 @@
 mod commands;
 mod grants;
 mod joining;
-mod naming;
+mod lock_lifetime;
 mod revoking;
 
 use testbed::World;
@@ -27,6 +27,13 @@ pub fn joining(world: &World) -> Launch {
     world.berth().args(world.join_flags())
 }
 
+/// A world on the defaults, with the level `default` open to the tenant.
+pub async fn open_to_grants(builder: Builder) -> World {
+    let world = builder.defaults().start().await;
+    world.open_levels(&world.tenant, &["default"]).await;
+    world
+}
+
 /// Runs berth with its own join, and with no identity to fall back on.
 async fn start() -> (World, Berth) {
     let world = bootstrapped(crate::world()).await;
@@ -36,14 +43,14 @@ async fn start() -> (World, Berth) {
 }
 
 /// A grant of the level `default`, and its first kubeconfig.
-async fn granted(world: &World, name: &str, cluster: &str) -> (Grant, String) {
+pub async fn granted(world: &World, name: &str, cluster: &str) -> (Grant, String) {
     let grant = world.grant(name).ask(cluster, "default").await;
     let kubeconfig = grant.kubeconfig().await;
     (grant, kubeconfig)
 }
 
 /// Waits for a kubeconfig other than `old`.
-async fn replacement(secret: &Object, old: &str) -> String {
+pub async fn replacement(secret: &Object, old: &str) -> String {
     let differs = |now: &Snapshot| now.kubeconfig().is_some_and(|new| new != old);
     let secret = secret.until("has a new kubeconfig", differs).await;
     secret.kubeconfig().unwrap()
@@ -60,7 +67,7 @@ pub async fn gets_locked(world: &World, kubeconfig: &str) {
     locked.await.unwrap();
 }
 
-async fn echoes(object: &Object, request: &str) {
+pub async fn echoes(object: &Object, request: &str) {
     let holds = |now: &Snapshot| now["status"]["observedRevoke"] == request;
     object.until("echoes the request", holds).await;
 }

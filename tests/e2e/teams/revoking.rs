@@ -10,7 +10,7 @@ use crate::backup::{delete_for_move, save};
 use crate::enrolment::{assert_opens, claims, live_tokens, message, published_tokens};
 
 #[tokio::test]
-async fn revoking_a_grant_locks_its_kubeconfig_alone_until_that_expires() {
+async fn revoking_a_grant_locks_its_kubeconfig_alone() {
     let (world, _berth) = start().await;
     let own = world.ready_cluster("prod").await.kubeconfig().await;
     let (leaked, old) = granted(&world, "leaked", "prod").await;
@@ -26,8 +26,7 @@ async fn revoking_a_grant_locks_its_kubeconfig_alone_until_that_expires() {
     let [lock] = &world.teleport.locks()[..] else {
         panic!("{:?}", world.teleport.locks());
     };
-    let end = Some(claims(&old).expires);
-    assert_eq!((lock.expires, lock.removed), (end, end));
+    assert!(lock.matches(&claims(&old)));
 }
 
 #[tokio::test]

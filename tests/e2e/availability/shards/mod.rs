@@ -85,9 +85,11 @@ async fn is_picked_up_from(flags: &[&str]) {
     let writes = blue.api.requests(Match::writes());
     assert!(writes.is_empty(), "{writes:#?}");
     for resource in ["clusters", "secrets", "clusteraccesses"] {
-        let watches = blue
+        let mut watches = blue
             .api
             .requests(Match::verb(Verb::Watch).resource(resource).namespace(""));
+        // Cluster API's own Secrets belong to no shard. They come as metadata only.
+        watches.retain(|watch| !watch.query.contains("cluster.x-k8s.io%2Fcluster-name"));
         assert!(
             !watches.is_empty()
                 && watches
