@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use testbed::World;
 use testbed::proxy::Match;
 use testbed::teleport::{Claims, Deleter, Token};
-use testbed::world::{Cluster, Object, Revisions, Snapshot};
+use testbed::world::{
+    Cluster, MANAGEMENT_CLUSTER, Names, Object, Revisions, Snapshot, teleport_name,
+};
 
 use super::step::TAKEN;
 
@@ -36,8 +38,8 @@ pub struct Audit<'w> {
     /// For each token, the UIDs of the Clusters in whose ledgers berth put it, oldest first.
     holders: HashMap<String, Vec<String>>,
     requests_read: usize,
-    /// By the cluster's name in Teleport.
-    secrets: HashMap<String, Revisions>,
+    /// Each kubeconfig Secret, with its Cluster's stem.
+    secrets: Vec<(String, Revisions)>,
     exports: Vec<Revisions>,
     /// The revisions that the run itself made, and those that are checked already.
     exempt: HashSet<String>,
@@ -53,9 +55,10 @@ impl<'w> Audit<'w> {
             let created = object.create(json!({"data": {"theirs": "b3du"}})).await;
             strangers.push((object, created));
         }
-        let (mut secrets, mut exports) = (HashMap::new(), Vec::new());
+        let mut secrets = Vec::new();
+        let mut exports = Vec::new();
         for cluster in clusters.iter().filter(|cluster| cluster.name != TAKEN) {
-            secrets.insert(cluster.teleport_name(), cluster.secret().record().await);
+            secrets.push((cluster.stem(), cluster.secret().record().await));
             exports.push(export(world, cluster).record().await);
         }
         Self {
@@ -136,7 +139,7 @@ impl<'w> Audit<'w> {
     }
 
     async fn check_kubeconfigs(&mut self) {
-        for (teleport_name, revisions) in &self.secrets {
+        for (stem, revisions) in &self.secrets {
             for secret in revisions.all().await.iter().flatten() {
                 if !self.exempt.insert(secret.version().into()) {
                     continue;
@@ -147,10 +150,28 @@ impl<'w> Audit<'w> {
                     secret.state() == Some("ready"),
                     "{secret:?}"
                 );
-                let is_valid = |kubeconfig: String| is_valid_for(&kubeconfig, teleport_name);
+                let is_valid = |kubeconfig: String| {
+                    is_valid_for(&kubeconfig, &self.rightful_names(stem, secret))
+                };
                 assert!(kubeconfig.is_none_or(is_valid), "{secret:?}");
             }
         }
+    }
+
+    /// The names in Teleport that the Cluster of this Secret may have. It has a predecessor's suffix
+    /// only if that left its tokens behind, which one that berth saw being deleted does not.
+    fn rightful_names(&self, stem: &str, secret: &Snapshot) -> Vec<String> {
+        if self.world.names() == Names::Global {
+            return vec![teleport_name(stem)];
+        }
+        let heir_to = |uid: &&str| {
+            let mut lives = self.lives.iter();
+            let (earlier, life) = lives.find(|(_, life)| life.successor.as_deref() == Some(uid))?;
+            life.excused.then_some(earlier.as_str())
+        };
+        std::iter::successors(secret.label("berth.dev/cluster-uid"), heir_to)
+            .map(|uid| format!("{MANAGEMENT_CLUSTER}.{stem}-{}", &uid[..8]))
+            .collect()
     }
 
     /// An export vanishes only after its Cluster was deleted or moved.
@@ -177,7 +198,9 @@ impl<'w> Audit<'w> {
         self.read_ledgers();
         for deletion in deletions
             .iter()
-            .filter(|it| matches!(it.by, Deleter::User(_)))
+            .filter(|deletion| matches!(deletion.by, Deleter::User(_)))
+            // A token that is no secret keeps its name, so each renewal deletes it first.
+            .filter(|deletion| deletion.token.trust.is_none())
         {
             let holders = &self.holders[&deletion.token.name];
             let life = &self.lives[holders.last().unwrap()];
@@ -221,7 +244,7 @@ impl<'w> Audit<'w> {
 }
 
 pub fn export(world: &World, cluster: &Cluster<'_>) -> Object {
-    world.secret(&world.output, &format!("berth-{}", cluster.name))
+    world.secret(&world.output, &format!("berth-{}", cluster.stem()))
 }
 
 pub fn decoded(base64: &Value) -> Option<String> {
@@ -231,14 +254,15 @@ pub fn decoded(base64: &Value) -> Option<String> {
 fn tokens_in(secret: &Value) -> Vec<String> {
     let text = decoded(&secret["data"]["ledger.json"]).unwrap_or_default();
     let ledger: Value = serde_json::from_str(&text).unwrap_or_default();
-    let entries = ledger["tokens"].as_array().into_iter().flatten();
+    let secret_tokens = ledger["tokens"].as_array().into_iter().flatten();
+    let entries = secret_tokens.chain(ledger.get("kubernetesToken"));
     entries
         .map(|entry| entry["token"].as_str().unwrap().into())
         .collect()
 }
 
 /// Judged without berth's own parser.
-fn is_valid_for(kubeconfig: &str, teleport_name: &str) -> bool {
+fn is_valid_for(kubeconfig: &str, names: &[String]) -> bool {
     let judge = || {
         let claims = Claims::of_kubeconfig(kubeconfig).ok()?;
         let config: Value = serde_saphyr::from_str(kubeconfig).ok()?;
@@ -247,7 +271,7 @@ fn is_valid_for(kubeconfig: &str, teleport_name: &str) -> bool {
         let certificate = decoded(&user["client-certificate-data"])?;
         let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
         let key_matches = pem.parse_x509().ok()?.public_key().raw == key.subject_public_key_info();
-        Some(key_matches && claims.pin? == teleport_name && claims.expires > Utc::now())
+        Some(key_matches && names.contains(&claims.pin?) && claims.expires > Utc::now())
     };
     judge() == Some(true)
 }

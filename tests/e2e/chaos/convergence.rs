@@ -3,12 +3,14 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ApiResource;
 use testbed::tbot::Tbot;
-use testbed::world::{Cluster, Snapshot};
+use testbed::world::{Cluster, Names, Object, Snapshot};
 use testbed::{World, eventually};
 
 use super::audit::decoded;
+use super::modes::Exports;
 use super::run::Run;
 use super::step::{Change, SLOTS, Step, TAKEN};
+use crate::backup::token_holders;
 use crate::deletion::objects;
 
 pub type Verdict = Result<(), String>;
@@ -57,11 +59,25 @@ pub async fn wind_up(run: &mut Run<'_>) {
         change_all(run, &[change]).await;
         settle(run).await;
     }
-    for object in run.clusters.iter().flat_map(objects) {
-        if !run.audit.is_strangers(&object) {
-            object.gone().await;
+    for cluster in &run.clusters {
+        for object in objects(cluster) {
+            if !run.audit.is_strangers(&object) && !awaits_collection(run, cluster, &object).await {
+                object.gone().await;
+            }
         }
     }
+}
+
+/// What others read stays when its Cluster only vanished, and no garbage collector runs here.
+async fn awaits_collection(run: &Run<'_>, cluster: &Cluster<'_>, object: &Object) -> bool {
+    let is_read_by_others = token_holders(cluster)
+        .iter()
+        .any(|holder| holder.name == object.name);
+    is_read_by_others
+        && object
+            .get()
+            .await
+            .is_some_and(|left| run.audit.excuses(&left))
 }
 
 async fn converged(run: &mut Run<'_>) -> Verdict {
@@ -86,8 +102,8 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
             reports(cluster, current, &[("Ready", "ObjectConflict")]).await?;
         } else if is_held_by_twin {
             reports(cluster, current, &[("Ready", "NameConflict")]).await?;
-        } else if is_reserved(cluster, current).await {
-            // Its twin was exported, and has gone.
+        } else if is_reserved(run, cluster, current).await {
+            // Its twin has gone, and a kubeconfig of that one may still work.
         } else {
             works(run, cluster, current).await?;
             ledgers.extend(cluster.ledger().await.get().await);
@@ -122,21 +138,25 @@ fn is_retired(secret: &Snapshot) -> bool {
     let text = secret.data("ledger.json").unwrap_or_default();
     let ledger: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
     let evictions = ledger["evictions"].as_array().into_iter().flatten();
-    let states = Vec::from_iter(evictions.filter_map(|it| it["state"].as_str()));
-    ledger["state"] == "reserving"
-        && states.iter().all(|it| ["deleted", "spared"].contains(it))
-        && (ledger["exportedUntil"].is_string() || states.contains(&"deleted"))
+    let mut states = evictions.filter_map(|eviction| eviction["state"].as_str());
+    ledger["deletedAt"].is_string()
+        && ledger["tokens"].as_array().is_none_or(Vec::is_empty)
+        && ledger["kubernetesToken"].is_null()
+        && states.all(|state| ["deleted", "spared"].contains(&state))
 }
 
-async fn is_reserved(cluster: &Cluster<'_>, current: &Snapshot) -> bool {
-    let verdict = reports(cluster, current, &[("Ready", "NameReserved")]).await;
-    let access = cluster.access().get().await;
-    verdict.is_ok()
-        && access.is_some_and(|it| {
-            it.condition("Ready")["message"]
-                .to_string()
-                .contains("was exported")
-        })
+/// Only a global name can be reserved, and only by the ledger of another namespace's Cluster.
+async fn is_reserved(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> bool {
+    let is_its_twins_ledger = |object: &Snapshot| {
+        object.label("berth.dev/role") == Some("ledger")
+            && object.label("berth.dev/cluster-name") == Some(&cluster.name)
+            && object.label("berth.dev/cluster-namespace") != Some(&cluster.namespace)
+    };
+    run.modes.names == Names::Global
+        && reports(cluster, current, &[("Ready", "NameReserved")])
+            .await
+            .is_ok()
+        && marked(run.world).await.iter().any(is_its_twins_ledger)
 }
 
 /// Who is there, and whom each Secret names.
@@ -218,18 +238,15 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
         .ok_or("there is no ClusterAccess")?;
     put_references_in_git(cluster, &access).await;
     // One that joined before berth had replaced a predecessor's values is rightly evicted.
-    let hosts = run.world.teleport.hosts(&cluster.teleport_name());
-    if run.grants.is_some() && !hosts.iter().any(|it| it == current.uid()) {
+    let name = run.name_in_teleport(cluster).await;
+    if run.world.teleport.hosts(&name) != [current.uid()] {
         run.join(cluster).await?;
     }
-    let conditions = [
-        "Ready",
-        "AgentConfigured",
-        "BotReady",
-        "Reachable",
-        "Exported",
-    ];
+    let conditions = ["Ready", "AgentConfigured", "BotReady", "Reachable"];
     reports(cluster, current, &conditions.map(|kind| (kind, "Ready"))).await?;
+    if run.modes.exports != Exports::None {
+        reports(cluster, current, &[("Exported", "Ready")]).await?;
+    }
     let health = access.condition("Healthy");
     require(health["status"] == "True", || {
         format!("{current:?} has {health}")
@@ -254,11 +271,15 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
     })?;
 
     let node = cluster.node_token().get().await;
-    let token = node
-        .as_ref()
-        .and_then(|secret| run.world.teleport.token(&secret.data("joinToken")?));
-    require(token.is_some_and(|token| token.grants("Node")), || {
-        format!("{node:?} has no live token")
-    })?;
+    if run.modes.has_node_token {
+        let token = node
+            .as_ref()
+            .and_then(|secret| run.world.teleport.token(&secret.data("joinToken")?));
+        require(token.is_some_and(|token| token.grants("Node")), || {
+            format!("{node:?} has no live token")
+        })?;
+    } else {
+        require(node.is_none(), || format!("{node:?} was not asked for"))?;
+    }
     run.join(cluster).await
 }

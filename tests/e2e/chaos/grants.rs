@@ -1,4 +1,4 @@
-//! The grants of a run. What was revoked or deleted comes to be locked, and nothing else is.
+//! The grants of a run. Where berth can lock, it locks what was revoked or deleted, and nothing else.
 
 use serde_json::json;
 use testbed::World;
@@ -6,11 +6,13 @@ use testbed::world::{Cluster, Grant, Revisions, Snapshot};
 
 use super::audit::Audit;
 use super::convergence::{Verdict, require};
+use super::modes::Modes;
 use super::step::{GRANTED, GrantChange};
 use crate::teams::REVOKE;
 
 pub struct Grants<'w> {
     world: &'w World,
+    modes: Modes,
     slots: Vec<Slot<'w>>,
     /// Each Secret as it was when its grant was revoked or deleted, or earlier.
     ended: Vec<Snapshot>,
@@ -33,8 +35,7 @@ async fn filled(secret: &Revisions) -> Vec<Snapshot> {
 }
 
 impl<'w> Grants<'w> {
-    pub async fn start(world: &'w World, clusters: &[Cluster<'w>]) -> Self {
-        world.bootstrap().await;
+    pub async fn start(world: &'w World, modes: Modes, clusters: &[Cluster<'w>]) -> Self {
         world.open_levels(&world.tenant, &["default"]).await;
         let mut slots = Vec::new();
         for cluster in &clusters[..GRANTED] {
@@ -53,6 +54,7 @@ impl<'w> Grants<'w> {
         }
         Self {
             world,
+            modes,
             slots,
             ended: Vec::new(),
             requests: 0,
@@ -94,7 +96,7 @@ impl<'w> Grants<'w> {
 
     pub async fn converged(&self, audit: &Audit<'_>) -> Verdict {
         for secret in self.ended.iter().filter(|it| !audit.excuses(it)) {
-            require(self.is_locked(secret), || {
+            require(self.is_locked(secret) || !self.modes.can_lock(), || {
                 format!("{secret:?} is not locked")
             })?;
         }
@@ -133,7 +135,7 @@ impl<'w> Grants<'w> {
 
     pub fn assert_was_exercised(&self) {
         assert!(
-            self.ended.iter().any(|it| self.is_locked(it)),
+            !self.modes.can_lock() || self.ended.iter().any(|secret| self.is_locked(secret)),
             "no step revoked a kubeconfig"
         );
     }

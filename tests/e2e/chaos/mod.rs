@@ -1,19 +1,24 @@
 //! Random steps and faults, in rounds. After each round the faults stop and all must converge.
 //!
-//! `BERTH_CHAOS_SEED` and `BERTH_CHAOS_STEPS` choose another run. A seed fixes the steps, but not
-//! how they interleave with berth's own work.
+//! `BERTH_CHAOS_SEED` and `BERTH_CHAOS_STEPS` choose other runs. The three tests take that seed and
+//! the next two. A seed fixes the modes and the steps, but not how they interleave with berth's work.
 
 mod audit;
 mod convergence;
 mod grants;
+mod modes;
 mod run;
 mod step;
 
-use testbed::world::Builder;
+use fastrand::Rng;
+use testbed::world::Names;
 
-use self::run::{Mode, Run};
+use self::modes::{AgentJoin, Exports, Identity, Modes, Source};
+use self::run::Run;
 use self::step::Step;
 
+/// With the next two, this seed draws every mode.
+const FIRST_SEED: u64 = 47;
 const ROUND: usize = 200;
 /// From this many steps on, a run has a control plane of its own, and restarts it now and then.
 const LONG_RUN: usize = 1000;
@@ -23,6 +28,7 @@ const STEPS_PER_LINE: usize = 25;
 struct Journal {
     seed: u64,
     length: usize,
+    modes: Modes,
     steps: Vec<Step>,
 }
 
@@ -31,6 +37,7 @@ impl Drop for Journal {
         if std::thread::panicking() {
             let Self { seed, length, .. } = self;
             eprintln!("---- BERTH_CHAOS_SEED={seed} BERTH_CHAOS_STEPS={length} ----");
+            eprintln!("{:?}", self.modes);
             // In few lines, so that the failure above them is still on the screen.
             for (line, steps) in self.steps.chunks(STEPS_PER_LINE).enumerate() {
                 eprintln!("step {}: {steps:?}", line * STEPS_PER_LINE);
@@ -47,22 +54,29 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, parse)
 }
 
-async fn survives(world: Builder, mode: Mode) {
+async fn survives(run_number: u64) {
+    let seed = setting("BERTH_CHAOS_SEED", FIRST_SEED) + run_number;
+    let mut random = Rng::with_seed(seed);
+    let modes = Modes::draw(&mut random);
     let mut journal = Journal {
-        seed: setting("BERTH_CHAOS_SEED", 1),
+        seed,
         length: setting("BERTH_CHAOS_STEPS", 2 * ROUND),
+        modes,
         steps: Vec::new(),
     };
     let is_long = journal.length >= LONG_RUN;
-    let world = if is_long { world.private() } else { world };
-    let world = world.start().await;
-    let mut random = fastrand::Rng::with_seed(journal.seed);
-    let mut run = Run::start(&world, mode).await;
+    let mut builder = modes.world();
+    if is_long {
+        builder = builder.private();
+    }
+    let world = builder.start().await;
+    let mut run = Run::start(&world, modes).await;
 
     for number in 1..=journal.length {
-        let step = match mode == Mode::Join && number % 4 == 0 {
-            true => Step::draw_for_grants(&mut random),
-            false => Step::draw(&mut random, is_long),
+        let step = if modes.has_grants && number % 4 == 0 {
+            Step::draw_for_grants(&mut random)
+        } else {
+            Step::draw(&mut random, is_long)
         };
         journal.steps.push(step);
         run.take(step).await;
@@ -74,16 +88,36 @@ async fn survives(world: Builder, mode: Mode) {
 }
 
 #[tokio::test]
-async fn the_direct_source_survives() {
-    survives(crate::world(), Mode::Direct).await;
+async fn the_first_seed_survives() {
+    survives(0).await;
 }
 
 #[tokio::test]
-async fn the_tbot_source_survives() {
-    survives(crate::world().tbot_source(), Mode::Tbot).await;
+async fn the_second_seed_survives() {
+    survives(1).await;
 }
 
 #[tokio::test]
-async fn grants_and_locks_survive() {
-    survives(crate::world(), Mode::Join).await;
+async fn the_third_seed_survives() {
+    survives(2).await;
+}
+
+fn draws_every_mode(first_seed: u64) -> bool {
+    let drawn = [0, 1, 2].map(|run| Modes::draw(&mut Rng::with_seed(first_seed + run)));
+    let varies = |holds: fn(&Modes) -> bool| drawn.iter().any(holds) && !drawn.iter().all(holds);
+    varies(|modes| modes.names == Names::Global)
+        && varies(|modes| modes.identity == Identity::OwnJoin)
+        && varies(|modes| modes.source == Source::Tbot)
+        && varies(|modes| modes.agent_join == AgentJoin::Kubernetes)
+        && varies(|modes| modes.exports == Exports::None)
+        && varies(|modes| modes.exports == Exports::ArgoCdAndFlux)
+        && varies(|modes| modes.has_node_token)
+        && varies(|modes| modes.has_grants)
+        && varies(|modes| modes.has_grants && modes.can_lock() && modes.names == Names::Namespaced)
+}
+
+#[test]
+fn the_usual_seeds_draw_every_mode() {
+    let better = (0..10_000).find(|seed| draws_every_mode(*seed));
+    assert!(draws_every_mode(FIRST_SEED), "try the seed {better:?}");
 }

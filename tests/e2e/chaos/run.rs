@@ -5,17 +5,20 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 use testbed::agent::{Agent, REPLICAS};
+use testbed::installers::{Issuer, Projection};
 use testbed::proxy::{Injected, Link, Match, Verb};
 use testbed::tbot::Tbot;
-use testbed::teleport::{Identity, IdentitySpec};
-use testbed::world::{Berth, Cluster, Object};
+use testbed::teleport::{CLUSTER_NAME, Identity, IdentitySpec, KeyKind};
+use testbed::world::{Berth, Cluster, Object, teleport_name};
 use testbed::{Crd, World};
 
 use super::audit::Audit;
 use super::grants::Grants;
+use super::modes::{self, AgentJoin, Modes, Source};
 use super::step::{ApiFault, Change, Damage, SLOTS, Step, TeleportFault};
 use crate::backup::delete_for_move;
 use crate::deletion::objects;
+use crate::enrolment::stop_agent;
 
 /// Short, so that what hangs is given up within a round.
 const TIMEOUTS: [&str; 4] = [
@@ -28,20 +31,12 @@ const TIMEOUTS: [&str; 4] = [
 const MAX_RENEWALS: u32 = 5;
 const RENEW: &str = "berth.dev/renew";
 
-/// Where kubeconfigs come from.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Direct,
-    Tbot,
-    Join,
-}
-
 pub struct Run<'w> {
     pub world: &'w World,
+    pub modes: Modes,
     pub clusters: Vec<Cluster<'w>>,
     pub audit: Audit<'w>,
     pub tbot: Option<Tbot>,
-    /// Only with berth's own join.
     pub grants: Option<Grants<'w>>,
     /// The last good identity.
     pub identity: Identity,
@@ -53,25 +48,38 @@ pub struct Run<'w> {
 }
 
 impl<'w> Run<'w> {
-    pub async fn start(world: &'w World, mode: Mode) -> Self {
-        world.create_namespace("rival").await;
+    pub async fn start(world: &'w World, modes: Modes) -> Self {
+        let rival = world.create_namespace("rival").await;
+        for namespace in [&world.tenant, &rival] {
+            let namespace = world.namespace(namespace);
+            namespace.label("berth.dev/export", Some("true")).await;
+        }
         let cluster =
             |(namespace, name)| world.cluster_in(&format!("{}-{namespace}", world.id), name);
         let clusters = Vec::from(SLOTS.map(cluster));
         for cluster in &clusters {
             cluster.install_agent().await;
+            if modes.agent_join == AgentJoin::Kubernetes {
+                let key = Issuer::shared(KeyKind::Ecdsa).await.secret(&cluster.name);
+                cluster.signing_key().create(key).await;
+            }
         }
-        let tbot = match mode == Mode::Tbot {
-            true => Some(world.start_tbot().await),
-            false => None,
+        if modes.identity == modes::Identity::OwnJoin {
+            world.bootstrap().await;
+        }
+        let tbot = match modes.source {
+            Source::Tbot => Some(world.start_tbot().await),
+            Source::Direct => None,
         };
-        let grants = match mode == Mode::Join {
-            true => Some(Grants::start(world, &clusters).await),
-            false => None,
+        let grants = if modes.has_grants {
+            Some(Grants::start(world, modes, &clusters).await)
+        } else {
+            None
         };
         let mut run = Self {
             grants,
             world,
+            modes,
             audit: Audit::start(world, &clusters).await,
             clusters,
             tbot,
@@ -111,14 +119,12 @@ impl<'w> Run<'w> {
     }
 
     fn start_berth(&mut self) {
-        let exports = ["--export=argocd", "--argocd-namespace", &self.world.output];
-        let mistake = self
-            .selector_mistyped
-            .then_some("--namespace-selector=tennant=true");
-        let flags = TIMEOUTS.into_iter().chain(exports).chain(mistake);
-        let joins = self.grants.iter().flat_map(|_| self.world.join_flags());
-        let launch = || self.world.berth().args(flags).args(joins).spawn(&["run"]);
-        self.berth.get_or_insert_with(launch);
+        let mut flags = self.modes.flags(self.world);
+        if self.selector_mistyped {
+            flags.push("--namespace-selector=tennant=true".into());
+        }
+        let launch = self.world.berth().args(TIMEOUTS).args(flags);
+        self.berth.get_or_insert_with(|| launch.spawn(&["run"]));
     }
 
     async fn kill_berth(&mut self) {
@@ -147,7 +153,8 @@ impl<'w> Run<'w> {
     }
 
     async fn change(&mut self, cluster: Cluster<'w>, change: Change) {
-        let (teleport, teleport_name) = (&self.world.teleport, cluster.teleport_name());
+        let teleport = &self.world.teleport;
+        let teleport_name = self.name_in_teleport(&cluster).await;
         match change {
             Change::Create => self.create(&cluster).await,
             Change::Delete => self.delete(&cluster).await,
@@ -177,13 +184,10 @@ impl<'w> Run<'w> {
                     self.audit.excuse(&cluster);
                 }
             }
-            // A grant is filled only for an agent that has the Cluster's values.
-            Change::Join if self.grants.is_some() && self.join(&cluster).await.is_ok() => {}
+            // Grants, and the roles of berth's own join, are only for agents with berth's labels.
+            Change::Join if self.needs_labels() && self.join(&cluster).await.is_ok() => {}
             Change::Join => teleport.force_join(&teleport_name, REPLICAS[0]),
-            Change::Leave => teleport
-                .hosts(&teleport_name)
-                .iter()
-                .for_each(|host| teleport.leave(&teleport_name, host)),
+            Change::Leave => stop_agent(self.world, &teleport_name),
             Change::Renew => renew(&cluster).await,
             Change::RevokeToken => {
                 let mut tokens = teleport.tokens_of(&teleport_name).into_iter();
@@ -219,6 +223,37 @@ impl<'w> Run<'w> {
         }
     }
 
+    fn needs_labels(&self) -> bool {
+        self.modes.has_grants || self.modes.identity == modes::Identity::OwnJoin
+    }
+
+    /// The name that berth last reported, since a Cluster may have kept a predecessor's suffix.
+    pub async fn name_in_teleport(&self, cluster: &Cluster<'_>) -> String {
+        let access = cluster.access().get().await;
+        let reported = access
+            .as_ref()
+            .and_then(|access| access["status"]["teleportName"].as_str());
+        match reported {
+            Some(name) => name.to_owned(),
+            None => teleport_name(&cluster.name),
+        }
+    }
+
+    /// What the kubelet would mount for an agent that joins with no secret.
+    async fn account_token(&self, cluster: &Cluster<'_>) -> Option<String> {
+        if self.modes.agent_join == AgentJoin::Token {
+            return None;
+        }
+        let projection = Projection {
+            namespace: cluster.namespace.clone(),
+            account: "teleport-kube-agent".into(),
+            audience: Some(CLUSTER_NAME.into()),
+            lifetime_seconds: 600,
+        };
+        let issuer = Issuer::shared(KeyKind::Ecdsa).await;
+        Some(issuer.token(&projection).await.unwrap())
+    }
+
     /// Starts an agent with the values that are there now, and stops every other of its name. Its
     /// host is the UID in those values, since berth may lock the host of a deleted Cluster.
     pub async fn join(&self, cluster: &Cluster<'_>) -> Result<(), String> {
@@ -227,19 +262,20 @@ impl<'w> Run<'w> {
         } = self.world;
         let failed = |error| format!("the agent of {} cannot join: {error:#}", cluster.name);
         let release = cluster.agent_helm_release().name;
-        let agent = Agent::install(client, &cluster.namespace, &release)
+        let mut agent = Agent::install(client, &cluster.namespace, &release)
             .await
             .map_err(failed)?;
-        let (name, host) = (
-            &agent.kube_cluster_name,
-            &agent.labels["berth.dev/cluster-uid"],
-        );
+        agent.jwt = self.account_token(cluster).await;
+        let name = &agent.kube_cluster_name;
+        let host = &agent.labels["berth.dev/cluster-uid"];
         agent
             .join_as(teleport, std::slice::from_ref(host))
             .map_err(failed)?;
-        let mut others = teleport.hosts(name);
-        others.retain(|it| it != host);
-        others.iter().for_each(|it| teleport.leave(name, it));
+        for other in teleport.hosts(name) {
+            if other != *host {
+                teleport.leave(name, &other);
+            }
+        }
         Ok(())
     }
 

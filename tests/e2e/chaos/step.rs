@@ -5,8 +5,8 @@ use testbed::proxy::{Link, Verb};
 use testbed::teleport::{Fault, Flaw, Method};
 use tonic::Code;
 
-/// The Clusters that may exist, as the suffix of a namespace and a name. Two contend for one name,
-/// and a stranger's Secret stands in the way of the last.
+/// The Clusters that may exist, as the suffix of a namespace and a name. Two contend for one
+/// global name, and a stranger's Secret stands in the way of the last.
 pub const SLOTS: [(&str, &str); 5] = [
     ("tenant", "alpha"),
     ("tenant", "beta"),
@@ -244,7 +244,7 @@ fn teleport_fault(random: &mut Rng) -> TeleportFault {
     weighted(random, &choices)
 }
 
-fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+pub fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     *random.choice(choices).unwrap()
 }
 

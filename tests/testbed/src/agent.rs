@@ -41,6 +41,11 @@ impl Agent {
         } else {
             &values
         };
+        let mut values = values.clone();
+        // The chart takes the name of a token that is no secret in the place of a secret one.
+        if let Some(name) = values["joinParams"].get("tokenName") {
+            values["authToken"] = name.clone();
+        }
         Self::deserialize(values).context("the agent's values are incomplete")
     }
 
