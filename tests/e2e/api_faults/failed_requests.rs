@@ -5,6 +5,8 @@ use testbed::eventually;
 use testbed::proxy::{Match, Verb};
 use testbed::world::Snapshot;
 
+use crate::deletion::is_retired;
+
 #[tokio::test]
 async fn a_request_that_hangs_is_given_up_and_tried_again() {
     let world = crate::world().start().await;
@@ -66,7 +68,7 @@ async fn clusters_come_and_go_while_a_share_of_writes_fails() {
         cluster.delete().await;
         cluster.gone().await;
         cluster.secret().gone().await;
-        ledger.gone().await;
+        is_retired(&ledger).await;
     }))
     .await;
 
