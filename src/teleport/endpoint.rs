@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     Client, Error, NetError, Settings,
     error::{Failure, Method},
-    net::{auth::AUTH_NAME, tcp, tls, web, within},
+    net::{auth::AUTH_NAME, tls, web, within},
 };
 use crate::{credential::KubeEndpoint, input::address::HostPort};
 
@@ -61,8 +61,7 @@ impl Client {
 pub async fn describe(settings: &Settings) -> Result<Description, Error> {
     let proxy = &settings.proxy_addr;
     let exchange = async {
-        let stream = tcp::connect(proxy, &settings.environment).await?;
-        let stream = tls::public(stream, proxy, &settings.environment).await?;
+        let stream = tls::to_proxy(settings, &["http/1.1"]).await?;
         web::get(stream, proxy, FIND).await
     };
     let response = within(settings.timeout, FIND, exchange)

@@ -51,7 +51,8 @@ pub struct Args {
 
     /// The most joins a minute for one namespace's grants
     #[arg(help_heading = HEADING, long, env = "BERTH_MAX_GRANT_JOINS")]
-    #[arg(value_name = "COUNT", default_value_t = GRANT_JOINS_PER_MINUTE, value_parser = up_to(100))]
+    #[arg(value_name = "COUNT", default_value_t = GRANT_JOINS_PER_MINUTE)]
+    #[arg(value_parser = up_to(100))]
     max_grant_joins: usize,
 }
 

@@ -13,7 +13,7 @@ use crate::teleport::{
     Settings,
     error::Failure,
     issue,
-    net::{tcp, tls, web, within},
+    net::{tls, web, within},
 };
 
 const PATH: &str = "/webapi/host/credentials";
@@ -41,8 +41,7 @@ pub async fn join(
         "expires": issue::expiry(request.lifetime),
     });
     let exchange = async {
-        let stream = tcp::connect(proxy, &settings.environment).await?;
-        let stream = tls::public(stream, proxy, &settings.environment).await?;
+        let stream = tls::to_proxy(settings, &["http/1.1"]).await?;
         web::post(stream, proxy, PATH, &body).await
     };
     let response = within(settings.timeout, PATH, exchange)

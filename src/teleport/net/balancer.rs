@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use rustls::{AlertDescription, PeerMisbehaved};
+use rustls::{AlertDescription, PeerMisbehaved, RootCertStore};
 
 use super::{
     NetError, Stream,
@@ -24,10 +24,8 @@ pub async fn is_in_the_way(settings: &Settings) -> Result<bool, NetError> {
 
 /// A WebSocket to the proxy, inside HTTPS that the public roots verify.
 pub async fn tunnel(settings: &Settings) -> Result<Stream, NetError> {
-    let proxy = &settings.proxy_addr;
-    let stream = tcp::connect(proxy, &settings.environment).await?;
-    let stream = tls::public(stream, proxy, &settings.environment).await?;
-    websocket::upgrade(stream, proxy).await
+    let stream = tls::to_proxy(settings, &["http/1.1"]).await?;
+    websocket::upgrade(stream, &settings.proxy_addr).await
 }
 
 /// Offers an ALPN protocol that only Teleport knows. A peer that ends TLS without accepting it is a
@@ -35,7 +33,10 @@ pub async fn tunnel(settings: &Settings) -> Result<Stream, NetError> {
 async fn detect(settings: &Settings) -> Result<bool, NetError> {
     let proxy = &settings.proxy_addr;
     let stream = tcp::connect(proxy, &settings.environment).await?;
-    let tls = Tls::for_detection(proxy, "teleport-reversetunnel", &settings.environment).await?;
+    // Missing roots are no error here, since Auth needs none.
+    let roots = settings.environment.public_roots().await;
+    let roots = roots.unwrap_or_else(|_| RootCertStore::empty().into());
+    let tls = Tls::for_proxy(roots, settings, &["teleport-reversetunnel"])?;
     let limit = MAX_DETECTION_TIME.min(settings.timeout / 2);
     match tokio::time::timeout(limit, tls.handshake(stream)).await {
         Ok(Ok(stream)) => Ok(stream.get_ref().1.alpn_protocol().is_none()),

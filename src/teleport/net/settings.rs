@@ -6,7 +6,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use rustls::RootCertStore;
 use tokio::{sync::Mutex, time::sleep};
 
-use super::NetError;
+use super::{NetError, auth::AUTH_NAME};
 use crate::input::address::HostPort;
 
 /// How long the system's roots stay in memory once they have been read.
@@ -17,11 +17,22 @@ pub struct Settings {
     pub proxy_addr: HostPort,
     /// Dial Auth here, and not through the proxy.
     pub auth_addr: Option<HostPort>,
-    /// Sent in place of the usual server name; it does not change which name is verified.
+    /// Sent in place of the usual server name, for a front end that routes by it.
     pub sni: Option<String>,
     /// The deadline of each call, dialing included.
     pub timeout: Duration,
     pub environment: Environment,
+}
+
+impl Settings {
+    /// The server name to send to the proxy's web port. `sni` is not meant for that port if Auth is
+    /// dialed directly, or if it is one of Auth's own names.
+    pub(super) fn web_sni(&self) -> &str {
+        match &self.sni {
+            Some(sni) if self.auth_addr.is_none() && !sni.ends_with(AUTH_NAME) => sni,
+            _ => self.proxy_addr.host(),
+        }
+    }
 }
 
 /// The environment variables that Teleport's own clients obey.

@@ -3,9 +3,10 @@
 use std::{io, sync::Arc};
 
 use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
+    SignatureScheme, WantsVerifier,
     client::{
+        WantsClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
@@ -16,7 +17,11 @@ use rustls::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{NetError, Stream, settings::Environment};
+use super::{
+    NetError, Stream,
+    settings::{Environment, Settings},
+    tcp,
+};
 use crate::{credential::x509, input::address::HostPort};
 
 /// HTTPS as a browser would speak it, but for HTTP/1.1 only.
@@ -25,8 +30,20 @@ pub async fn public(
     address: &HostPort,
     environment: &Environment,
 ) -> Result<Stream, NetError> {
-    let tls = Tls::trusting(environment.public_roots().await?, address, &["http/1.1"])?;
+    let roots = environment.public_roots().await?;
+    let config = builder()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let tls = Tls::new(config, address.host(), &["http/1.1"])?;
     Ok(Box::new(tls.connect(stream, address).await?))
+}
+
+/// Dials the proxy's web port, and verifies its certificate against the public roots.
+pub async fn to_proxy(settings: &Settings, alpn: &[&str]) -> Result<Stream, NetError> {
+    let proxy = &settings.proxy_addr;
+    let stream = tcp::connect(proxy, &settings.environment).await?;
+    let tls = Tls::for_proxy(settings.environment.public_roots().await?, settings, alpn)?;
+    Ok(Box::new(tls.connect(stream, proxy).await?))
 }
 
 pub struct Tls {
@@ -44,58 +61,32 @@ pub struct Mutual<'a> {
 }
 
 impl Tls {
-    /// For detecting a load balancer. Missing roots are no error here, since Auth needs none.
-    pub async fn for_detection(
-        address: &HostPort,
-        alpn: &str,
-        environment: &Environment,
-    ) -> Result<Self, NetError> {
-        let roots = environment.public_roots().await;
-        let roots = roots.unwrap_or_else(|_| RootCertStore::empty().into());
-        Self::trusting(roots, address, &[alpn])
-    }
-
-    pub fn trusting(
+    /// The certificate may have the name that is dialed, or the name that is sent.
+    pub(super) fn for_proxy(
         roots: Arc<RootCertStore>,
-        address: &HostPort,
+        settings: &Settings,
         alpn: &[&str],
     ) -> Result<Self, NetError> {
-        let config = builder()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Self::new(config, address.host(), alpn)
+        let names = [settings.web_sni(), settings.proxy_addr.host()];
+        let config = verifying(Issuers::Only(roots), &names)?.with_no_client_auth();
+        Self::new(config, settings.web_sni(), alpn)
     }
 
     /// Trusts any certificate that has this name, so it authenticates nobody. Use it only inside a
     /// connection whose peer has been verified.
     pub(super) fn inside_verified_tunnel(
-        address: &HostPort,
+        settings: &Settings,
         name: &str,
         alpn: &[&str],
     ) -> Result<Self, NetError> {
-        let verifier = FixedName {
-            name: server_name(name)?,
-            issuers: Issuers::Any,
-            algorithms: default_provider().signature_verification_algorithms,
-        };
-        let config = builder()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        Self::new(config, address.host(), alpn)
+        let config = verifying(Issuers::Any, &[name])?.with_no_client_auth();
+        Self::new(config, settings.web_sni(), alpn)
     }
 
     pub fn mutual(mutual: Mutual) -> Result<Self, NetError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(x509::certificates(mutual.host_cas_pem).map_err(setup)?);
-        let verifier = FixedName {
-            name: server_name(mutual.verified_name)?,
-            issuers: Issuers::Only(roots),
-            algorithms: default_provider().signature_verification_algorithms,
-        };
-        let config = builder()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
+        let config = verifying(Issuers::Only(roots.into()), &[mutual.verified_name])?
             .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(mutual.key)));
         Self::new(config, mutual.sni, mutual.alpn)
     }
@@ -132,6 +123,24 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, NetError> {
         .map_err(setup)
 }
 
+fn verifying(
+    issuers: Issuers,
+    names: &[&str],
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, NetError> {
+    let verifier = FixedNames {
+        names: names
+            .iter()
+            .copied()
+            .map(server_name)
+            .collect::<Result<_, _>>()?,
+        issuers,
+        algorithms: default_provider().signature_verification_algorithms,
+    };
+    Ok(builder()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
 fn server_name(name: &str) -> Result<ServerName<'static>, NetError> {
     ServerName::try_from(name.to_owned())
         .map_err(|_| setup("the server name (SNI) is not a host name"))
@@ -141,24 +150,24 @@ fn setup(cause: impl std::fmt::Display) -> NetError {
     NetError::new("setting up TLS", cause)
 }
 
-/// The usual checks, for one fixed name whatever SNI is sent: a load balancer may route on the
-/// proxy's name, which is not in Auth's certificate.
+/// The usual checks, for any one of these names whatever SNI is sent: a load balancer may route on
+/// the proxy's name, which is not in Auth's certificate.
 #[derive(Debug)]
-struct FixedName {
-    name: ServerName<'static>,
+struct FixedNames {
+    names: Vec<ServerName<'static>>,
     issuers: Issuers,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 #[derive(Debug)]
 enum Issuers {
-    Only(RootCertStore),
+    Only(Arc<RootCertStore>),
     /// Inside a WebSocket the proxy shows a certificate from Teleport's host CA, which a client
     /// learns only by joining.
     Any,
 }
 
-impl ServerCertVerifier for FixedName {
+impl ServerCertVerifier for FixedNames {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer,
@@ -178,7 +187,12 @@ impl ServerCertVerifier for FixedName {
             )?,
             Issuers::Any => {}
         }
-        verify_server_name(&leaf, &self.name)?;
+        let verdicts = self
+            .names
+            .iter()
+            .map(|name| verify_server_name(&leaf, name));
+        let no_name = Err(CertificateError::NotValidForName.into());
+        verdicts.fold(no_name, Result::or)?;
         Ok(ServerCertVerified::assertion())
     }
 

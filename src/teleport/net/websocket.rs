@@ -213,7 +213,10 @@ mod tests {
         }
 
         #[test]
-        fn writes_arrive_in_whole_binary_frames(length in 1..2 * CHUNK_BYTES, capacity in 256..9000usize) {
+        fn writes_arrive_in_whole_binary_frames(
+            length in 1..2 * CHUNK_BYTES,
+            capacity in 256..9000usize,
+        ) {
             let sent: Vec<u8> = (0..=250).cycle().take(length).collect();
             let mut received = Vec::new();
             block_on(async {

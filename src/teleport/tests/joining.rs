@@ -181,6 +181,32 @@ async fn the_jwt_is_sent_to_no_peer_that_the_public_roots_do_not_vouch_for() {
 }
 
 #[tokio::test]
+async fn a_front_end_that_routes_by_name_gets_that_name_on_every_connection() {
+    let mut joining = Joining::start().await;
+    let name = "routed.example.com";
+    joining
+        .bed
+        .configure(|settings| settings.required_sni = Some(name.into()));
+    joining.bed.settings.sni = Some(name.into());
+    joining.kubeconfig().await.unwrap();
+    for route in [Route::Service, Route::Https] {
+        assert_eq!(joining.route(route).await, Ok(route));
+    }
+}
+
+#[tokio::test]
+async fn a_web_certificate_for_another_name_is_refused() {
+    let mut joining = Joining::start().await;
+    let bed = &mut joining.bed;
+    let proxy = ForwardProxy::start(bed.teleport.proxy_addr()).await;
+    bed.settings.proxy_addr = "other.invalid:443".parse().unwrap();
+    bed.settings.sni = Some("another.invalid".into());
+    bed.set_variables(&[("HTTPS_PROXY", &proxy.url("http"))]);
+    let joined = joining.route(Route::Service).await;
+    assert_fails(joined, ErrorKind::Unreachable, "not valid for name");
+}
+
+#[tokio::test]
 async fn a_redirect_from_an_alias_of_the_proxy_is_explained() {
     const ADVICE: &str = "`public_addr`";
     let mut joining = Joining::start().await;

@@ -1,4 +1,5 @@
-//! Messages encoded by Teleport's own Go client, so that ours and the stand-in cannot be wrong together.
+//! Messages encoded by Teleport's own Go client, so that ours and the stand-in cannot be wrong
+//! together.
 
 use prost::Message;
 use serde::Deserialize;
