@@ -161,6 +161,7 @@ async fn the_rights_with_every_feature_on_cover_a_clusters_whole_life() {
         deployment
             .until("is restarted", |now| now["spec"] != unrestarted["spec"])
             .await;
+        chart::report_available(&deployment).await;
         world.start_tbot().await
     };
     let (clusters, _tbot) = tokio::join!(enrol(&world), late_tbot);

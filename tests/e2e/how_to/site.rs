@@ -183,7 +183,7 @@ impl Site {
             && tbot["status"]["observedGeneration"] != tbot["metadata"]["generation"]
         {
             world.issue_identity(&IdentitySpec::default()).await;
-            chart::report_available(world, &tbot).await;
+            chart::report_available(&chart::deployment(world, "berth-tbot")).await;
         }
 
         let deployment = chart::deployment(world, "berth");

@@ -1,6 +1,6 @@
 //! The how-to for tbot, as the source of kubeconfigs and of berth's identity.
 
-use testbed::tbot;
+use testbed::{chart, tbot};
 
 use super::assert_mentions;
 use super::page::Steps;
@@ -17,6 +17,7 @@ async fn a_fleet_takes_its_kubeconfigs_and_then_its_identity_from_tbot_and_switc
     site.follow(&mut steps, "Give the shared tbot a bot").await;
     site.follow(&mut steps, "Install the shared tbot").await;
     let tbot = world.start_tbot_with(tbot::Options::quick()).await;
+    chart::report_available(&world.tbot_deployment()).await;
     let (shown, prod) = tokio::join!(site.follow(&mut steps, "See it work"), site.prod());
     let objects = [prod.tbot_config(), prod.staging(), prod.secret()];
     assert_mentions(&shown, &objects.each_ref().map(|object| &*object.name));

@@ -69,12 +69,13 @@ pub async fn start_pod(world: &World, deployment: &Snapshot, api: &Endpoint) -> 
         launch = launch.env("BERTH_JOIN_JWT_FILE", world.jwt_file());
     }
     let berth = launch.start().await;
-    report_available(world, deployment).await;
+    report_available(&self::deployment(world, deployment.name())).await;
     berth
 }
 
 /// Writes the status that `helm --wait`, `kubectl rollout status` and `berth check` look for.
-pub async fn report_available(world: &World, running: &Snapshot) {
+pub async fn report_available(deployment: &Object) {
+    let running = deployment.exists().await;
     let replicas = &running["spec"]["replicas"];
     let status = json!({
         "observedGeneration": running["metadata"]["generation"],
@@ -87,7 +88,7 @@ pub async fn report_available(world: &World, running: &Snapshot) {
             {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
         ],
     });
-    deployment(world, running.name()).patch_status(status).await;
+    deployment.patch_status(status).await;
 }
 
 fn projected_token(pod: &Value) -> Option<&Value> {
