@@ -112,7 +112,10 @@ async fn install(world: &World, source: Source) -> Result<Berth> {
     println!("\n");
     chart::install(world, &values).await?;
     let deployment = chart::deployment(world, "berth").exists().await;
-    Ok(chart::start_pod(world, &deployment, &world.plane.admin()).await)
+    let berth = chart::start_pod(world, &deployment, &world.plane.admin()).await;
+    // A standby is ready too, and the election is no part of what is timed.
+    berth.logged(&["leading"]).await;
+    Ok(berth)
 }
 
 /// Prints each step when a watch reports it, counting from just before the Cluster is sent.
