@@ -7,7 +7,8 @@ async fn missing_roots_are_logged_once_and_auth_is_still_reached() {
     let world = world().start().await;
     let missing = world.files.path().join("missing.pem");
     let berth = world.berth().env("SSL_CERT_FILE", &missing).start().await;
-    world.ready_cluster("a").await;
+    let cluster = world.create_cluster("a").await;
+    cluster.condition("TokensReady").await;
 
     let words = ["ERROR", "found no CA roots", "missing.pem", "SSL_CERT_FILE"];
     berth.logged(&words).await;
