@@ -5,10 +5,12 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ApiResource;
 use serde_json::{Value, json};
 use testbed::process::{Output, Process};
 use testbed::teleport::IdentitySpec;
-use testbed::world::{Berth, Builder, Cluster};
+use testbed::world::{Berth, Builder, Cluster, Snapshot};
 use testbed::{Endpoint, Tool, World, chart, eventually};
 use tokio::sync::Mutex;
 
@@ -126,6 +128,9 @@ impl Site {
         eventually(commands, async || {
             self.run_tctl();
             self.run_pods().await;
+            if shell.exit_status().is_none() {
+                self.end_pods().await;
+            }
             shell.exit_status().ok_or_else(|| shell.stderr())
         })
         .await;
@@ -190,19 +195,43 @@ impl Site {
         let Some(now) = deployment.get().await else {
             return;
         };
-        let finalizers = |list: Value| json!({"metadata": {"finalizers": list}});
-        if !now["metadata"]["deletionTimestamp"].is_null() {
-            self.stop_berth().await;
-            deployment.patch_if_present(finalizers(Value::Null)).await;
+        if is_being_deleted(&now) {
             return;
         }
         let generation = &now["metadata"]["generation"];
         let running = self.pod.lock().await.as_ref().map(|(_, of)| of.clone());
         if running.as_ref() != Some(generation) {
             self.stop_berth().await;
-            deployment.patch(finalizers(json!([PODS]))).await;
+            let held = json!({"metadata": {"finalizers": [PODS]}});
+            deployment.patch(held).await;
             let berth = chart::start_pod(world, &now, &world.plane.admin()).await;
             *self.pod.lock().await = Some((berth, generation.clone()));
         }
     }
+
+    /// Stops the pods of a deleted Deployment. They outlast `helm uninstall`, as slow pods do, so a
+    /// page has to wait for them with a command of its own.
+    async fn end_pods(&self) {
+        let deployment = chart::deployment(&self.world, "berth");
+        if !deployment
+            .get()
+            .await
+            .as_ref()
+            .is_some_and(is_being_deleted)
+        {
+            return;
+        }
+        let kind = ApiResource::erase::<Secret>(&());
+        let secrets = self.world.list(kind, "berth").await;
+        let is_release = |secret: &Snapshot| secret.label("owner") == Some("helm");
+        if !secrets.iter().any(is_release) {
+            self.stop_berth().await;
+            let released = json!({"metadata": {"finalizers": null}});
+            deployment.patch_if_present(released).await;
+        }
+    }
+}
+
+fn is_being_deleted(object: &Snapshot) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }
