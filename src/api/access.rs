@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     names::Key,
-    reason::{READY, Reason},
+    reason::{Problem, READY, Reason},
 };
 
 /// Empty: berth makes one ClusterAccess for each Cluster, and one made by anyone else grants nothing.
@@ -180,7 +180,15 @@ impl Status {
 impl Condition {
     /// `None` when the condition is true.
     pub fn problem(&self) -> Option<Reason> {
-        (self.status != Truth::True).then(|| Reason::parse(&self.reason))?
+        if self.status == Truth::True {
+            return None;
+        }
+        Reason::parse(&self.reason)
+    }
+
+    /// The same, with its message.
+    pub fn as_problem(&self) -> Option<Problem> {
+        Some(self.problem()?.because(&self.message))
     }
 }
 

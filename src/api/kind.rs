@@ -1,5 +1,7 @@
 //! The Kubernetes kinds that berth works with, and how the API server knows each.
 
+use std::fmt;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::{ApiResource, GroupVersionKind};
 
@@ -88,6 +90,15 @@ impl Kind {
         Self::ClusterResourceSet,
     ];
 
+    /// Its name in the API.
+    pub fn name(self) -> &'static str {
+        match self.discovery() {
+            Discovery::Custom { kind, .. } => kind,
+            Discovery::Builtin(_) if self == Self::Secret => "Secret",
+            Discovery::Builtin(_) => "ConfigMap",
+        }
+    }
+
     /// Whether it is a custom resource of Flux, CAAPH or Cluster API.
     pub fn is_installer_kind(self) -> bool {
         !matches!(self, Self::Secret | Self::ConfigMap | Self::ClusterAccess)
@@ -161,12 +172,24 @@ impl Kind {
             Self::HelmChartProxy => "Install Cluster API's add-on provider for Helm",
             Self::ClusterResourceSet => "Turn on Cluster API's feature ClusterResourceSet",
         };
-        Reason::InstallerMissing
-            .because(format_args!("The {self:?} CRD is not installed. {advice}."))
+        Reason::InstallerMissing.because(format_args!("The {self} CRD is not installed. {advice}."))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
 impl ReleaseKind {
+    /// Its name in the API.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HelmRelease => "HelmRelease",
+            Self::App => "App",
+        }
+    }
     /// The field of its spec that lists where values come from.
     pub fn list(self) -> &'static str {
         match self {

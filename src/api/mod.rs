@@ -2,8 +2,7 @@
 
 mod access;
 mod agent;
-mod certificate;
-mod eviction;
+
 mod field;
 mod grant;
 pub mod kind;
@@ -11,14 +10,13 @@ mod ledger;
 mod level;
 pub mod names;
 mod reason;
+mod reserved;
 pub mod retry;
 mod role;
 
 pub use self::{
     access::*,
     agent::*,
-    certificate::*,
-    eviction::*,
     field::*,
     grant::*,
     kind::{Discovery, Kind, ReleaseKind},
@@ -26,5 +24,6 @@ pub use self::{
     level::*,
     names::{Key, Layout, Names, Naming, State, Uid},
     reason::*,
+    reserved::*,
     role::*,
 };

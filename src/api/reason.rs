@@ -61,6 +61,7 @@ pub enum Reason {
     TooManyGrants,
     SigningKeyInvalid,
     HistoryUnknown,
+    AnnotationInvalid,
 }
 
 /// The reason of every condition that is true.
@@ -137,6 +138,7 @@ impl Reason {
             | Self::TooManyGrants
             | Self::SigningKeyInvalid
             | Self::HistoryUnknown
+            | Self::AnnotationInvalid
             | Self::TeleportNameConflict => Waiting::Permanent,
         }
     }

@@ -9,7 +9,7 @@ use crate::{
     api::{ConditionType, HEALTHY, Key, Kind, READY, Reason, State},
     model::Time,
     plan::{
-        core::Settings,
+        Settings,
         status::{Summary, Unhealthy},
     },
     telemetry::{Fleet, UnhealthyCluster},
@@ -52,8 +52,9 @@ pub fn fleet(operator: &Operator, now: Time) -> Fleet {
         ("identity", state.teleport.identity_expiry),
     ];
     let ledgers = state.cache.ledgers().map(|(_, it)| it);
-    let certificates = (ledgers
-        .filter(|it| !it.certificates().is_empty() && !settings.is_anothers(it)))
+    let certificates = (ledgers.filter(|it| {
+        !it.certificates().is_empty() && !settings.is_managed_by_another_instance(it)
+    }))
     .flat_map(|it| it.certificates());
     Fleet {
         grants: grants(state, settings),
@@ -87,7 +88,7 @@ fn grants(state: &OperatorState, settings: &Settings) -> HashMap<(&'static str, 
             (state.cache.objects(Kind::Secret).get(&grant.secret)).filter(|it| grant.owns(it));
         let is_ours = secret.map_or_else(
             || state.cache.is_in_scope(&grant.key.namespace),
-            |it| !settings.is_anothers(it),
+            |it| !settings.is_managed_by_another_instance(it),
         );
         if let Some(ready) = grant
             .status

@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     api::{Key, Level},
+    controller::memory::Feedback,
     kubernetes::{self, Client, Leadership},
-    plan::core::{Feedback, Settings},
+    plan::Settings,
     telemetry::Metrics,
     teleport::LOCKS_PER_MINUTE,
 };
@@ -149,7 +150,7 @@ impl Operator {
 
     pub fn wake(&self, state: &OperatorState, wakes: Wakes) {
         for (key, lane) in wakes {
-            if let Some(lane) = state.lane(&self.options, &key, lane) {
+            if let Some(lane) = state.lane(self.settings(), &key, lane) {
                 self.queue.push(key, lane);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{plan::core::Settings, teleport};
+use crate::{plan::Settings, teleport};
 
 pub struct Options {
     pub settings: Settings,

@@ -7,43 +7,37 @@ use std::{
 };
 
 use chrono::Utc;
-use futures::future::join_all;
 use tokio::task::yield_now;
+use tracing::{Instrument, Span};
 
 use super::{
-    execute,
+    execute::{self, Ended},
+    memory::Feedback,
     operator::Operator,
-    queue::{Lane, WorkItem},
+    pass::{self, MAX_ROUNDS, PlanOutcome, Round, Step},
+    queue::{Lane, Requeue, WorkItem},
     state::Record,
 };
 use crate::{
     api::{Key, Role, Stage, Waiting},
     model::Time,
-    plan::{
-        self, Plan,
-        core::{Feedback, Memory, Observed, Request, Settings, Step, Task},
-        pass::{self, End, Environment},
-        status::Summary,
-    },
+    plan::{Observed, Task, status::Summary},
 };
 
 const PAUSE_AFTER_MAX_ROUNDS: Duration = Duration::from_secs(1);
-/// A fill takes two: one writes the ledger, and the next the Secret.
-const URGENT_ROUNDS: usize = 2;
-/// The full plan would hold up Teleport's answer, which starts the next pass. So it waits this long.
-const CERTIFICATE_WAIT: Duration = Duration::from_millis(5);
-/// Lets a lock reach Teleport, and a filled Secret its watchers, before other writes add load.
-const HEAD_START: Duration = Duration::from_millis(1);
 
 pub async fn serve(operator: Arc<Operator>) -> Infallible {
     loop {
         let item = operator.queue.next().await;
+        let lane = item.lane;
         operator
             .metrics
-            .queue_wait(item.lane.label(), item.queued_at.elapsed());
-        let lane = item.lane;
+            .queue_wait(lane.label(), item.queued_at.elapsed());
+        let span = span(&operator, &item.key);
         // Boxed, because tasks are over-aligned, and glibc cannot reuse the gap a large one leaves.
-        operator.work.spawn(Box::pin(take(operator.clone(), item)));
+        operator
+            .work
+            .spawn(Box::pin(take(operator.clone(), item).instrument(span)));
         // Passes over healthy Clusters never await, so a run of them would starve socket I/O.
         if lane == Lane::Routine {
             yield_now().await;
@@ -51,187 +45,180 @@ pub async fn serve(operator: Arc<Operator>) -> Infallible {
     }
 }
 
-async fn take(operator: Arc<Operator>, item: WorkItem) {
-    let wake_in = match item.lane {
-        _ if !operator.may_work() => None,
-        Lane::Placeholder => place(&operator, &item.key).await,
-        Lane::Urgent | Lane::Routine => reconcile(&operator, &item).await,
-    };
-    operator.queue.done(&item, wake_in);
+/// Names are reused, so the UID tells in the log which Cluster a line is about.
+fn span(operator: &Operator, key: &Key) -> Span {
+    let state = operator.state();
+    let present = state
+        .cache
+        .clusters
+        .get(key)
+        .map(|cluster| &cluster.revision.uid);
+    let uid = present.or_else(|| state.records.get(key)?.memory.uid());
+    tracing::info_span!(
+        "pass",
+        namespace = &*key.namespace,
+        name = &*key.name,
+        uid = uid.map(|uid| &**uid)
+    )
 }
 
-/// Writes placeholders and nothing else, over connections that no other work uses.
-async fn place(operator: &Arc<Operator>, key: &Key) -> Option<Duration> {
-    let settings = operator.settings();
-    let (seen, requests) = {
-        let mut state = operator.state();
-        let seen = state.observe(&operator.options, key);
-        let memory = &state.record(key).memory;
-        let requests = plan::placeholders(plan::planner(settings, &seen, memory, Utc::now()));
-        (seen, requests)
-    };
-    let write = async |request: &Request| {
-        let is_written =
-            execute::request(operator, &operator.placeholder_client, key, request).await;
-        if is_written && request.task() == Task::Object(Role::Kubeconfig) {
-            let (mut state, now) = (operator.state(), Utc::now());
-            let memory = &mut state.record(key).memory;
-            if plan::is_first_placeholder(plan::planner(settings, &seen, memory, now)) {
-                memory.apply(Feedback::PlaceholderWritten, now);
-                time_stages(operator, &seen, &[Stage::Placeholder], now);
-            }
+async fn take(operator: Arc<Operator>, item: WorkItem) {
+    let mut requeue = None;
+    if operator.may_work() {
+        match item.lane {
+            Lane::Placeholder => place(&operator, &item.key).await,
+            Lane::Urgent | Lane::Routine => requeue = reconcile(&operator, &item).await,
         }
+    }
+    operator.queue.done(&item, requeue);
+}
+
+/// Writes the plan's placeholders and nothing else, over connections that no other work uses.
+async fn place(operator: &Arc<Operator>, key: &Key) {
+    let settings = operator.settings();
+    let (seen, requests, is_untouched) = {
+        let mut state = operator.state();
+        let seen = state.observe(settings, key);
+        let memory = &state.record(key).memory;
+        let requests = pass::placeholders(settings, &seen, memory, Utc::now());
+        let is_untouched = pass::is_untouched(settings, &seen, memory, Utc::now());
+        (seen, requests, is_untouched)
     };
-    join_all(requests.iter().map(write)).await;
+    let endings = execute::requests(operator, &operator.placeholder_client, &seen, &requests).await;
+
+    if is_untouched && endings.contains(&(Task::Object(Role::Kubeconfig), Ended::Done)) {
+        let now = Utc::now();
+        operator.state().record(key).memory.reach_placeholder(now);
+        time_stages(operator, &seen, &[Stage::Placeholder], now);
+    }
     // A grant for a Cluster that is enrolled already can be filled at once.
     let can_fill = !seen.grants.all.is_empty() && seen.objects.contains_key(&Role::Ledger);
-    (operator.queue).push(
-        key.clone(),
-        if can_fill {
-            Lane::Urgent
-        } else {
-            Lane::Routine
-        },
-    );
-    None
+    let lane = if can_fill {
+        Lane::Urgent
+    } else {
+        Lane::Routine
+    };
+    operator.queue.push(key.clone(), lane);
 }
 
-/// Returns the delay after which to requeue the Cluster, if any.
-async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Duration> {
-    let (key, started) = (&item.key, Instant::now());
-    let mut live = Live { operator, item };
-    for _ in 0..URGENT_ROUNDS {
-        let Some(steps) = live.start_urgent_steps() else {
-            break;
-        };
-        if steps.iter().all(|it| matches!(it.task(), Task::Issue(_))) {
-            return Some(CERTIFICATE_WAIT);
-        }
-        live.execute(steps).await;
-    }
-    match pass::run(&mut live).await {
-        End::Abandoned => None,
-        End::Settled(plan) => {
-            operator.metrics.reconcile(result(&plan), started.elapsed());
-            let mut state = operator.state();
-            if plan.summary.is_none()
-                && plan.wake_at.is_none()
-                && state.record(key).memory.is_idle()
-            {
-                state.records.remove(key);
-            }
-            (plan.wake_at).map(|at| (at - Utc::now()).to_std().unwrap_or_default())
-        }
-        End::Unsettled => {
-            tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
-            operator.metrics.reconcile("error", started.elapsed());
-            Some(PAUSE_AFTER_MAX_ROUNDS)
-        }
-    }
-}
+async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Requeue> {
+    let key = &item.key;
+    let started = Instant::now();
+    operator.learn(key, Feedback::PassBegan);
 
-/// Runs one pass against the real API server and Teleport.
-struct Live<'a> {
-    operator: &'a Arc<Operator>,
-    item: &'a WorkItem,
-}
-
-impl Live<'_> {
-    /// These go ahead of the full plan, since a user is waiting.
-    fn start_urgent_steps(&self) -> Option<Vec<Step>> {
-        let (operator, key, now) = (self.operator, &self.item.key, Utc::now());
-        if self.item.lane != Lane::Urgent || !operator.may_work() || !operator.queue.is_open() {
-            return None;
-        }
-        let mut state = operator.state();
-        // The fill is timed only if a full plan has seen the Secret pending, so wait for one.
-        state.record(key).summary?;
-        let seen = state.observe(&operator.options, key);
-        let record = state.record(key);
-        let planner = plan::planner(operator.settings(), &seen, &record.memory, now);
-        let steps = plan::urgent_steps(planner);
-        for step in &steps {
-            record.memory.apply(Feedback::Started(step), now);
-        }
-        self.start_calls(record, &steps);
-        (!steps.is_empty()).then_some(steps)
-    }
-
-    /// Runs under the state's lock, so that each call gets the UID that it was planned for.
-    fn start_calls(&self, record: &mut Record, steps: &[Step]) {
-        if steps.iter().any(Step::leads_to_fill) {
-            (record.obtainable_since).get_or_insert(self.item.queued_at.into_std());
-        }
-        for step in steps {
-            if let Step::Call(call) = step {
-                let (key, uid) = (self.item.key.clone(), record.memory.uid().cloned());
-                execute::call::start(self.operator, key, uid, call.clone());
-            }
-        }
-    }
-}
-
-impl Environment for Live<'_> {
-    fn observe(
-        &mut self,
-        make_plan: impl FnOnce(&Settings, &Observed, &mut Memory, Time) -> Plan,
-    ) -> Option<Plan> {
-        let (operator, key) = (self.operator, &self.item.key);
+    for _ in 0..MAX_ROUNDS {
         if !operator.may_work() || !operator.queue.is_open() {
             return None;
         }
-        let (mut state, now) = (operator.state(), Utc::now());
-        let seen = state.observe(&operator.options, key);
-        let record = state.record(key);
-        let plan = make_plan(operator.settings(), &seen, &mut record.memory, now);
-        time_stages(operator, &seen, &plan.reached, now);
-        let is_outside = |summary: Option<Summary>| summary.is_some_and(|it| it.is_out_of_scope());
-        if is_outside(record.summary) != is_outside(plan.summary) {
-            operator.scope_changed.notify_one();
+        let (seen, round) = begin_round(operator, item);
+        if let (true, Some(planned)) = (round.is_last(), &round.planned) {
+            operator
+                .metrics
+                .reconcile(result(planned), started.elapsed());
+            return end_pass(operator, key, planned);
         }
-        record.summary = plan.summary;
-        self.start_calls(record, &plan.steps);
-        Some(plan)
+        let requests: Vec<_> = round
+            .steps
+            .iter()
+            .filter_map(Step::request)
+            .cloned()
+            .collect();
+        let endings = execute::requests(operator, &operator.client, &seen, &requests).await;
+        // Whatever made one request hang may hang the next, so the worker goes to another Cluster.
+        if endings.iter().any(|(_, ended)| *ended == Ended::TimedOut) {
+            operator.metrics.reconcile("error", started.elapsed());
+            return Some(Requeue {
+                after: Duration::ZERO,
+                lane: Lane::Routine,
+            });
+        }
     }
+    tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
+    operator.metrics.reconcile("error", started.elapsed());
+    Some(Requeue {
+        after: PAUSE_AFTER_MAX_ROUNDS,
+        lane: Lane::Routine,
+    })
+}
 
-    async fn execute(&mut self, steps: Vec<Step>) {
-        let operator = self.operator;
-        let requests = Vec::from_iter(steps.iter().filter_map(Step::request));
-        if steps.iter().any(|step| step.task() == Task::Revoke) {
-            tokio::time::sleep(HEAD_START).await;
-        } else if requests.is_empty() {
-            // Lets the background calls begin before the next plan is made.
-            yield_now().await;
-        }
-        let send = |request| execute::request(operator, &operator.client, &self.item.key, request);
-        join_all(requests.iter().copied().map(send)).await;
-        if requests.into_iter().any(Request::fills) {
-            tokio::time::sleep(HEAD_START).await;
+/// Plans, and starts the calls. Both happen under the state's lock, so that no call ends in between.
+fn begin_round(operator: &Arc<Operator>, item: &WorkItem) -> (Observed, Round) {
+    let key = &item.key;
+    let now = Utc::now();
+    let mut state = operator.state();
+    state.record(key);
+    let seen = state.observe(operator.settings(), key);
+    let record = state.record(key);
+    let round = pass::next_round(operator.settings(), &seen, &mut record.memory, now);
+
+    if let Some(planned) = &round.planned {
+        time_stages(operator, &seen, &planned.reached, now);
+        keep_summary(
+            operator,
+            record,
+            planned.verdict.as_ref().map(|verdict| verdict.summary),
+        );
+        execute::call::follow_plan(record, &planned.wanted_calls);
+    }
+    if round.steps.iter().any(Step::leads_to_fill) {
+        record
+            .obtainable_since
+            .get_or_insert(item.queued_at.into_std());
+    }
+    for step in &round.steps {
+        if let Step::Call(call) = step {
+            execute::call::start(operator, &seen, record, call.clone());
         }
     }
+    (seen, round)
+}
+
+fn keep_summary(operator: &Operator, record: &mut Record, summary: Option<Summary>) {
+    let is_outside =
+        |summary: Option<Summary>| summary.is_some_and(|summary| summary.is_out_of_scope());
+    if is_outside(record.summary) != is_outside(summary) {
+        operator.scope_changed.notify_one();
+    }
+    record.summary = summary;
+}
+
+fn end_pass(operator: &Operator, key: &Key, planned: &PlanOutcome) -> Option<Requeue> {
+    let deadline = planned.deadline.map(|at| (at, Lane::Urgent));
+    let retry = planned.retry_at.map(|at| (at, Lane::Routine));
+    let next = deadline.into_iter().chain(retry).min();
+
+    let mut state = operator.state();
+    if next.is_none() && planned.verdict.is_none() && state.record(key).memory.retries.is_idle() {
+        state.records.remove(key);
+    }
+    next.map(|(at, lane)| Requeue {
+        after: (at - Utc::now()).to_std().unwrap_or_default(),
+        lane,
+    })
 }
 
 fn time_stages(operator: &Operator, seen: &Observed, stages: &[Stage], now: Time) {
     let Some(cluster) = seen.subject.cluster() else {
         return;
     };
+    let took = (now - cluster.started_at).to_std().unwrap_or_default();
     for stage in stages {
-        operator.metrics.stage(
-            stage.label(),
-            (now - cluster.started_at).to_std().unwrap_or_default(),
-        );
+        operator.metrics.stage(stage.label(), took);
     }
 }
 
-fn result(plan: &Plan) -> &'static str {
-    match plan.summary.map(|summary| summary.reason) {
-        _ if plan.failing => "error",
-        None => "done",
-        Some(None) => "ready",
-        Some(Some(reason)) => match reason.waiting() {
-            Waiting::Error => "error",
-            _ if reason.is_fatal() => "failed",
-            Waiting::Watched | Waiting::Unwatchable | Waiting::Permanent => "waiting",
-        },
+/// The label of the pass in the metrics.
+fn result(planned: &PlanOutcome) -> &'static str {
+    if planned.is_failing {
+        return "error";
+    }
+    let Some(verdict) = &planned.verdict else {
+        return "done";
+    };
+    match verdict.summary.reason {
+        None => "ready",
+        Some(reason) if reason.waiting() == Waiting::Error => "error",
+        Some(reason) if reason.is_fatal() => "failed",
+        Some(_) => "waiting",
     }
 }

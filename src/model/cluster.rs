@@ -68,6 +68,11 @@ impl Cluster {
         filter.is_none() || filter == self.watch_filter.as_deref()
     }
 
+    /// A digest of `berth.dev/renew`, which is stored with each credential that is issued for it.
+    pub fn renew_digest(&self) -> Option<String> {
+        self.renew.as_ref().map(|value| digest([value]))
+    }
+
     pub fn revoke_digest(&self) -> Option<String> {
         self.revoke.as_ref().map(|value| digest([value]))
     }

@@ -4,6 +4,7 @@
 use std::{fmt, sync::Arc};
 
 use bytes::{Buf, BufMut, Bytes};
+use serde_json::Value;
 
 use crate::{
     api::{Field, Reason, Section, State, Uid},
@@ -149,6 +150,21 @@ impl Fields {
     pub fn withdrawn(&self) -> Self {
         self.emptied(State::Failed)
             .with(Field::Reason, Reason::Deleting.to_string())
+    }
+
+    /// What stays of an export while there is no kubeconfig. Argo CD knows a cluster by its server's
+    /// address, so only the certificate and the key leave its Secret.
+    pub fn without_credentials(self) -> Self {
+        let Some(stored) = self.get(Field::ArgoConfig) else {
+            return self.without_data();
+        };
+        let mut config: Value = serde_json::from_slice(stored).unwrap_or_default();
+        if let Some(Value::Object(tls)) = config.get_mut("tlsClientConfig") {
+            tls.retain(|key, _| key != "certData" && key != "keyData");
+        }
+        self.without(Field::FluxKubeconfig)
+            .without(Field::Kubeconfig)
+            .with(Field::ArgoConfig, config.to_string())
     }
 
     pub fn is_withdrawn(&self) -> bool {

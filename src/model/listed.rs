@@ -156,6 +156,17 @@ impl Listed {
         )
     }
 
+    /// Takes the credentials out of an export.
+    pub fn withdrawal(&self) -> Change {
+        let patch = encode::update(self, &self.fields.clone().without_credentials());
+        Change::new(
+            &self.resource,
+            &self.at,
+            "take the credentials out of",
+            Action::Patch(patch),
+        )
+    }
+
     pub fn patch(&self, purpose: &'static str, patch: Value) -> Change {
         let patch = encode::guarded(patch, &self.revision);
         Change::new(&self.resource, &self.at, purpose, Action::Patch(patch))

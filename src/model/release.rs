@@ -71,7 +71,7 @@ pub struct ReferenceEdit {
 
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.at)
+        write!(f, "{} {}", self.kind.name(), self.at)
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{
         Certificate, Entry, Field, GRANT_ROLE, GrantId, Key, Kind, Layout, Ledger, LedgerError,
-        Naming, Role, State, Status, names,
+        Naming, Role, Section, State, Status, names,
     },
     credential::{Kubeconfig, KubeconfigError},
 };
@@ -107,6 +107,37 @@ impl Stored {
             Content::Installer(state) => Some(state),
             _ => None,
         }
+    }
+
+    /// The generation of a ClusterAccess.
+    pub fn generation(&self) -> i64 {
+        match self.content {
+            Content::Access { generation, .. } => generation,
+            _ => 1,
+        }
+    }
+
+    /// Whether writing `fields` would change nothing but the formatting of YAML.
+    pub fn holds(&self, fields: &Fields) -> bool {
+        *fields == self.fields || fields.clone().with_equivalent_yaml(&self.fields) == self.fields
+    }
+
+    /// Whether it is immutable, and `fields` has other data.
+    pub fn must_be_recreated_for(&self, fields: &Fields) -> bool {
+        let mut changes = fields.changes(&self.fields);
+        self.immutable && changes.any(|(field, _)| field.section() == Section::Data)
+    }
+
+    /// Whether only someone's finalizer keeps it, and no data can be taken out of it any more.
+    pub fn is_as_good_as_deleted(&self) -> bool {
+        self.terminating && (self.immutable || self.fields.clone().without_data() == self.fields)
+    }
+
+    /// For someone else's object, of which berth keeps only which keys it has.
+    pub fn forget_content(&mut self) {
+        self.fields = std::mem::take(&mut self.fields).blanked();
+        self.content = Content::Plain;
+        self.is_all_ours = false;
     }
 
     pub fn belongs_to(&self, cluster: &Cluster) -> bool {
@@ -230,7 +261,7 @@ impl Stored {
 
 impl fmt::Display for Stored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.at)
+        write!(f, "{} {}", self.kind, self.at)
     }
 }
 

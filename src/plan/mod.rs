@@ -1,26 +1,123 @@
-//! Decides what to do for one Cluster. Pure: no I/O, no clock and no randomness.
+//! Decides what one Cluster should have. It does no I/O, reads no clock and draws no random numbers.
 //!
-//! Imports run one way: `pass` → `decide` → `lifecycle` → the features → `core`.
+//! [`plan`] takes an [`Input`], and each feature returns its [`Part`] of the desired state. The
+//! [`Phase`] and the table in `policy` say which features run, and what becomes of each object.
 
 pub mod adoption;
 mod agent;
 mod claim;
-pub mod core;
-mod decide;
-pub mod eviction;
+mod desired;
+mod facts;
 mod finalizer;
 mod grant;
 mod join;
 mod kubeconfig;
-mod lifecycle;
+pub mod ledger;
+mod live;
 pub mod naming;
-mod order;
-pub mod pass;
+mod phase;
+mod policy;
+pub mod reverts;
 mod revocation;
+pub mod schedule;
 mod scope;
-mod shard;
+mod settings;
+pub mod shard;
 pub mod status;
-#[cfg(test)]
-mod tests;
+pub mod teardown;
 
-pub use self::decide::{Plan, is_first_placeholder, placeholders, planner, urgent_steps};
+use self::status::{Report, Summary};
+pub use self::{
+    agent::roles_to_read as installer_roles_to_read,
+    desired::*,
+    facts::*,
+    join::needs_signing_key,
+    kubeconfig::{is_recreated_tbot_output, is_vouched_for},
+    phase::Phase,
+    policy::{Policy, policy},
+    settings::*,
+};
+use crate::{
+    api::{Problem, Role, Stage},
+    model::Time,
+};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// What Kubernetes should hold. Whatever is not named here is left as it is.
+    pub desired: Vec<Desired>,
+    /// Calls to Teleport, changes to the shared tbot, and probes.
+    pub calls: Vec<Call>,
+    /// The next deadline.
+    pub requeue_at: Option<Time>,
+    /// The kubeconfig that each Secret holds, to be put back if the Secret is damaged.
+    pub published: Vec<(Role, Credential)>,
+    /// `None` for a Cluster that is gone or not ours, and so has no status.
+    pub verdict: Option<Verdict>,
+}
+
+/// How the Cluster stands, for the metrics and the dry run.
+#[derive(Debug)]
+pub struct Verdict {
+    pub summary: Summary,
+    /// Why it is not Ready.
+    pub problem: Option<Problem>,
+    pub stages: [(Stage, Progress); Stage::ALL.len()],
+}
+
+/// What the features other than grants want for the Cluster in its phase.
+struct ClusterPlan {
+    part: Part,
+    ledgers: ledger::Ledgers,
+    report: Option<Report>,
+}
+
+pub fn plan(input: &Input) -> Plan {
+    if let Some(handover) = shard::handover(input) {
+        return Plan::of(input, handover);
+    }
+
+    let grants = grant::plan(input);
+    let ClusterPlan {
+        part,
+        ledgers,
+        report,
+    } = match input.phase {
+        Phase::Live | Phase::Paused => live::plan(input, &grants.new_certificates),
+        _ => teardown::plan(input, &grants.new_certificates),
+    };
+
+    let mut published = grants.published.clone();
+    let mut part = part.and(grants.with_statuses(input, &ledgers));
+    let mut verdict = None;
+    if let Some((report, cluster)) = report.zip(input.cluster()) {
+        let status = status::plan(input, cluster, &report, &ledgers, part.unhealthy.as_ref());
+        published.extend(
+            report
+                .published
+                .map(|credential| (Role::Kubeconfig, credential)),
+        );
+        part = part.and(status.part);
+        verdict = Some(status.verdict);
+    }
+    Plan {
+        published,
+        verdict,
+        ..Plan::of(input, part.and(ledgers.part))
+    }
+}
+
+impl Plan {
+    fn of(input: &Input, part: Part) -> Self {
+        let future = part
+            .deadlines
+            .into_iter()
+            .filter(|deadline| *deadline > input.now);
+        Self {
+            desired: part.desired,
+            calls: part.calls,
+            requeue_at: future.min(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,11 +1,8 @@
 //! Which names a Cluster has. It keeps those that it was enrolled with, whatever the flag says now.
 
-use super::{
-    adoption,
-    core::{Call, Planner, Request, Settings, TbotChange},
-};
+use super::{Call, Input, Part, Settings, TbotChange, adoption, want};
 use crate::{
-    api::{Key, Naming, Role, names},
+    api::{Key, Names, Naming, Role, names},
     model::{Cluster, Reference, Stored},
 };
 
@@ -20,48 +17,58 @@ pub const ROLES: [Role; 4] = [
 /// `ledgers` and `find` give only what was made for `key`. Nothing that a tenant writes is used.
 pub fn choose<'a>(
     settings: &Settings,
+    key: &Key,
     cluster: Option<&Cluster>,
     mut ledgers: impl Iterator<Item = &'a Stored>,
     find: impl Fn(Role, Naming) -> Option<&'a Stored>,
-) -> Naming {
-    let of_oldest = |role| {
-        let found =
-            (Naming::ALL.into_iter()).filter_map(|it| Some((find(role, it)?.created_at, it)));
-        found
-            .min_by_key(|(created_at, _)| *created_at)
-            .map(|(_, naming)| naming)
+) -> Names {
+    let scheme_of_oldest = |role| {
+        let found = Naming::ALL
+            .into_iter()
+            .filter_map(|scheme| Some((find(role, scheme)?, scheme)));
+        let (_, scheme) = found.min_by_key(|(object, _)| object.created_at)?;
+        Some(scheme)
     };
     let Some(cluster) = cluster else {
-        // Whichever still has objects, so that those of both are cleaned up in turn.
-        let left = ROLES.into_iter().find_map(of_oldest);
-        let recorded = || ledgers.find_map(|it| Some(it.ledger()?.names.scheme));
-        return left.or_else(recorded).unwrap_or(settings.naming);
+        // Take whichever scheme still has objects, so that those of both are cleaned up in turn.
+        let left = ROLES.into_iter().find_map(scheme_of_oldest);
+        let recorded = || ledgers.find_map(|stored| Some(stored.ledger()?.names.scheme));
+        return Names::without_suffix(left.or_else(recorded).unwrap_or(settings.naming));
     };
-    let is_its_own = |at: &Key| names::ledger_uid(at) == Some(&cluster.revision.uid);
+
+    let uid = &cluster.revision.uid;
     let own = ledgers
-        .find(|it| is_its_own(&it.at))
-        .and_then(Stored::ledger);
-    (own.map(|ledger| ledger.names.scheme))
-        .or_else(|| of_oldest(Role::Kubeconfig))
+        .filter(|stored| names::ledger_uid(&stored.at) == Some(uid))
+        .find_map(Stored::ledger);
+    if let Some(ledger) = own {
+        return ledger.names.clone();
+    }
+    let scheme = scheme_of_oldest(Role::Kubeconfig)
         .or_else(|| adoption::naming(settings, cluster))
-        .unwrap_or(settings.naming)
+        .unwrap_or(settings.naming);
+    Names::for_new_cluster(&settings.layout, scheme, key, uid)
 }
 
 /// Removes what was made under the other naming, before a moved Cluster's tokens showed its names.
-pub fn remove_strays(planner: &mut Planner) {
-    let seen = planner.seen;
-    if planner.ledger().is_none() {
-        return;
+pub(super) fn remove_strays(input: &Input) -> Part {
+    if input.ledger().is_none() {
+        return Part::done();
     }
-    for (role, stray) in seen.strays.iter().filter(|(_, it)| !it.terminating) {
+    let strays = input
+        .seen
+        .strays
+        .iter()
+        .filter(|(_, stray)| !stray.terminating);
+    Part::all(strays.map(|(role, stray)| {
         let reference = Reference {
             kind: stray.kind,
             name: stray.at.name.clone(),
         };
         // A reference to a ConfigMap that is gone would fail the whole fleet's tbot.
-        match (seen.tbot_releases.found.iter()).any(|it| it.refers_to(&reference)) {
-            true => planner.attempt(Call::Tbot(TbotChange::Unrefer(reference))),
-            false => planner.attempt(Request::Delete(*role, stray.clone())),
-        };
-    }
+        if input.seen.tbot_releases.any_refers_to(&reference) {
+            want::call(input, Call::Tbot(TbotChange::Unrefer(reference)))
+        } else {
+            want::other(input, *role, stray, None)
+        }
+    }))
 }

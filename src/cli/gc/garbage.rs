@@ -14,6 +14,8 @@ use crate::{
 pub struct Garbage<'a> {
     pub tokens: Vec<(Token, Registration)>,
     pub objects: Vec<(Recognised<'a>, Cause)>,
+    /// The exports that stay, and lose their credentials.
+    pub credentials: Vec<(Recognised<'a>, Cause)>,
     /// With the name of the Cluster that each was for.
     pub tbot_outputs: Vec<(&'a str, &'a Listed)>,
     /// The Clusters to remove our finalizer from.
@@ -71,6 +73,14 @@ impl Garbage<'_> {
             .objects
             .iter()
             .map(|(it, cause)| object(it.object, it.cluster.to_string(), *cause));
+        let credentials = self.credentials.iter().map(|(export, cause)| {
+            named(
+                "Credentials".into(),
+                export.object.at.to_string(),
+                export.cluster.to_string(),
+                *cause,
+            )
+        });
         let outputs = (self.tbot_outputs.iter())
             .map(|&(cluster, secret)| object(secret, cluster.into(), Cause::ClusterGone));
         let finalizers = self.finalizers.iter().map(|&(cluster, cause)| {
@@ -81,7 +91,12 @@ impl Garbage<'_> {
                 cause,
             )
         });
-        (tokens.chain(objects).chain(outputs).chain(finalizers)).collect()
+        (tokens
+            .chain(objects)
+            .chain(credentials)
+            .chain(outputs)
+            .chain(finalizers))
+        .collect()
     }
 }
 

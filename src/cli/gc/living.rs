@@ -9,13 +9,13 @@ use super::{
     inventory::Inventory,
 };
 use crate::{
-    api::{Key, LedgerError, LedgerState, Role},
+    api::{Key, LedgerError, Role},
     cli::{
         installation::Installation,
         scope::{Exclusion, Scope},
     },
     model::{Maker, Place, Recognised, Reference, Release},
-    plan::core::Settings,
+    plan::{Phase, Policy, Settings, ledger, policy},
 };
 
 /// Adds the objects of served Clusters that are still where earlier settings put them.
@@ -72,6 +72,15 @@ pub fn out_of_scope<'a>(
             Exclusion::OutOfScope | Exclusion::NoInstance(_) => Cause::OutOfScope,
         };
         for it in unserved.objects {
+            // What others read may lose its credentials, but it must stay while its Cluster runs.
+            if policy(&Phase::Ignored, it.role) == Policy::Withdraw
+                && !matches!(it.role, Role::Grant(_))
+            {
+                if it.object.fields.holds_key() {
+                    garbage.credentials.push((it, cause));
+                }
+                continue;
+            }
             match readers.of(&it).or_else(|| why_ledger_stays(&it, now)) {
                 Some(why) => garbage.kept.push(format!("{}: {why}", it.object)),
                 None => garbage.objects.push((it, cause)),
@@ -88,15 +97,7 @@ fn why_ledger_stays(it: &Recognised, now: DateTime<Utc>) -> Option<String> {
     match it.object.claimed_ledger()? {
         Err(LedgerError::Damaged) => None,
         Err(newer) => Some(newer.to_string()),
-        Ok(ledger) if ledger.state == LedgerState::Revoking => {
-            Some("its tokens are yet to be revoked".into())
-        }
-        Ok(ledger) if ledger.has_outstanding(now) => {
-            Some("without it, kubeconfigs that still work could not be revoked".into())
-        }
-        Ok(ledger) => (ledger.exported_until.filter(|until| *until > now)).map(|until| {
-            format!("it reserves the name until an exported kubeconfig expires, at {until}")
-        }),
+        Ok(recorded) => ledger::need(&recorded, now).map(|need| need.to_string()),
     }
 }
 

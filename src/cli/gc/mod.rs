@@ -168,6 +168,12 @@ async fn remove(
         .iter()
         .map(|it| it.object.deletion())
         .chain(outputs)
+        .chain(
+            garbage
+                .credentials
+                .iter()
+                .map(|(export, _)| export.object.withdrawal()),
+        )
         .collect();
     refused.extend(change::apply(client, &deletions).await);
 

@@ -11,22 +11,12 @@ use super::{
     inventory::{Inventory, Registry},
 };
 use crate::{
-    api::{
-        Entry, EvictionState, Key, Layout, Ledger, LedgerError, LedgerState, Naming, Role, names,
-    },
+    api::{Entry, Key, Layout, Ledger, LedgerError, Names, Naming, names},
     cli::output::count,
     credential::{Registration, Token},
     model::{Listed, Recognised, Stored},
-    plan::core::Settings,
+    plan::{Phase, Policy, Settings, ledger, policy},
 };
-
-/// Safe to delete while their Cluster is absent: nothing needs them, and berth recreates them.
-const DISPENSABLE: [Role; 4] = [
-    Role::Kubeconfig,
-    Role::Access,
-    Role::TbotConfig,
-    Role::TbotOutput,
-];
 
 /// `registry` is `None` if Teleport could not be asked.
 pub fn find<'a>(
@@ -64,7 +54,7 @@ pub fn find<'a>(
         let recorded = objects
             .iter()
             .find_map(|it| Some(readable(it.object)?.names));
-        let names = recorded.unwrap_or(crate::api::Names::without_suffix(
+        let names = recorded.unwrap_or(Names::without_suffix(
             namings.next().unwrap_or(settings.naming),
         ));
         let name = names.teleport(layout, &cluster);
@@ -76,15 +66,15 @@ pub fn find<'a>(
         for it in objects {
             let goes = match (it.object.claimed_ledger(), &uses) {
                 (Some(ledger), Some(uses)) => {
-                    let is_spent = doubt.is_none() && uses.is_spent(&ledger, &name);
+                    let is_spent = doubt.is_none() && uses.is_spent(&ledger);
                     // An adopted token lacks our label, so only its ledger shows that it is ours.
-                    let entries = ledger.iter().flat_map(Ledger::all_tokens).cloned();
+                    let entries = ledger.iter().flat_map(recorded_tokens).cloned();
                     let entries =
                         entries.filter(|entry| is_spent || uses.listed.contains(&entry.token));
                     tokens.extend(entries.map(registered));
                     is_spent
                 }
-                _ => doubt.is_none() || DISPENSABLE.contains(&it.role),
+                _ => doubt.is_none() || policy(&Phase::Vanished, it.role) == Policy::Delete,
             };
             match goes {
                 true => garbage.objects.push((it, Cause::ClusterGone)),
@@ -182,14 +172,24 @@ impl<'a> Uses<'a> {
         ledgers: &'a [Ledger],
         now: DateTime<Utc>,
     ) -> Self {
-        let entries = |state| {
-            (ledgers.iter().filter(move |it| it.state == state)).flat_map(Ledger::all_tokens)
-        };
-        let revoking: HashSet<_> = entries(LedgerState::Revoking).map(|it| &it.token).collect();
+        let revoking: HashSet<_> = ledgers
+            .iter()
+            .flat_map(|ledger| {
+                let of_deleted = ledger.is_deleted().then(|| ledger.all_tokens());
+                of_deleted
+                    .into_iter()
+                    .flatten()
+                    .chain(&ledger.revoked_tokens)
+            })
+            .map(|entry| &entry.token)
+            .collect();
         let listed = registry.tokens.iter().filter(|(_, it)| is_alive(it, now));
         let listed: HashSet<_> = listed.map(|(token, _)| token).collect();
         // Teleport's list may lack a token that was just created, so the ledgers count too.
-        let recorded = entries(LedgerState::Active).filter(|it| it.expires_at > now);
+        let recorded = ledgers
+            .iter()
+            .flat_map(Ledger::all_tokens)
+            .filter(|it| it.expires_at > now);
         let live: HashSet<_> = recorded
             .map(|it| &it.token)
             .chain(listed.iter().copied())
@@ -222,10 +222,10 @@ impl<'a> Uses<'a> {
     fn of_cluster(&self, teleport_name: &str, objects: &[Recognised]) -> Option<String> {
         let holds =
             |it: &&Recognised| possible_tokens(it.object).any(|it| self.holders.contains_key(&it));
-        let states: Vec<_> = (objects.iter())
-            .filter_map(|it| Some(readable(it.object)?.state))
+        let deletions: Vec<_> = (objects.iter())
+            .filter_map(|it| Some(readable(it.object)?.is_deleted()))
             .collect();
-        let was_deleted = !states.is_empty() && !states.contains(&LedgerState::Active);
+        let was_deleted = !deletions.is_empty() && !deletions.contains(&false);
         match objects.iter().find(holds) {
             Some(holder) => Some(format!(
                 "{} holds a live token, as in a restore. Delete it if the Cluster is not coming back",
@@ -241,24 +241,25 @@ impl<'a> Uses<'a> {
     }
 
     /// Whether the ledger of a Cluster that is gone may go too.
-    fn is_spent(&self, ledger: &Result<Ledger, LedgerError>, teleport_name: &str) -> bool {
-        match ledger {
-            Err(LedgerError::Newer(_)) => false,
-            Err(LedgerError::Damaged) => true,
-            Ok(ledger) => {
-                // The ledger reserves the name while an exported kubeconfig could open a successor.
-                let has_lapsed = |until| until <= self.now && self.agent(teleport_name).is_none();
-                ledger.exported_until.is_none_or(has_lapsed)
-                    && !ledger.has_outstanding(self.now)
-                    && !ledger.evictions.iter().any(|it| {
-                        it.state != EvictionState::Spared && it.watched_until > Some(self.now)
-                    })
-                    && !ledger
-                        .all_tokens()
-                        .any(|entry| self.holders.contains_key(&entry.token))
-            }
-        }
+    fn is_spent(&self, stored: &Result<Ledger, LedgerError>) -> bool {
+        let recorded = match stored {
+            Err(error) => return *error == LedgerError::Damaged,
+            Ok(recorded) => recorded,
+        };
+        let is_held = |entry: &Entry| self.holders.contains_key(&entry.token);
+        // `gc` revokes the tokens itself, before it deletes their ledger.
+        let without_tokens = Ledger {
+            tokens: Vec::new(),
+            kubernetes_token: None,
+            revoked_tokens: Vec::new(),
+            ..recorded.clone()
+        };
+        ledger::need(&without_tokens, self.now).is_none() && !recorded.all_tokens().any(is_held)
     }
+}
+
+fn recorded_tokens(ledger: &Ledger) -> impl Iterator<Item = &Entry> {
+    ledger.all_tokens().chain(&ledger.revoked_tokens)
 }
 
 /// Every word of the object's token fields, so that a token is found in any YAML layout.

@@ -130,7 +130,7 @@ impl<'a> Handover<'a> {
             .extend(exports.map(|export| export.deletion()));
         self.records.extend(access.map(Listed::deletion));
         // Only the ledger knows what to lock in order to stop a kubeconfig that berth issued.
-        if !recorded.is_some_and(|ledger| ledger.has_outstanding(now)) {
+        if !recorded.is_some_and(|ledger| ledger.can_still_revoke(now)) {
             self.records.extend(ledger.map(Listed::deletion));
         }
         Ok(())

@@ -275,7 +275,7 @@ async fn ledgers(client: &Client, clusters: Query<'_>) -> Result<HashMap<String,
 }
 
 fn left_behind(secret: &Listed) -> Option<Subject> {
-    if !secret.ledger()?.has_outstanding(Utc::now()) {
+    if !secret.ledger()?.can_still_revoke(Utc::now()) {
         return None;
     }
     Some(Subject {

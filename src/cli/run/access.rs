@@ -8,7 +8,7 @@ use crate::{
     api::{Level, Source, retry::GRANT_JOINS_PER_MINUTE},
     cli::{error::Failure, value::join_token},
     controller::IdentitySource,
-    plan::core::GrantLimits,
+    plan::GrantLimits,
 };
 
 const HEADING: &str = "Joining and grants";

@@ -11,7 +11,7 @@ use crate::{
     credential::AgentRoles,
     input::helm,
     model::RoleRequest,
-    plan::core::AgentSettings,
+    plan::AgentSettings,
 };
 
 const DEFAULT_REPO: &str = "https://charts.releases.teleport.dev";

@@ -14,7 +14,7 @@ use crate::{
     cli::value::{at_least, given, image_tag, label_value, name, namespace, server_name},
     controller::{IdentitySource, Options},
     input::{address::HostPort, duration},
-    plan::core::{Settings, TokenHome},
+    plan::{Settings, TokenHome},
     telemetry::{http::BindAddress, logging},
     teleport,
 };

@@ -12,7 +12,7 @@ use crate::{
     controller::Options,
     kubernetes::{Client, Query},
     model::{Cluster, Head},
-    plan::core::Settings,
+    plan::Settings,
 };
 
 /// Allows for a clock that is ahead of the holder's, and for the gap between two leaders.

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use crate::{model::Time, plan::core::AgentRecord, teleport::Agent};
+use crate::{model::Time, plan::AgentRecord, teleport::Agent};
 
 /// The records of each cluster's agent, by its name in Teleport.
 #[derive(Default)]

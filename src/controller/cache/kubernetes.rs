@@ -8,15 +8,15 @@ use std::{
 use kube::core::ApiResource;
 
 use super::{
-    grants::missing_grant_crd,
+    grants::{Tenant, missing_grant_crd},
     store::{Availability, Change, Store},
 };
 use crate::{
-    api::{Key, Kind, Layout, Naming, Problem, ReleaseKind, Role, names},
+    api::{Key, Kind, Layout, Names, Naming, Problem, ReleaseKind, Role, names},
     controller::queue::Lane,
     credential::Token,
     model::{Cluster, Grant, OpenLevels, Release, ReleaseState, Stored, Time},
-    plan::{core::Settings, naming},
+    plan::{Settings, naming},
 };
 
 /// The Clusters to requeue, each with its lane.
@@ -53,15 +53,6 @@ pub struct Namesakes {
     pub clusters: Vec<Key>,
     /// Each with the Cluster that it is for.
     pub ledgers: Vec<(Key, Arc<Stored>)>,
-}
-
-/// What one namespace has.
-#[derive(Default)]
-pub struct Tenant {
-    /// Oldest first.
-    pub(super) grants: Vec<Arc<Grant>>,
-    /// The ledgers that hold a certificate of a grant.
-    pub(super) ledgers: Vec<Arc<Stored>>,
 }
 
 impl Cache {
@@ -128,13 +119,21 @@ impl Cache {
             .filter(|it| it.claims(role) && it.made_for(&key.name).as_ref() == Some(key))
     }
 
-    pub fn naming(&self, settings: &Settings, key: &Key) -> Naming {
+    /// `remembered` is the Cluster's ledger from memory, for the time that its Secret is damaged.
+    pub fn names(&self, settings: &Settings, key: &Key, remembered: Option<&Arc<Stored>>) -> Names {
         let ledgers = self.namesakes(&key.name).ledgers.iter();
+        let ledgers = ledgers
+            .filter(|(holder, _)| holder == key)
+            .map(|(_, stored)| stored);
         naming::choose(
             settings,
-            self.clusters.get(key).map(|it| &**it),
-            ledgers.filter(|(of, _)| of == key).map(|(_, it)| &**it),
-            |role, naming| Some(&**self.made_for(&settings.layout, key, role, naming)?),
+            key,
+            self.clusters.get(key).map(Arc::as_ref),
+            ledgers.chain(remembered).map(Arc::as_ref),
+            |role, scheme| {
+                self.made_for(&settings.layout, key, role, scheme)
+                    .map(Arc::as_ref)
+            },
         )
     }
 
@@ -216,18 +215,21 @@ impl Cache {
                 .clusters
                 .extend(new.as_ref().map(|cluster| cluster.key.clone()));
         });
-        let naming = self.naming(settings, &at);
-        // A revocation must not wait for a lull.
+        let scheme = self.names(settings, &at, None).scheme;
         let is_revoked = matches!((&old, &new), (Some(old), Some(new)) if old.revoke != new.revoke);
-        self.with_rivals(
-            at,
-            naming,
-            if is_revoked {
-                Lane::Urgent
-            } else {
-                Lane::Routine
-            },
-        )
+        let lane = if is_revoked {
+            Lane::Urgent
+        } else {
+            Lane::Routine
+        };
+        let mut wakes = Wakes::new();
+        // A grant yields the name of its Secret to a Cluster that comes later.
+        if old.is_none() || new.is_none() {
+            let granting = self.granting_names_of(&settings.layout, settings.limits, &at);
+            wakes.extend(granting.into_iter().map(|cluster| (cluster, Lane::Urgent)));
+        }
+        wakes.extend(self.with_rivals(at, scheme, lane));
+        wakes
     }
 
     pub fn object_changed(&mut self, layout: &Layout, change: Change<Stored>) -> Wakes {
@@ -327,7 +329,11 @@ impl Cache {
             .iter()
             .filter(|(key, _)| key.namespace == change.at.name);
         let woken = |(key, _): (&Key, _)| {
-            self.with_rivals(key.clone(), self.naming(settings, key), Lane::Routine)
+            self.with_rivals(
+                key.clone(),
+                self.names(settings, key, None).scheme,
+                Lane::Routine,
+            )
         };
         (inside
             .flat_map(woken)
@@ -346,33 +352,6 @@ impl Cache {
         let mut wakes = routine(rivals.filter(|rival| **rival != key).cloned());
         wakes.insert(0, (key, lane));
         wakes
-    }
-
-    /// The Clusters of this namespace that a grant names, or that have a certificate of one.
-    pub(super) fn granting(&self, namespace: &str) -> impl Iterator<Item = Key> {
-        self.tenants.get(namespace).into_iter().flat_map(|tenant| {
-            let named = tenant.grants.iter().map(|it| it.cluster.clone());
-            named.chain(tenant.ledgers.iter().filter_map(|it| it.labelled_cluster()))
-        })
-    }
-
-    /// Replaces the ledger at `at`, which is for a Cluster of this namespace.
-    fn index_ledger(&mut self, namespace: &Arc<str>, at: &Key, new: Option<&Arc<Stored>>) {
-        let new = new.filter(|ledger| ledger.certificates().iter().any(|it| it.grant.is_some()));
-        if new.is_some() || self.tenants.contains_key(namespace) {
-            self.edit_tenant(namespace, |Tenant { ledgers, .. }| {
-                ledgers.retain(|it| it.at != *at);
-                ledgers.extend(new.cloned());
-            });
-        }
-    }
-
-    pub(super) fn edit_tenant(&mut self, namespace: &Arc<str>, edit: impl FnOnce(&mut Tenant)) {
-        let tenant = self.tenants.entry(namespace.clone()).or_default();
-        edit(tenant);
-        if tenant.grants.is_empty() && tenant.ledgers.is_empty() {
-            self.tenants.remove(namespace);
-        }
     }
 
     fn edit_namesakes(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Namesakes)) {

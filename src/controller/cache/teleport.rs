@@ -7,7 +7,7 @@ use crate::{
     api::{Level, Problem, Reason},
     credential::Identity,
     model::Time,
-    plan::core::{Edition, IdentityHistory, LevelRoles, Link, Server, Teleport},
+    plan::{Edition, IdentityHistory, LevelRoles, Link, Server, Teleport},
     teleport::{Client, Description},
 };
 
@@ -72,8 +72,6 @@ impl TeleportState {
             link: self.link.clone(),
             levels: self.levels.clone(),
             agents: agents.map(|agents| agents.of(teleport_name).to_vec()),
-            expired_agents: agents
-                .map_or_else(Vec::new, |agents| agents.expired_of(teleport_name).to_vec()),
         }
     }
 

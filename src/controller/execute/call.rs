@@ -6,16 +6,21 @@ use chrono::Utc;
 use futures::future::join_all;
 use tokio::{sync::watch, task::AbortHandle};
 
-use super::{eviction, failure, issue};
+use tracing::Instrument;
+
+use super::{eviction, failure, issue, request::grant_span};
 use crate::{
     api::{EvictionState, Key, Reason, Uid},
     controller::{
+        memory::{Failure, Feedback, Outcome},
         operator::Operator,
+        pass,
         queue::{Lane, Need},
+        state::Record,
         watch::teleport::problem,
     },
     credential::{Registration, Token},
-    plan::core::{Call, Failure, Feedback, Outcome, Revocations, TokenCall, Urgency},
+    plan::{Call, Observed, Revocations, TokenCall, Urgency},
     random,
     teleport::{self, Client},
 };
@@ -24,54 +29,94 @@ use crate::{
 pub struct RunningCall {
     need: watch::Sender<Need>,
     task: AbortHandle,
+    /// The Cluster that it was made for.
+    uid: Option<Uid>,
 }
 
-#[expect(dead_code, reason = "the pass does not promote or abort calls yet")]
-impl RunningCall {
-    /// Moves the call ahead of all renewals, if it still waits for a join.
-    pub fn promote(&self) {
-        self.need.send_replace(Need::Urgent);
-    }
-
-    /// Ends the call with no feedback. One that waits for a join leaves the queue, and spends none.
-    pub fn abort(&self) {
-        self.task.abort();
-    }
+pub fn start(operator: &Arc<Operator>, seen: &Observed, record: &mut Record, call: Call) {
+    let task = call.task();
+    let (need, current_need) = watch::channel(need_of(&call));
+    let running = run_and_report(operator.clone(), seen.key.clone(), call, current_need);
+    let spawned = operator
+        .work
+        .spawn(running.instrument(grant_span(seen, task)));
+    let uid = record.memory.uid().cloned();
+    record.calls.insert(
+        task,
+        RunningCall {
+            need,
+            task: spawned.abort_handle(),
+            uid,
+        },
+    );
 }
 
-pub fn start(operator: &Arc<Operator>, key: Key, uid: Option<Uid>, call: Call) -> RunningCall {
-    let (need, current_need) = watch::channel(first_need(&call));
-    let operator = operator.clone();
-    let task = operator.work.clone().spawn(async move {
-        let outcome = Box::pin(run(&operator, &key, &call, current_need)).await;
-        let lane = if outcome.issued.is_some() || !outcome.locked.is_empty() {
-            Lane::Urgent
-        } else {
-            Lane::Routine
-        };
-        let mut state = operator.state();
-        let record = state.record(&key);
-        if matches!(call, Call::Issue(_)) && outcome.issued.is_none() {
-            record.obtainable_since = None;
+/// Gives each call that waits the need that it has now, and drops those that nobody wants any more.
+/// One that is dropped while it waits for a join spends none.
+pub fn follow_plan(record: &mut Record, wanted: &[Call]) {
+    let memory = &mut record.memory;
+    record.calls.retain(|task, running| {
+        let still_wanted = wanted.iter().find(|call| call.task() == *task);
+        match still_wanted {
+            Some(call) if running.uid.as_ref() == memory.uid() => {
+                let need = need_of(call);
+                running
+                    .need
+                    .send_if_modified(|current| std::mem::replace(current, need) != need);
+                true
+            }
+            _ if pass::may_be_dropped(*task) => {
+                running.task.abort();
+                memory.apply(Feedback::Discarded(*task), Utc::now());
+                false
+            }
+            _ => true,
         }
-        let step = &call.into();
-        failure::log(&key, step, &outcome, &record.memory);
-        // The Cluster may have been recreated during the call, and must not get the old result.
-        let feedback = if record.memory.uid() == uid.as_ref() {
-            Feedback::Finished(step, outcome, random::fraction())
-        } else {
-            Feedback::Discarded(step.task())
-        };
-        record.memory.apply(feedback, Utc::now());
-        operator.wake(&state, vec![(key, lane)]);
     });
-    RunningCall {
-        need,
-        task: task.abort_handle(),
-    }
 }
 
-fn first_need(call: &Call) -> Need {
+async fn run_and_report(
+    operator: Arc<Operator>,
+    key: Key,
+    call: Call,
+    need: watch::Receiver<Need>,
+) {
+    let outcome = Box::pin(run(&operator, &key, &call, need)).await;
+    let is_awaited = outcome.issued.is_some() || !outcome.locked.is_empty();
+    let lane = if is_awaited {
+        Lane::Urgent
+    } else {
+        Lane::Routine
+    };
+    let task = call.task();
+
+    let mut state = operator.state();
+    let record = state.record(&key);
+    // The call may have been dropped just as it ended, and another may have its place by now.
+    let Some(running) = record
+        .calls
+        .get(&task)
+        .filter(|running| running.task.id() == tokio::task::id())
+    else {
+        return;
+    };
+    let is_for_this_cluster = running.uid.as_ref() == record.memory.uid();
+    record.calls.remove(&task);
+    if matches!(call, Call::Issue(_)) && outcome.issued.is_none() {
+        record.obtainable_since = None;
+    }
+    let step = &call.into();
+    failure::log(&key, step, &outcome, &record.memory);
+    let feedback = if is_for_this_cluster {
+        Feedback::Finished(step, outcome, random::fraction())
+    } else {
+        Feedback::Discarded(task)
+    };
+    record.memory.apply(feedback, Utc::now());
+    operator.wake(&state, vec![(key, lane)]);
+}
+
+fn need_of(call: &Call) -> Need {
     match call {
         Call::Issue(request) if request.urgency == Urgency::Renewal => Need::Renewal,
         _ => Need::Urgent,
@@ -214,10 +259,6 @@ async fn token_call(
             (token.clone(), Some(registration.clone()))
         }
         TokenCall::LookUp(token) => (token.clone(), client.get_token(token).await?),
-        TokenCall::Revoke(token) => {
-            client.delete_token(token).await?;
-            (token.clone(), None)
-        }
     })
 }
 

@@ -1,8 +1,13 @@
 //! Events and log lines for status changes. An Event that cannot be written is dropped.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
+    sync::Arc,
+};
 
 use chrono::{SecondsFormat, Utc};
+use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::events::v1::Event;
 use kube::core::ApiResource;
 use serde::de::IgnoredAny;
@@ -10,7 +15,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{GrantStatus, Key, Kind, Status, Uid, kind},
-    controller::{operator::Operator, queue::Notice},
+    controller::{
+        operator::Operator,
+        queue::{BACKLOG, Notice},
+    },
     model::{Grant, Stored},
     plan::status::{self, Severity, Transition},
     random,
@@ -78,27 +86,49 @@ fn send(operator: &Operator, notice: Notice) {
     }
 }
 
-/// Writes one Event at a time, so that Events do not slow down reconciles at the API server.
+/// Writes one Event at a time for each namespace. So Events do not slow down passes at the API
+/// server, and a namespace whose writes hang holds back only its own.
 pub async fn serve(operator: Arc<Operator>) -> Infallible {
-    let events = ApiResource::erase::<Event>(&());
     let mut receiver = operator.events.receiver.lock().await;
+    // A namespace has an entry here exactly while one of its Events is being written.
+    let mut waiting: HashMap<Arc<str>, VecDeque<Notice>> = HashMap::new();
+    let mut writing = FuturesUnordered::new();
     loop {
-        let Some(notice) = receiver.recv().await else {
-            continue;
-        };
-        let at = Key::new(
-            notice.at.namespace.clone(),
-            format!("berth.{}", hex::encode(random::bytes::<8>())),
-        );
-        if let Err(error) = operator
-            .client
-            .create::<IgnoredAny>(&events, &at, &event(&at, &notice))
-            .await
-        {
-            operator.metrics.event_dropped(DroppedEvent::Refused);
-            tracing::debug!(cluster = %notice.at, %error, "an Event was dropped");
+        tokio::select! {
+            Some(notice) = receiver.recv() => match waiting.get_mut(&notice.at.namespace) {
+                Some(backlog) if backlog.len() < BACKLOG => backlog.push_back(notice),
+                Some(_) => operator.metrics.event_dropped(DroppedEvent::Backlog),
+                None => {
+                    waiting.insert(notice.at.namespace.clone(), VecDeque::new());
+                    writing.push(write(&operator, notice));
+                }
+            },
+            Some(namespace) = writing.next() => {
+                if let Some(next) = waiting.get_mut(&namespace).and_then(VecDeque::pop_front) {
+                    writing.push(write(&operator, next));
+                } else {
+                    waiting.remove(&namespace);
+                }
+            }
         }
     }
+}
+
+/// Returns the Event's namespace.
+async fn write(operator: &Operator, notice: Notice) -> Arc<str> {
+    let events = ApiResource::erase::<Event>(&());
+    let at = notice
+        .at
+        .sibling(format!("berth.{}", hex::encode(random::bytes::<8>())));
+    let written = operator
+        .client
+        .create::<IgnoredAny>(&events, &at, &event(&at, &notice))
+        .await;
+    if let Err(error) = written {
+        operator.metrics.event_dropped(DroppedEvent::Refused);
+        tracing::debug!(cluster = %notice.at, %error, "an Event was dropped");
+    }
+    at.namespace
 }
 
 fn event(at: &Key, notice: &Notice) -> Value {

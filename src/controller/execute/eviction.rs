@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::{Eviction, EvictionState},
     controller::operator::Operator,
-    plan::eviction::{Verdict, verdict},
+    plan::ledger::eviction::{Verdict, verdict},
     teleport::{Agent, Client, Error, HostLock},
 };
 
@@ -23,17 +23,7 @@ pub async fn run(
         false => Vec::new(),
     };
     for eviction in due {
-        let state = match evict(operator, client, cluster, eviction, &listed).await {
-            Err(error) if error.lacks_right() => {
-                tracing::info!(
-                    cluster,
-                    host = &*eviction.host,
-                    "leaving the agent in Teleport: {error}"
-                );
-                EvictionState::Spared
-            }
-            result => result?,
-        };
+        let state = evict(operator, client, cluster, eviction, &listed).await?;
         evicted.push((eviction.host.clone(), state));
     }
     Ok(())

@@ -8,6 +8,7 @@ use crate::{
     api::{Key, Kind, Reason, Role, names},
     controller::{
         cache::{Update, Via},
+        memory::{Failure, Feedback},
         operator::Operator,
         watch::{
             self,
@@ -15,8 +16,7 @@ use crate::{
         },
     },
     kubernetes::Client,
-    model::OwnObject,
-    plan::core::{Failure, Feedback},
+    model::Stored,
 };
 
 pub struct Executor<'a> {
@@ -42,9 +42,9 @@ impl Executor<'_> {
     }
 
     /// An object without our labels, or another shard's, is not watched. So it goes in `Memory`.
-    pub(super) fn store_own(&self, key: &Key, role: Role, object: OwnObject) {
-        let stored = object.summary(role.kind());
-        let (at, version) = (stored.at.clone(), stored.revision.version);
+    pub fn store_own(&self, key: &Key, role: Role, stored: Stored) {
+        let at = stored.at.clone();
+        let version = stored.revision.version;
         let settings = self.operator.settings();
         if stored.recognise(&settings.layout).is_some() && !settings.is_peer(stored.shard()) {
             let value = Some(stored);
@@ -52,11 +52,23 @@ impl Executor<'_> {
             self.operator.learn(key, Feedback::Cached(role));
         } else {
             self.evict(&Own(role.kind()), &at, version);
-            let mut state = self.operator.state();
-            let own = state.record(key).memory.uid().map(|uid| names::ledger(uid));
-            if role != Role::Ledger || own.as_deref() == Some(&at.name) {
-                state.learn(key, Feedback::ReadUncached(role, Some(Arc::new(stored))));
-            }
+            self.learn_uncached(key, role, &at, Some(Arc::new(stored)));
+        }
+    }
+
+    /// The memory holds only what is under the Cluster's present names, so an earlier Cluster's
+    /// ledger is not kept there.
+    pub(super) fn learn_uncached(
+        &self,
+        key: &Key,
+        role: Role,
+        at: &Key,
+        found: Option<Arc<Stored>>,
+    ) {
+        let mut state = self.operator.state();
+        let own_ledger = state.record(key).memory.uid().map(|uid| names::ledger(uid));
+        if role != Role::Ledger || own_ledger.as_deref() == Some(&at.name) {
+            state.learn(key, Feedback::ReadUncached(role, found));
         }
     }
 
@@ -68,11 +80,11 @@ impl Executor<'_> {
     }
 
     /// Drops an object that is gone, unless the cache has learnt of a version after `version`.
-    pub(super) fn evict<F: Watched>(&self, watched: &F, at: &Key, version: u64) {
+    pub fn evict<F: Watched>(&self, watched: &F, at: &Key, version: u64) {
         self.apply(watched, Update::gone(at.clone(), version));
     }
 
-    pub(super) fn apply<F: Watched>(&self, watched: &F, update: Update<F::Summary>) {
+    pub fn apply<F: Watched>(&self, watched: &F, update: Update<F::Summary>) {
         let mut state = self.operator.state();
         let settings = self.operator.settings();
         let mut wakes = watch::apply(watched, settings, &mut state, update, Via::Answer);
@@ -81,9 +93,10 @@ impl Executor<'_> {
     }
 
     pub(super) fn resource(&self, kind: Kind) -> Result<Arc<ApiResource>, Failure> {
-        match kind.is_installer_kind() {
-            true => self.served(&format!("{kind:?}")),
-            false => Ok(Arc::new(kind.resource())),
+        if kind.is_installer_kind() {
+            self.served(kind.name())
+        } else {
+            Ok(Arc::new(kind.resource()))
         }
     }
 

@@ -2,17 +2,21 @@
 
 use crate::{
     api::{Key, Reason},
+    controller::{
+        memory::{Failure, Memory, Outcome},
+        pass::Step,
+    },
     kubernetes::{Error, ErrorKind},
-    plan::core::{Failure, Memory, Outcome, Step},
 };
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        match error.kind() {
-            ErrorKind::NamespaceTerminating => {
-                Self::Other(Reason::NamespaceTerminating.because(error))
-            }
-            _ => Self::Other(Reason::KubernetesError.because(error)),
+        if error.is_timeout() {
+            Self::Timeout(Reason::KubernetesError.because(error))
+        } else if error.kind() == ErrorKind::NamespaceTerminating {
+            Self::Other(Reason::NamespaceTerminating.because(error))
+        } else {
+            Self::Other(Reason::KubernetesError.because(error))
         }
     }
 }
@@ -21,11 +25,13 @@ impl From<Error> for Failure {
 pub fn log(cluster: &Key, step: &Step, outcome: &Outcome, memory: &Memory) {
     match &outcome.failure {
         None => tracing::debug!(%cluster, %step, "done"),
-        Some(Failure::Other(problem)) if memory.problem(step.task()).is_none() => {
-            tracing::warn!(%cluster, %step, reason = %problem.reason, "{}", problem.message)
+        Some(Failure::Other(problem) | Failure::Timeout(problem))
+            if !memory.retries.has_failed(step.task()) =>
+        {
+            tracing::warn!(%cluster, %step, reason = %problem.reason, "{}", problem.message);
         }
-        Some(Failure::Other(problem) | Failure::Conflict(problem)) => {
-            tracing::debug!(%cluster, %step, reason = %problem.reason, "{}", problem.message)
+        Some(Failure::Other(problem) | Failure::Timeout(problem) | Failure::Conflict(problem)) => {
+            tracing::debug!(%cluster, %step, reason = %problem.reason, "{}", problem.message);
         }
     }
 }

@@ -10,12 +10,13 @@ use crate::{
     api::{Key, Reason, Role},
     controller::{
         cache::LevelState,
+        memory::Failure,
         operator::Operator,
         queue::Need,
         watch::{bots, teleport},
     },
     credential::{BotInstance, Kubeconfig},
-    plan::core::{CertificateRequest, Failure, Issued},
+    plan::{CertificateRequest, Issued},
     teleport::{Bot, ErrorKind, KubeconfigOrder},
 };
 

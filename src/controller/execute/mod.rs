@@ -11,4 +11,7 @@ mod request;
 pub mod tbot;
 mod write;
 
-pub use self::request::request;
+pub use self::{
+    executor::Executor,
+    request::{Ended, requests},
+};

@@ -9,99 +9,138 @@ use tokio::task::spawn_blocking;
 
 use super::executor::Executor;
 use crate::{
-    api::{Field, Key, Kind, Reason, Role, kind, names},
+    api::{Field, Key, Kind, Reason, Role, Uid, kind, names},
     controller::{
         cache::namespace_key,
+        memory::{Failure, Feedback},
         watch::kinds::{Clusters, GrantObjects, Own, SigningKeys},
     },
     kubernetes::{ErrorKind, Query},
     model::{ClusterObject, OwnObject, SigningKeyObject, UserValues},
-    plan::core::{AgentSettings, Confirmation, Failure, Feedback, WithPeers},
+    plan::{Confirmation, InOtherShards, Versioned},
 };
 
 impl Executor<'_> {
     pub(super) async fn read(&self, key: &Key, role: Role, at: &Key) -> Result<(), Failure> {
         let known = self.operator.state().cache.objects(role.kind()).version(at);
-        match self.client.get(&*self.resource(role.kind())?, at).await? {
-            Some(object) => self.store_own(key, role, object),
+        match self
+            .client
+            .get::<OwnObject>(&*self.resource(role.kind())?, at)
+            .await?
+        {
+            Some(object) => self.store_own(key, role, object.summary(role.kind())),
             None => {
                 self.evict(&Own(role.kind()), at, known);
-                self.operator.learn(key, Feedback::ReadUncached(role, None));
+                self.learn_uncached(key, role, at, None);
             }
         }
         Ok(())
     }
 
     pub(super) async fn confirm(&self, key: &Key) -> Result<(), Failure> {
+        let settings = self.operator.settings();
         let known = self.operator.state().cache.clusters.version(key);
-        let answer = match self
-            .client
-            .get::<ClusterObject>(&*self.served("Cluster")?, key)
-            .await?
-        {
-            Some(object)
-                if self
-                    .operator
-                    .settings()
-                    .is_peer(object.metadata.label(names::WATCH_FILTER_LABEL)) =>
-            {
+        let found: Option<ClusterObject> = self.client.get(&*self.served("Cluster")?, key).await?;
+        let feedback = match found {
+            Some(object) if settings.is_peer(object.metadata.label(names::WATCH_FILTER_LABEL)) => {
                 self.evict(&Clusters, key, object.metadata.resource_version);
-                Confirmation::Peers(Arc::new(object.summary(&[], Utc::now())))
+                Feedback::Confirmed(
+                    Confirmation::Exists,
+                    Some(Arc::new(object.summary(&[], Utc::now()))),
+                )
             }
             Some(object) => {
                 self.store(&Clusters, object);
-                Confirmation::Watched
+                Feedback::Confirmed(Confirmation::Exists, None)
             }
             None => {
                 self.evict(&Clusters, key, known);
-                Confirmation::Absent
+                Feedback::Confirmed(Confirmation::Absent, None)
             }
         };
-        let is_doubtful = {
+        self.confirm_scope(key).await?;
+        self.operator.learn(key, feedback);
+        Ok(())
+    }
+
+    /// Fails if the Cluster only seems to be out of scope, because the watch on namespaces is behind.
+    async fn confirm_scope(&self, key: &Key) -> Result<(), Failure> {
+        let Some(selector) = &self.operator.options.namespace_selector else {
+            return Ok(());
+        };
+        let seems_out_of_scope = {
             let cache = &self.operator.state().cache;
             cache.clusters.get(key).is_some()
                 && cache.scope.get(&namespace_key(&key.namespace)).is_none()
         };
-        let (client, namespaces) = (self.client, ApiResource::erase::<Namespace>(&()));
-        if let (true, Some(selector)) = (is_doubtful, &self.operator.options.namespace_selector)
-            && (client.exists_with_labels(&namespaces, &key.namespace, selector)).await?
+        let namespaces = ApiResource::erase::<Namespace>(&());
+        if seems_out_of_scope
+            && self
+                .client
+                .exists_with_labels(&namespaces, &key.namespace, selector)
+                .await?
         {
-            return Err(Failure::Conflict(
-                Reason::KubernetesError.because("the watch on namespaces is behind"),
-            ));
+            let problem = Reason::KubernetesError.because("the watch on namespaces is behind");
+            return Err(Failure::Conflict(problem));
         }
-        self.operator.learn(key, Feedback::Confirmed(answer));
         Ok(())
     }
 
     pub(super) async fn read_user_values(&self, key: &Key) -> Result<(), Failure> {
         let at = names::user_values(key);
         let _permit = self.operator.user_values_permits.acquire().await;
-        let known = self.operator.state().cache.user_values.version(&at);
+        let version = self.operator.state().cache.user_values.version(&at);
         let object: Option<OwnObject> = self.client.get(&Kind::ConfigMap.resource(), &at).await?;
+
         // Parsing a megabyte of YAML on the worker thread would delay placeholders.
-        let AgentSettings { installer, .. } = self.operator.settings().agent;
+        let installer = self.operator.settings().agent.installer;
         let data = object.map(|object| object.data).unwrap_or_default();
         let parsing = spawn_blocking(move || UserValues::parse(installer, &at, &data));
-        let values = parsing
+        let parsed = parsing
             .await
             .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;
+        let value = parsed.map(Arc::new);
         self.operator
-            .learn(key, Feedback::UserValues(known, values.map(Arc::new)));
+            .learn(key, Feedback::UserValues(Versioned { version, value }));
         Ok(())
     }
 
     pub(super) async fn read_namesakes(&self, key: &Key) -> Result<(), Failure> {
-        let (settings, secrets) = (self.operator.settings(), Kind::Secret.resource());
+        let settings = self.operator.settings();
+        let clusters = self.served("Cluster")?;
+        let mut found = InOtherShards::default();
+        for object in self.secrets_of_name(key).await? {
+            let stored = object.summary(Kind::Secret);
+            let Some((Role::Ledger, holder)) = stored.recognise(&settings.layout) else {
+                continue;
+            };
+            if !settings.is_peer(stored.shard()) {
+                continue;
+            }
+            if holder == *key {
+                found.predecessors.push(Arc::new(stored));
+            } else {
+                let cluster: Option<ClusterObject> = self.client.get(&clusters, &holder).await?;
+                found
+                    .clusters
+                    .extend(cluster.map(|cluster| Arc::new(cluster.summary(&[], Utc::now()))));
+                found.ledgers.push(Arc::new(stored));
+            }
+        }
+        self.operator.learn(key, Feedback::Namesakes(found));
+        Ok(())
+    }
+
+    /// The Secrets in berth's namespace that were made for a Cluster which competes for this one's names.
+    async fn secrets_of_name(&self, key: &Key) -> Result<Vec<OwnObject>, Failure> {
+        if !names::is_label_value(&key.name) {
+            return Ok(Vec::new());
+        }
+        let settings = self.operator.settings();
         // The API server has checked both names, so neither can break out of the selector.
         let mut labels = format!("{}={}", Field::ClusterName.key(), key.name);
-        if !self
-            .operator
-            .state()
-            .cache
-            .naming(settings, key)
-            .is_global()
-        {
+        let names = self.operator.state().cache.names(settings, key, None);
+        if !names.scheme.is_global() {
             labels = format!(
                 "{labels},{}={}",
                 Field::ClusterNamespace.key(),
@@ -113,43 +152,34 @@ impl Executor<'_> {
             labels: Some(&labels),
             ..Query::default()
         };
-        let found: Vec<OwnObject> = match names::is_label_value(&key.name) {
-            true => self.client.list(&secrets, query).await?,
-            false => Vec::new(),
-        };
-        let (mut with_peers, resource) = (WithPeers::default(), self.served("Cluster")?);
-        for stored in found.into_iter().map(|it| it.summary(Kind::Secret)) {
-            match stored.recognise(&settings.layout) {
-                _ if !settings.is_peer(stored.shard()) => {}
-                Some((Role::Ledger, holder)) if holder == *key => {
-                    with_peers.predecessors.push(Arc::new(stored));
-                }
-                Some((Role::Ledger, holder)) => {
-                    let object: Option<ClusterObject> = self.client.get(&resource, &holder).await?;
-                    let cluster = object.map(|it| Arc::new(it.summary(&[], Utc::now())));
-                    with_peers.clusters.extend(cluster);
-                    with_peers.ledgers.push(Arc::new(stored));
-                }
-                _ => {}
-            }
-        }
-        self.operator.learn(key, Feedback::Namesakes(with_peers));
-        Ok(())
+        Ok(self.client.list(&Kind::Secret.resource(), query).await?)
     }
 
     pub(super) async fn read_signing_key(&self, key: &Key) -> Result<(), Failure> {
         let at = names::signing_key(key);
-        let known = self.operator.state().cache.signing_keys.version(&at);
-        match self
-            .client
-            .get::<SigningKeyObject>(&Kind::Secret.resource(), &at)
-            .await?
-        {
-            Some(object) => self
-                .operator
-                .learn(key, Feedback::SigningKey(known, object.jwks(&at))),
-            None => self.evict(&SigningKeys, &at, known),
+        let version = self.operator.state().cache.signing_keys.version(&at);
+        let found: Option<SigningKeyObject> =
+            self.client.get(&Kind::Secret.resource(), &at).await?;
+        match found {
+            Some(object) => {
+                let value = object.jwks(key);
+                self.operator
+                    .learn(key, Feedback::SigningKey(Versioned { version, value }));
+            }
+            None => self.evict(&SigningKeys, &at, version),
         }
+        Ok(())
+    }
+
+    pub(super) async fn confirm_grant(
+        &self,
+        key: &Key,
+        at: &Key,
+        uid: &Uid,
+    ) -> Result<(), Failure> {
+        self.reread_grant(at).await?;
+        self.operator
+            .learn(key, Feedback::GrantConfirmed(uid.clone()));
         Ok(())
     }
 

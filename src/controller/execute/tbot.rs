@@ -12,8 +12,8 @@ use tokio::time::sleep;
 use super::executor::Executor;
 use crate::{
     api::names,
-    controller::{operator::Operator, queue::Reply},
-    plan::core::{Failure, TbotChange},
+    controller::{memory::Failure, operator::Operator, queue::Reply},
+    plan::TbotChange,
 };
 
 const CONFLICT_TRIES: usize = 5;

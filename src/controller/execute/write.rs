@@ -7,6 +7,7 @@ use crate::{
     api::{Field, GrantStatus, Key, Kind, Reason, Role, Status, kind},
     controller::{
         cache::Update,
+        memory::Failure,
         watch::kinds::{Clusters, GrantObjects, Own, UsersReleases},
     },
     kubernetes::{Error, ErrorKind},
@@ -15,7 +16,6 @@ use crate::{
         Stored,
         encode::{self, OwnerName},
     },
-    plan::core::Failure,
 };
 
 impl Executor<'_> {
@@ -45,7 +45,11 @@ impl Executor<'_> {
         current: &Stored,
         fields: &Fields,
     ) -> Result<(), Failure> {
-        let (resource, at) = (self.resource(role.kind())?, &current.at);
+        if current.must_be_recreated_for(fields) {
+            return self.recreate(key, role, current, fields).await;
+        }
+        let resource = self.resource(role.kind())?;
+        let at = &current.at;
         let written = if current.is_all_ours && fields.owner.is_none() {
             let object = encode::replacement(&resource, current, fields);
             self.client.replace(&resource, at, &object).await
@@ -95,7 +99,7 @@ impl Executor<'_> {
         written: Result<OwnObject, Error>,
     ) -> Result<(), Failure> {
         match written {
-            Ok(object) => self.store_own(key, role, object),
+            Ok(object) => self.store_own(key, role, object.summary(role.kind())),
             Err(error) => return Err(self.reread(key, role, at, error).await),
         }
         Ok(())
@@ -126,14 +130,20 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) async fn recreate(
+    /// Deletes an immutable object and creates it again at once, with all that others put on it.
+    async fn recreate(
         &self,
         key: &Key,
         role: Role,
         current: &Stored,
         fields: &Fields,
     ) -> Result<(), Failure> {
-        let (resource, at) = (self.resource(current.kind)?, &current.at);
+        if current.terminating {
+            return Err(Failure::Other(Reason::ObjectConflict.because(format_args!("{current} is immutable, and a finalizer keeps it from being replaced. Remove that \
+                 finalizer."))));
+        }
+        let resource = self.resource(current.kind)?;
+        let at = &current.at;
         // If `held` is newer than `current`, the delete below fails its precondition.
         let held: Value = self.client.get(&resource, at).await?.unwrap_or_default();
         let object =
@@ -199,7 +209,7 @@ impl Executor<'_> {
         let Release {
             kind, at, revision, ..
         } = &*edit.release;
-        let (watched, resource) = (UsersReleases(*kind), self.served(&format!("{kind:?}"))?);
+        let (watched, resource) = (UsersReleases(*kind), self.served(kind.name())?);
         let error = match self
             .client
             .json_patch::<ReleaseObject>(&resource, at, &edit.patch())

@@ -1,8 +1,9 @@
-//! The work queue. A Cluster is queued at most once, and has one pass at a time.
+//! The work queue. A Cluster is queued at most once, and has one pass at a time. Within a lane the
+//! namespaces take turns, and none can hold all workers.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
-    sync::{Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -13,20 +14,13 @@ use tokio::{
 
 use crate::api::Key;
 
-/// Routine work competes with placeholders for the API server, so after a burst it waits for this
-/// long without any. A short pause may be a gap in the burst, so each further worker waits as long again.
-const LULL: Duration = Duration::from_millis(20);
-/// After waiting this long for a lull, routine work goes on, one Cluster at a time.
-const MAX_ROUTINE_WAIT: Duration = Duration::from_secs(10);
-/// If no placeholder completes for this long, routine work stops waiting for them.
-const STALL: Duration = Duration::from_secs(2);
-
 /// In order of precedence. Each has workers of its own, so none waits behind another's backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Placeholder,
-    /// A kubeconfig can be published, or a deadline has come.
+    /// Someone waits for the result, or a deadline has come.
     Urgent,
+    /// Everything else, and every retry.
     Routine,
 }
 
@@ -37,6 +31,13 @@ pub struct WorkItem {
     pub queued_at: Instant,
 }
 
+/// When a Cluster is to have its next pass, unless something wakes it first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Requeue {
+    pub after: Duration,
+    pub lane: Lane,
+}
+
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
@@ -45,23 +46,27 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    /// While closed, only placeholders are queued.
-    open: bool,
+    /// While it is closed, only placeholders are queued.
+    is_open: bool,
     entries: HashMap<Key, Entry>,
-    /// May hold keys that have since moved to an earlier lane.
-    lanes: [VecDeque<Key>; 3],
-    running: [usize; 3],
-    timers: BTreeSet<(Instant, Key)>,
-    last_placeholder: Option<Instant>,
-    /// Whether the last two placeholders came within a lull of each other.
-    is_burst: bool,
+    lanes: [LaneState; Lane::ALL.len()],
+    timers: BTreeMap<(Instant, Key), Lane>,
 }
 
 #[derive(Default, PartialEq)]
 struct Entry {
     queued: Option<(Lane, Instant)>,
-    running: bool,
+    is_running: bool,
     timer: Option<Instant>,
+}
+
+#[derive(Default)]
+struct LaneState {
+    /// The namespaces that wait, in the order of their next turn.
+    turns: VecDeque<Arc<str>>,
+    /// These may include Clusters that have since moved to an earlier lane.
+    waiting: HashMap<Arc<str>, VecDeque<Key>>,
+    running: HashMap<Arc<str>, usize>,
 }
 
 impl Lane {
@@ -77,19 +82,19 @@ impl Lane {
 
     fn workers(self) -> usize {
         match self {
-            Self::Placeholder => 32,
-            Self::Urgent | Self::Routine => 12,
+            Self::Placeholder => 64,
+            Self::Urgent | Self::Routine => 24,
         }
     }
 }
 
 impl Queue {
     pub fn is_open(&self) -> bool {
-        self.state().open
+        self.state().is_open
     }
 
-    pub fn set_open(&self, open: bool) {
-        self.state().open = open;
+    pub fn set_open(&self, is_open: bool) {
+        self.state().is_open = is_open;
     }
 
     pub fn push(&self, key: Key, lane: Lane) {
@@ -98,19 +103,26 @@ impl Queue {
     }
 
     /// Ends a pass, and replaces the Cluster's timer.
-    pub fn done(&self, item: &WorkItem, wake_in: Option<Duration>) {
-        self.state().done(item, wake_in, Instant::now());
+    pub fn done(&self, item: &WorkItem, requeue: Option<Requeue>) {
+        self.state().done(item, requeue, Instant::now());
         self.changed.notify_one();
     }
 
     /// Only one task may call this at a time.
     pub async fn next(&self) -> WorkItem {
         loop {
-            let next = self.state().pop(Instant::now());
-            match next {
-                Ok(item) => return item,
-                Err(Some(deadline)) => drop(timeout_at(deadline, self.changed.notified()).await),
-                Err(None) => self.changed.notified().await,
+            let next_timer = {
+                let mut state = self.state();
+                if let Some(item) = state.pop(Instant::now()) {
+                    return item;
+                }
+                state.next_timer()
+            };
+            match next_timer {
+                Some(due) => timeout_at(due, self.changed.notified())
+                    .await
+                    .unwrap_or_default(),
+                None => self.changed.notified().await,
             }
         }
     }
@@ -122,122 +134,119 @@ impl Queue {
 
 impl State {
     fn push(&mut self, key: Key, lane: Lane, now: Instant) {
-        if !self.open && lane != Lane::Placeholder {
+        if !self.is_open && lane != Lane::Placeholder {
             return;
         }
         let entry = self.entries.entry(key.clone()).or_default();
         if entry.queued.is_none_or(|(queued, _)| lane < queued) {
             entry.queued = Some((lane, now));
-            if !entry.running {
-                self.lanes[lane as usize].push_back(key);
+            if !entry.is_running {
+                self.lanes[lane as usize].add(key);
             }
         }
     }
 
-    fn done(&mut self, item: &WorkItem, wake_in: Option<Duration>, now: Instant) {
+    fn done(&mut self, item: &WorkItem, requeue: Option<Requeue>, now: Instant) {
         let key = &item.key;
-        self.running[item.lane as usize] -= 1;
-        if item.lane == Lane::Placeholder {
-            self.is_burst = self
-                .last_placeholder
-                .replace(now)
-                .is_some_and(|last| now < last + LULL);
+        self.lanes[item.lane as usize].release(&key.namespace);
+        let entry = self.entries.entry(key.clone()).or_default();
+        entry.is_running = false;
+        if let Some(due) = entry.timer.take() {
+            self.timers.remove(&(due, key.clone()));
         }
-        let Some(entry) = self.entries.get_mut(key) else {
-            return;
-        };
-        entry.running = false;
-        if let Some(timer) = std::mem::replace(
-            &mut entry.timer,
-            wake_in.and_then(|delay| now.checked_add(delay)),
-        ) {
-            self.timers.remove(&(timer, key.clone()));
+        if let Some(requeue) = requeue
+            && let Some(due) = now.checked_add(requeue.after)
+        {
+            entry.timer = Some(due);
+            self.timers.insert((due, key.clone()), requeue.lane);
         }
-        self.timers
-            .extend(entry.timer.map(|timer| (timer, key.clone())));
         if let Some((lane, _)) = entry.queued {
-            self.lanes[lane as usize].push_back(key.clone());
+            self.lanes[lane as usize].add(key.clone());
         }
         self.tidy(key);
     }
 
-    /// The next item, or else when to look again.
-    fn pop(&mut self, now: Instant) -> Result<WorkItem, Option<Instant>> {
-        while self.timers.first().is_some_and(|(due, _)| *due <= now)
-            && let Some((_, key)) = self.timers.pop_first()
+    fn pop(&mut self, now: Instant) -> Option<WorkItem> {
+        while self.next_timer().is_some_and(|due| due <= now)
+            && let Some(((_, key), lane)) = self.timers.pop_first()
         {
             self.entries.entry(key.clone()).or_default().timer = None;
-            self.push(key.clone(), Lane::Urgent, now);
+            self.push(key.clone(), lane, now);
             self.tidy(&key);
         }
-        let mut look_again = self.timers.first().map(|(due, _)| *due);
-        for lane in Lane::ALL {
-            let Some(queued_at) = self
-                .head(lane)
-                .filter(|_| self.running[lane as usize] < lane.workers())
-            else {
-                continue;
-            };
-            match self.turn(lane, queued_at, now) {
-                Some(turn) if turn > now => {
-                    look_again = Some(look_again.map_or(turn, |other| other.min(turn)))
-                }
-                Some(_) => return self.start(lane, queued_at).ok_or(look_again),
-                None => {}
+        Lane::ALL.into_iter().find_map(|lane| self.start(lane))
+    }
+
+    fn start(&mut self, lane: Lane) -> Option<WorkItem> {
+        loop {
+            let key = self.lanes[lane as usize].take_next(lane.workers())?;
+            if let Some(entry) = self.entries.get_mut(&key)
+                && let Some((queued, queued_at)) = entry.queued
+                && queued == lane
+                && !entry.is_running
+            {
+                entry.queued = None;
+                entry.is_running = true;
+                self.lanes[lane as usize].hold(&key.namespace);
+                return Some(WorkItem {
+                    key,
+                    lane,
+                    queued_at,
+                });
             }
         }
-        Err(look_again)
     }
 
-    /// When the lane's first item was queued. Drops outdated keys from the front.
-    fn head(&mut self, lane: Lane) -> Option<Instant> {
-        loop {
-            match self.entries.get(self.lanes[lane as usize].front()?) {
-                Some(Entry {
-                    queued: Some((queued, at)),
-                    running: false,
-                    ..
-                }) if *queued == lane => return Some(*at),
-                _ => self.lanes[lane as usize].pop_front(),
-            };
-        }
-    }
-
-    /// When the lane's first item may start. `None` if it must wait for a running pass.
-    fn turn(&self, lane: Lane, queued_at: Instant, now: Instant) -> Option<Instant> {
-        if lane != Lane::Routine {
-            return Some(now);
-        }
-        let running = self.running[lane as usize] as u32;
-        let after_lull = |last| last + LULL * (running + 1);
-        let lull = (self.running[Lane::Placeholder as usize] == 0).then(|| {
-            self.last_placeholder
-                .filter(|_| self.is_burst)
-                .map_or(now, after_lull)
-        });
-        let overdue = (running == 0).then(|| queued_at + MAX_ROUTINE_WAIT);
-        let stalled = self
-            .last_placeholder
-            .map_or(queued_at, |last| last.max(queued_at))
-            + STALL;
-        [lull, overdue, Some(stalled)].into_iter().flatten().min()
-    }
-
-    fn start(&mut self, lane: Lane, queued_at: Instant) -> Option<WorkItem> {
-        let key = self.lanes[lane as usize].pop_front()?;
-        let entry = self.entries.get_mut(&key)?;
-        (entry.queued, entry.running) = (None, true);
-        self.running[lane as usize] += 1;
-        Some(WorkItem {
-            key,
-            lane,
-            queued_at,
-        })
+    fn next_timer(&self) -> Option<Instant> {
+        self.timers.first_key_value().map(|((due, _), _)| *due)
     }
 
     fn tidy(&mut self, key: &Key) {
         if self.entries.get(key) == Some(&Entry::default()) {
             self.entries.remove(key);
+        }
+    }
+}
+
+impl LaneState {
+    fn add(&mut self, key: Key) {
+        let waiting = self.waiting.entry(key.namespace.clone()).or_default();
+        if waiting.is_empty() {
+            self.turns.push_back(key.namespace.clone());
+        }
+        waiting.push_back(key);
+    }
+
+    /// A namespace gets another worker only while more are free than it holds. So one whose passes
+    /// hang takes half of them at most, and the next such namespace half of the rest.
+    fn take_next(&mut self, workers: usize) -> Option<Key> {
+        let free = workers
+            .checked_sub(self.running.values().sum())
+            .filter(|free| *free > 0)?;
+        let may_start =
+            |namespace: &Arc<str>| self.running.get(namespace).is_none_or(|held| *held < free);
+        let position = self.turns.iter().position(may_start)?;
+        let namespace = self.turns.remove(position)?;
+        let waiting = self.waiting.get_mut(&namespace)?;
+        let key = waiting.pop_front();
+        if waiting.is_empty() {
+            self.waiting.remove(&namespace);
+        } else {
+            self.turns.push_back(namespace);
+        }
+        key
+    }
+
+    fn hold(&mut self, namespace: &Arc<str>) {
+        *self.running.entry(namespace.clone()).or_default() += 1;
+    }
+
+    fn release(&mut self, namespace: &Arc<str>) {
+        match self.running.get_mut(namespace) {
+            Some(held) if *held > 1 => *held -= 1,
+            _ => {
+                self.running.remove(namespace);
+            }
         }
     }
 }
@@ -249,7 +258,7 @@ mod tests {
     fn open() -> (State, Instant) {
         (
             State {
-                open: true,
+                is_open: true,
                 ..State::default()
             },
             Instant::now(),
@@ -260,6 +269,16 @@ mod tests {
         Key::new("ns", name)
     }
 
+    fn flood(queue: &mut State, namespace: &str, lane: Lane, now: Instant) {
+        for number in 0..100 {
+            queue.push(Key::new(namespace, number.to_string()), lane, now);
+        }
+    }
+
+    fn start_all(queue: &mut State, now: Instant) -> Vec<WorkItem> {
+        std::iter::from_fn(|| queue.pop(now)).collect()
+    }
+
     #[test]
     fn wakes_during_a_pass_give_one_more_pass_after_it() {
         let (mut queue, now) = open();
@@ -267,82 +286,62 @@ mod tests {
         let first = queue.pop(now).unwrap();
         queue.push(key("a"), Lane::Routine, now);
         queue.push(key("a"), Lane::Urgent, now);
-        assert!(queue.pop(now).is_err());
+        assert!(queue.pop(now).is_none());
+
         queue.done(&first, None, now);
         let second = queue.pop(now).unwrap();
         assert_eq!(second.lane, Lane::Urgent);
         queue.done(&second, None, now);
-        assert_eq!(queue.pop(now).err(), Some(None));
-        assert!(queue.entries.is_empty());
+        assert!(queue.pop(now).is_none() && queue.entries.is_empty());
     }
 
     #[test]
-    fn a_burst_of_placeholders_passes_a_backlog_which_then_waits_for_a_lull() {
+    fn a_placeholder_passes_a_backlog_of_its_own_namespace() {
         let (mut queue, now) = open();
-        (0..100).for_each(|index| queue.push(key(&index.to_string()), Lane::Routine, now));
-        let running: Vec<_> = std::iter::from_fn(|| queue.pop(now).ok()).collect();
-        for name in ["98", "99"] {
-            queue.push(key(name), Lane::Placeholder, now);
-            let placeholder = queue.pop(now).unwrap();
-            assert_eq!(placeholder.key, key(name));
-            queue.done(&placeholder, None, now);
-        }
-        running.iter().for_each(|pass| queue.done(pass, None, now));
-        for lull in [LULL, LULL * 2, LULL * 3] {
-            assert_eq!(queue.pop(now).err(), Some(Some(now + lull)));
-            assert_eq!(queue.pop(now + lull).unwrap().lane, Lane::Routine);
+        flood(&mut queue, "ns", Lane::Routine, now);
+        start_all(&mut queue, now);
+        queue.push(key("99"), Lane::Placeholder, now);
+        assert_eq!(queue.pop(now).unwrap().key, key("99"));
+    }
+
+    #[test]
+    fn namespaces_whose_passes_hang_leave_a_worker_for_the_next() {
+        for lane in Lane::ALL {
+            let (mut queue, now) = open();
+            for namespace in ["one", "two", "three", "four"] {
+                flood(&mut queue, namespace, lane, now);
+                assert!(start_all(&mut queue, now).len() <= lane.workers() / 2);
+            }
+            queue.push(key("repair"), lane, now);
+            assert_eq!(queue.pop(now).unwrap().key, key("repair"));
         }
     }
 
     #[test]
-    fn a_lone_placeholder_holds_nothing_back() {
-        let (mut queue, start) = open();
-        for now in [start, start + LULL] {
-            queue.push(key("a"), Lane::Placeholder, now);
-            let placeholder = queue.pop(now).unwrap();
-            queue.push(key("a"), Lane::Routine, now);
-            queue.done(&placeholder, None, now);
-            let rest = queue.pop(now).unwrap();
-            queue.done(&rest, None, now);
-        }
-    }
-
-    #[test]
-    fn a_stream_of_placeholders_does_not_starve_the_rest() {
-        let (mut queue, start) = open();
-        queue.push(key("a"), Lane::Routine, start);
-        let mut now = start;
-        queue.last_placeholder = Some(start);
-        while now < start + MAX_ROUTINE_WAIT {
-            queue.push(key("new"), Lane::Placeholder, now);
-            let placeholder = queue.pop(now).unwrap();
-            queue.done(&placeholder, None, now);
-            assert!(queue.pop(now).is_err());
-            now += LULL / 2;
-        }
-        assert_eq!(queue.pop(now).unwrap().key, key("a"));
-    }
-
-    #[test]
-    fn a_placeholder_that_hangs_does_not_starve_the_rest() {
+    fn namespaces_take_turns() {
         let (mut queue, now) = open();
-        queue.push(key("slow"), Lane::Placeholder, now);
-        queue.push(key("a"), Lane::Routine, now);
-        queue.pop(now).unwrap();
-        assert_eq!(queue.pop(now).err(), Some(Some(now + STALL)));
-        assert_eq!(queue.pop(now + STALL).unwrap().key, key("a"));
+        flood(&mut queue, "greedy", Lane::Routine, now);
+        queue.push(key("late"), Lane::Routine, now);
+        assert_eq!(start_all(&mut queue, now)[1].key, key("late"));
     }
 
     #[test]
-    fn each_pass_replaces_the_timer() {
+    fn each_pass_replaces_the_timer_and_names_its_lane() {
         let (mut queue, now) = open();
-        for seconds in [5, 9] {
+        for (seconds, lane) in [(5, Lane::Urgent), (9, Lane::Routine)] {
             queue.push(key("a"), Lane::Urgent, now);
             let item = queue.pop(now).unwrap();
-            queue.done(&item, Some(Duration::from_secs(seconds)), now);
+            queue.done(
+                &item,
+                Some(Requeue {
+                    after: Duration::from_secs(seconds),
+                    lane,
+                }),
+                now,
+            );
         }
         let due = now + Duration::from_secs(9);
-        assert_eq!(queue.pop(now).err(), Some(Some(due)));
-        assert_eq!(queue.pop(due).unwrap().key, key("a"));
+        assert_eq!(queue.next_timer(), Some(due));
+        assert_eq!(queue.pop(due).unwrap().lane, Lane::Routine);
     }
 }

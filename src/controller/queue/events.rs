@@ -10,7 +10,8 @@ use crate::{
     plan::status::Transition,
 };
 
-const BACKLOG: usize = 4096;
+/// The most Events of one namespace that wait.
+pub const BACKLOG: usize = 4096;
 
 pub struct EventQueue {
     pub sender: mpsc::Sender<Notice>,

@@ -111,7 +111,7 @@ mod tests {
     use tokio::{task::JoinSet, time::sleep};
 
     use super::*;
-    use crate::plan::core::{half_life, schedule};
+    use crate::plan::{half_life, schedule};
 
     const TTL: Duration = Duration::from_hours(24);
 

@@ -7,10 +7,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{
-    api::Reason,
-    plan::core::{Failure, TbotChange},
-};
+use crate::{api::Reason, controller::memory::Failure, plan::TbotChange};
 
 /// A batch closes after this much quiet, or at the latest after `LONGEST_BATCH`.
 const QUIET: Duration = Duration::from_millis(50);
@@ -32,7 +29,7 @@ pub struct Inbox {
 
 impl TbotQueue {
     pub async fn submit(&self, change: TbotChange) -> Result<(), Failure> {
-        let inbox = if change == TbotChange::Restart {
+        let inbox = if matches!(change, TbotChange::Restart { .. }) {
             &self.restarts
         } else {
             &self.references

@@ -4,8 +4,9 @@ use chrono::Utc;
 
 use crate::{
     api::names,
-    controller::{cache::Agents, operator::Operator, queue::Lane, state::OperatorState},
-    plan::core::Feedback,
+    controller::{
+        cache::Agents, memory::Feedback, operator::Operator, queue::Lane, state::OperatorState,
+    },
     teleport::Agent,
 };
 

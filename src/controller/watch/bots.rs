@@ -16,7 +16,7 @@ use crate::{
     api::{Problem, Reason, retry},
     controller::{cache::Latest, operator::Operator, options::IdentitySource},
     credential::Identity,
-    plan::core::Link,
+    plan::Link,
     random,
     teleport::{self, Bot, ErrorKind, JoinRequest, jwt},
 };

@@ -16,7 +16,7 @@ use crate::{
         Cluster, ClusterObject, Grant, GrantObject, Head, Metadata, OpenLevels, OwnObject, Release,
         ReleaseObject, ReleaseState, Stored,
     },
-    plan::core::Settings,
+    plan::Settings,
 };
 
 pub trait Watched: Send + Sync + 'static {

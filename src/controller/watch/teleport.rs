@@ -13,11 +13,12 @@ use crate::{
     api::{Problem, Reason, retry},
     controller::{
         cache::{Latest, TeleportState},
+        memory::Feedback,
         operator::Operator,
         state::OperatorState,
     },
     credential::Identity,
-    plan::core::{Feedback, Link},
+    plan::Link,
     random,
     teleport::{self, Change, Client, Description, Error, ErrorKind, Watch},
 };

@@ -4,9 +4,8 @@ use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use crate::{
     api::retry,
-    controller::{cache::routine, operator::Operator, queue::Lane},
+    controller::{cache::routine, memory::Feedback, operator::Operator, queue::Lane},
     credential::Token,
-    plan::core::Feedback,
     random,
     teleport::{Client, Error},
 };

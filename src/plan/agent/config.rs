@@ -8,23 +8,19 @@ use crate::{
     credential::{Roles, Token},
     input::helm,
     model::{Cluster, values},
-    plan::core::Settings,
+    plan::{Input, adoption},
 };
 
 /// The Teleport version in Giant Swarm's charts from 0.11.0. A lower override would downgrade it.
 const NESTED_CHART_TELEPORT: Version = Version::new(18, 7, 6);
 
-pub struct AgentValues<'a> {
-    pub settings: &'a Settings,
-    pub cluster: &'a Cluster,
-    pub roles: Roles,
-    pub teleport_name: &'a str,
-    pub teleport_version: Option<&'a str>,
-}
-
-pub fn identity(agent: &AgentValues) -> Value {
-    let (settings, cluster) = (agent.settings, agent.cluster);
-    let copied = (cluster.copied_labels.iter()).map(|(key, value)| (&**key, &**value));
+/// The values that say which cluster the agent serves, and in which Teleport.
+pub fn identity(input: &Input, cluster: &Cluster, roles: Roles) -> Value {
+    let settings = input.settings;
+    let copied = cluster
+        .copied_labels
+        .iter()
+        .map(|(key, value)| (&**key, &**value));
     let identifying = [
         (
             MANAGEMENT_CLUSTER_LABEL,
@@ -34,25 +30,35 @@ pub fn identity(agent: &AgentValues) -> Value {
         (Field::ClusterName.key(), &cluster.key.name),
         (Field::ClusterUid.key(), &cluster.revision.uid),
     ];
-    let labels: Map<_, _> = (copied.chain(identifying))
+    let labels: Map<_, _> = copied
+        .chain(identifying)
         .map(|(key, value)| (key.into(), value.into()))
         .collect();
     let mut values = values::in_both_layouts(json!({
-        "roles": agent.roles,
+        "roles": roles,
         "proxyAddr": settings.proxy_addr,
-        "kubeClusterName": agent.teleport_name,
+        "kubeClusterName": input.teleport_name,
         "labels": labels,
     }));
-    if let Some(version) = agent.teleport_version {
-        let overriding = json!({values::VERSION_KEY: version});
-        let suits_nested = Version::parse(version)
-            .is_ok_and(|version| version.cmp_precedence(&NESTED_CHART_TELEPORT).is_ge());
-        match suits_nested {
-            true => helm::merge(&mut values, values::in_both_layouts(overriding)),
-            false => helm::merge(&mut values, overriding),
-        }
+    if let Some(version) = settings
+        .teleport_version
+        .clone()
+        .or_else(|| adoption::pinned_version(input))
+    {
+        helm::merge(&mut values, version_override(&version));
     }
     values
+}
+
+fn version_override(version: &str) -> Value {
+    let overriding = json!({values::VERSION_KEY: version});
+    let suits_nested_chart = Version::parse(version)
+        .is_ok_and(|version| version.cmp_precedence(&NESTED_CHART_TELEPORT).is_ge());
+    if suits_nested_chart {
+        values::in_both_layouts(overriding)
+    } else {
+        overriding
+    }
 }
 
 pub fn token(token: Option<&Token>) -> Value {

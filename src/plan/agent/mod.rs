@@ -6,210 +6,235 @@ mod install;
 pub mod presence;
 mod references;
 mod release_status;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 
-use self::{config::AgentValues, install::Inputs};
+use serde_json::Value;
+
+use self::install::ReleaseInputs;
+pub use self::{
+    account::namespace,
+    install::{is_ours as is_installed_by_berth, roles_to_read},
+};
 use super::{
-    adoption,
-    core::{Planner, Progress, Request, Task, TokenHome},
-    join::{self, AgentToken, Tokens},
+    Input, Part, Progress, Task, TokenHome, adoption,
+    join::{AgentToken, Tokens},
+    ledger, want,
 };
 use crate::{
-    api::{Field, Role},
-    credential::Roles,
+    api::{Entry, Field, Role},
+    credential::{Roles, Token},
     input::{helm, yaml},
     model::{Cluster, Granted, Maker, RoleRequest, UserValues, values},
 };
 
-/// The tenant's values, and the roles granted for them.
-pub struct Given {
-    pub user_values: Arc<UserValues>,
-    pub granted: Granted,
+/// The tenant's values, and the roles that are granted for them.
+pub struct TenantsChoices {
+    user_values: Arc<UserValues>,
+    granted: Granted,
 }
 
-pub struct Agent {
+pub struct AgentPlan {
     /// Whether the token has been written to where the agent reads it.
     pub token_published: Progress,
     /// Whether the token has the roles that the agent's values ask for.
     pub roles: Progress,
-    pub configured: Progress,
+    /// Its progress is the condition `AgentConfigured`.
+    pub configured: Part,
 }
 
-impl Given {
+impl TenantsChoices {
     pub fn roles(&self) -> Roles {
         Roles::Agent(self.granted.roles)
     }
 }
 
 /// Fails while the user values are unknown or unreadable.
-pub fn given(planner: &mut Planner) -> Result<Given, Progress> {
-    let user_values = match planner
-        .seen
-        .user_values
-        .clone()?
-        .map(|version| planner.memory.user_values(version))
-    {
+pub fn tenants_choices(input: &Input) -> Result<TenantsChoices, Progress> {
+    let user_values = match input.seen.user_values.clone()? {
         None => Arc::default(),
-        Some(Some(values)) => values.clone()?,
-        Some(None) => return Err(planner.attempt(Request::ReadUserValues)),
+        Some(version) => {
+            let read = input
+                .gathered
+                .user_values
+                .as_ref()
+                .and_then(|read| read.at(version));
+            read.ok_or_else(|| input.progress_of(Task::UserValues))?
+                .clone()?
+        }
     };
-    let settings = &planner.settings.agent;
+    let settings = &input.settings.agent;
     let mut request = user_values.roles.clone();
-    if install::is_ours(planner) {
+    if install::is_ours(input) {
         request = request.over(&RoleRequest::of(&settings.fleet_values));
     }
-    let release = planner.seen.agent_releases.found.first();
+    let release = input.seen.agent_releases.found.first();
     if let Some(inline) = release.and_then(|release| release.inline.as_ref()) {
         request = inline.roles.over(&request);
     }
-    Ok(Given {
+    Ok(TenantsChoices {
         granted: request.within(settings.allowed_roles),
         user_values,
     })
 }
 
 pub fn plan(
-    planner: &mut Planner,
+    input: &Input,
     cluster: &Cluster,
     tokens: &Tokens,
-    given: &Result<Given, Progress>,
-) -> Agent {
+    choices: &Result<TenantsChoices, Progress>,
+) -> AgentPlan {
     let (token_published, configured) = match &tokens.agent {
-        Some(token) => configure(planner, cluster, token, given.as_ref().ok()),
-        None => (Progress::Pending, Progress::Pending),
+        Some(token) => configure(input, cluster, token, choices.as_ref().ok()),
+        None => (Progress::Pending, Part::pending()),
     };
-    let roles = match (given, tokens.agent.as_ref().map(AgentToken::entry)) {
+    let roles = match (choices, &tokens.agent) {
         (Err(unknown), _) => unknown.clone(),
         // The values name the old roles until there is a token for the new ones.
-        (Ok(given), Some(token)) if token.roles != given.roles() => {
-            (tokens.called.clone()).and(planner.progress_of(Task::Object(Role::Ledger)))
+        (Ok(choices), Some(token)) if token.entry().roles != choices.roles() => {
+            tokens.under_way.clone().and(Progress::Pending)
         }
         (Ok(_), _) => Progress::Done,
     };
-    let refusal = given
+    let refusal = choices
         .as_ref()
         .ok()
-        .and_then(|it| it.granted.refusal.clone());
-    let configured = release_status::of_cluster(cluster)
+        .and_then(|choices| choices.granted.refusal.clone());
+    let configured = Part::from(release_status::of_cluster(cluster))
         .and(refusal.map_or(roles.clone(), Progress::Blocked))
-        .and(install::correct_label(planner, cluster))
+        .and(install::correct_label(input, cluster))
         .and(configured);
-    Agent {
+    AgentPlan {
         token_published,
         roles,
         configured,
     }
 }
 
-/// Removes the agent's values and token. Our own release keeps its references to them, or Helm
-/// would upgrade the agent to no values.
-pub fn remove_values(planner: &mut Planner) -> Progress {
+/// Removes the agent's values and token. Our own release keeps its references to them, or Helm would
+/// upgrade the agent to no values.
+pub fn remove_values(input: &Input) -> Part {
     references::remove(
-        planner,
+        input,
         &[Role::AgentConfig, Role::AgentToken],
         &[Maker::User],
     )
-    .and(install::remove_values(planner))
 }
 
-pub use self::{account::namespace, install::uninstall};
-
-/// Returns whether the token is published, and whether all else is.
+/// Returns whether the token is published, and all that the agent needs.
 fn configure(
-    planner: &mut Planner,
+    input: &Input,
     cluster: &Cluster,
     token: &AgentToken,
-    given: Option<&Given>,
-) -> (Progress, Progress) {
-    let home = planner.settings.agent_token_in;
-    let (secret_token, by_account) = match token {
-        AgentToken::Secret(entry) => (Some(&entry.token), None),
+    choices: Option<&TenantsChoices>,
+) -> (Progress, Part) {
+    let entry = token.entry();
+    let (secret_token, join_values) = match token {
+        AgentToken::Secret(entry) => (
+            Some(&entry.token),
+            install::is_ours(input).then(config::join_by_our_token),
+        ),
         AgentToken::Kubernetes(token) => {
-            match account::values(planner, cluster, token, given.map(|it| &*it.user_values)) {
+            let user_values = choices.map(|choices| &*choices.user_values);
+            match account::values(input, cluster, token, user_values) {
                 Some(values) => (None, Some(values)),
-                None if join::is_in_use(planner, &token.entry) => {
-                    return (Progress::Done, Progress::Pending);
+                None if ledger::is_in_use(input, entry) => {
+                    return (Progress::Done, Part::pending());
                 }
-                None => return (Progress::Pending, Progress::Pending),
+                None => return (Progress::Pending, Part::pending()),
             }
         }
     };
-    let token = token.entry();
-    // The Secret stays, empty, so that no release's reference to it has to change with the join method.
-    let secret = match (home, secret_token) {
-        (TokenHome::ConfigMap, _) => Progress::Done,
-        (_, None)
-            if planner.owned(Role::AgentToken).is_some() && !join::is_in_use(planner, token) =>
-        {
-            Progress::Pending
-        }
-        _ => planner.ensure_values(Role::AgentToken, yaml::render(&config::token(secret_token))),
-    };
-
-    // A token leaves the ConfigMap only once the agent can read it from the Secret.
-    let config_map = planner
-        .owned(Role::AgentConfig)
-        .and_then(|stored| stored.fields.text(Field::Values));
-    let secret_in_use = secret.is_done() && references::is_referenced(planner, Role::AgentToken);
-    let inline = home == TokenHome::ConfigMap
-        || (!secret_in_use && config_map.and_then(values::token_in).is_some());
-    let is_installed = install::is_ours(planner);
-    let adopted_version = adoption::pinned_version(planner);
-    let mut identity = config::identity(&AgentValues {
-        settings: planner.settings,
-        cluster,
-        roles: token.roles,
-        teleport_name: &planner.teleport_name,
-        teleport_version: (planner.settings.teleport_version.as_deref())
-            .or(adopted_version.as_deref()),
-    });
-    if let Some(join) = by_account.or_else(|| is_installed.then(config::join_by_our_token)) {
-        helm::merge(&mut identity, join);
+    let mut identity = config::identity(input, cluster, entry.roles);
+    if let Some(join_values) = join_values {
+        helm::merge(&mut identity, join_values);
     }
-    let mut config = identity.clone();
-    if inline && secret_token.is_some() {
-        helm::merge(&mut config, config::token(secret_token));
-    }
-    let config = (planner.watched_by_flux(Role::AgentConfig))
-        .with(Field::Values, yaml::render(&config))
-        .with_optional(Field::AdoptedVersion, adopted_version.as_deref());
-    // An agent that joins by its account goes on doing so until it can read the secret token.
-    let is_early = secret_token.is_some()
-        && !secret.is_done()
-        && config_map.and_then(values::token_name_in).is_some();
-    let config = match is_early {
-        true => Progress::Pending,
-        false => planner.ensure(Role::AgentConfig, config),
-    };
 
+    let secret = token_secret(input, entry, secret_token);
+    let config = config_map(input, &identity, secret_token, &secret.progress);
+    let home = input.settings.agent_token_in;
     let (sources, unwanted): (&[Role], &[Role]) = match home {
         TokenHome::Secret => (&[Role::AgentConfig, Role::AgentToken], &[]),
         TokenHome::ConfigMap if config.is_done() => (&[Role::AgentConfig], &[Role::AgentToken]),
         TokenHome::ConfigMap => (&[Role::AgentConfig], &[]),
     };
-    let release = if is_installed {
+    let release = if install::is_ours(input) {
         // New values wait for the token that has their roles.
-        let given = given.filter(|given| given.roles() == token.roles);
-        let inputs = Inputs {
-            secret_token,
-            identity,
-            sources,
-            user_values: given.map(|given| &*given.user_values),
-        };
-        install::plan(planner, cluster, inputs)
+        let choices = choices.filter(|choices| choices.roles() == entry.roles);
+        let user_values = choices.map(|choices| &*choices.user_values);
+        install::plan(
+            input,
+            cluster,
+            ReleaseInputs {
+                secret_token,
+                identity,
+                sources,
+                user_values,
+            },
+        )
     } else {
-        references::plan(planner, sources)
+        references::plan(input, sources)
     };
-    let retired = references::remove(planner, unwanted, &[Maker::User, Maker::Berth]);
+    let retired = references::remove(input, unwanted, &[Maker::User, Maker::Berth]);
+
     let token_published = match (home, secret_token) {
-        (TokenHome::Secret, Some(_)) => secret.clone(),
-        _ => config.clone(),
+        (TokenHome::Secret, Some(_)) => secret.progress.clone(),
+        _ => config.progress.clone(),
     };
     (
         token_published,
         config.and(secret).and(release).and(retired),
     )
+}
+
+/// For an agent that joins with no secret, the Secret stays and is empty, so that no release's
+/// reference to it has to change with the join method.
+fn token_secret(input: &Input, entry: &Entry, secret_token: Option<&Token>) -> Part {
+    if input.settings.agent_token_in == TokenHome::ConfigMap {
+        return Part::done();
+    }
+    // The secret token stays until the values name the one that replaces it.
+    if secret_token.is_none()
+        && input.owned(Role::AgentToken).is_some()
+        && !ledger::is_in_use(input, entry)
+    {
+        return Part::pending();
+    }
+    want::values(
+        input,
+        Role::AgentToken,
+        yaml::render(&config::token(secret_token)),
+    )
+}
+
+fn config_map(
+    input: &Input,
+    identity: &Value,
+    secret_token: Option<&Token>,
+    secret: &Progress,
+) -> Part {
+    let stored = input.text(Role::AgentConfig, Field::Values);
+    let mut values = identity.clone();
+    if secret_token.is_some() {
+        // An agent that joins by its account goes on doing so until it can read the secret token.
+        if !secret.is_done() && stored.and_then(values::token_name_in).is_some() {
+            return Part::pending();
+        }
+        // A token leaves the ConfigMap only once the agent can read it from the Secret.
+        let secret_is_in_use =
+            secret.is_done() && references::is_referenced(input, Role::AgentToken);
+        if input.settings.agent_token_in == TokenHome::ConfigMap
+            || (!secret_is_in_use && stored.and_then(values::token_in).is_some())
+        {
+            helm::merge(&mut values, config::token(secret_token));
+        }
+    }
+    let fields = input
+        .watched_by_flux(Role::AgentConfig)
+        .with(Field::Values, yaml::render(&values))
+        .with_optional(
+            Field::AdoptedVersion,
+            adoption::pinned_version(input).as_deref(),
+        );
+    want::present(input, Role::AgentConfig, fields)
 }

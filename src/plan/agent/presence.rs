@@ -1,14 +1,14 @@
 //! Which of the agents that Teleport lists under the cluster's name are this Cluster's.
 //!
-//! The name proves nothing: it is reused after a deletion, and two management clusters can
-//! arrive at the same one.
+//! A name without a suffix proves nothing: it is reused after a deletion, and someone else's cluster
+//! can have it too.
 
 use chrono::TimeDelta;
 
 use crate::{
-    api::{ConditionType, Problem, Reason, Role, Status},
+    api::{ConditionType, Ledger, Problem, Reason, Role},
     input::relay,
-    plan::core::{AgentRecord, Link, Planner, Progress},
+    plan::{AgentRecord, Input, Link, Progress, ledger},
 };
 
 /// How long Teleport keeps a record after a heartbeat, at most.
@@ -19,126 +19,181 @@ enum Serves {
     ThisCluster,
     AnotherUid,
     AnotherManagementCluster,
+    /// It has none of berth's labels, and had the name before this Cluster had a token.
+    UnknownCluster,
 }
 
 /// Uses the last known agents, also while Teleport is unreachable.
-pub fn has_agent(planner: &Planner) -> bool {
-    find(planner, Serves::ThisCluster).is_some()
+pub fn has_agent(input: &Input) -> bool {
+    find(input, Serves::ThisCluster).is_some()
 }
 
 /// Whether a first kubeconfig would open, or might open, another cluster than this one.
-pub fn forbids_first_kubeconfig(planner: &Planner) -> bool {
-    let teleport = &planner.seen.teleport;
-    let may_be_anothers = match teleport.link {
-        Link::Connecting => !has_agent(planner),
-        Link::Up(_) => !has_agent(planner) && find(planner, Serves::AnotherUid).is_some(),
+pub fn forbids_first_kubeconfig(input: &Input) -> bool {
+    let may_be_another_cluster = match input.seen.teleport.link {
+        Link::Connecting => !has_agent(input),
+        Link::Up(_) => !has_agent(input) && find(input, Serves::AnotherUid).is_some(),
         Link::Down(_) => false,
     };
-    may_be_anothers || find(planner, Serves::AnotherManagementCluster).is_some()
+    may_be_another_cluster || name_conflict(input).is_some() || second_agent(input).is_some()
 }
 
 /// Done if every agent under the name carries this Cluster's UID. A tenant could otherwise get into
 /// someone else's cluster by naming a Cluster after it.
-pub fn proof(planner: &Planner) -> Progress {
-    let mut records = planner.seen.teleport.agents.iter().flatten();
-    let unproven =
-        records.find(|it| it.labels.uid.is_none() || serves(planner, it) != Serves::ThisCluster);
-    match unproven.filter(|_| has_agent(planner)) {
-Some(record) => Reason::AgentUnverified.because(format_args!("An agent of {} (host {}) lacks this Cluster's label berth.dev/cluster-uid. Give it berth's values, or stop it and wait for its record to expire.", planner.teleport_name, record.host.escape_debug())).into(),
-None => own_agent(planner) }
-}
-
-/// The condition `AgentJoined`.
-pub fn joined(planner: &Planner, before: &Status) -> Progress {
-    match planner.seen.teleport.agents {
-        // Teleport has not answered since the start, so keep the last known `AgentJoined`.
-        None if before.is(ConditionType::AgentJoined) => Progress::Pending,
-        _ => name_conflict(planner).map_or_else(|| own_agent(planner), Progress::Blocked),
+pub fn proof(input: &Input) -> Progress {
+    let unproven = records(input)
+        .find(|record| record.labels.uid.is_none() || serves(input, record) != Serves::ThisCluster);
+    match unproven {
+        Some(record) if has_agent(input) => {
+            let name = &input.teleport_name;
+            let host = record.host.escape_debug();
+            let message = format!(
+                "An agent of {name} (host {host}) lacks this Cluster's label \
+                 berth.dev/cluster-uid. Give it berth's values, or stop it and wait for its record \
+                 to expire."
+            );
+            Progress::Blocked(Reason::AgentUnverified.because(message))
+        }
+        _ => own_agent(input),
     }
 }
 
-pub fn own_agent(planner: &Planner) -> Progress {
-    let name = &planner.teleport_name;
-    match &planner.seen.teleport.link {
-        _ if has_agent(planner) => Progress::Done,
+/// The condition `AgentJoined`.
+pub fn joined(input: &Input) -> Progress {
+    // Until Teleport has answered since the start, and the ledger tells the name, the last one stays.
+    let is_unknown =
+        input.seen.teleport.agents.is_none() && input.status().is(ConditionType::AgentJoined);
+    if is_unknown || input.known_ledger().is_none() {
+        return Progress::Pending;
+    }
+    let awaits_first_kubeconfig = !input.was_filled(Role::Kubeconfig);
+    match name_conflict(input) {
+        Some(problem) => problem.into(),
+        None if awaits_first_kubeconfig => {
+            Progress::from(second_agent(input)).and(own_agent(input))
+        }
+        None => own_agent(input),
+    }
+}
+
+pub fn own_agent(input: &Input) -> Progress {
+    if has_agent(input) {
+        return Progress::Done;
+    }
+    match &input.seen.teleport.link {
         Link::Connecting => Progress::Pending,
-        Link::Down(problem) => problem.clone().into(),
+        Link::Down(problem) => Progress::Blocked(problem.clone()),
         Link::Up(_) => {
-            let earlier = find(planner, Serves::AnotherUid).map_or(
-                "",
-                |_| " Teleport lists one of another Cluster of this name, which does not count.",
-            );
-            Reason::AgentNotJoined
-                .because(format_args!(
-                    "No agent of {name} has joined Teleport.{earlier} Once the cluster is up, look at its teleport-kube-agent pods."
-                ))
-                .into()
+            let name = &input.teleport_name;
+            let earlier = match find(input, Serves::AnotherUid) {
+                Some(_) => {
+                    " Teleport lists one of another Cluster of this name, which does not count."
+                }
+                None => "",
+            };
+            Progress::Blocked(Reason::AgentNotJoined.because(format_args!(
+                "No agent of {name} has joined Teleport.{earlier} Once the cluster is up, look at \
+                 its teleport-kube-agent pods."
+            )))
         }
     }
 }
 
 /// For a Cluster that has a kubeconfig, and so has had an agent.
-pub fn lost(planner: &Planner) -> Problem {
+pub fn lost(input: &Input) -> Problem {
     Reason::AgentLost.because(format_args!(
-        "Teleport no longer lists an agent of {}, so the kubeconfig opens nothing. Look at the cluster and its teleport-kube-agent pods.",
-        planner.teleport_name
+        "Teleport no longer lists an agent of {}, so the kubeconfig opens nothing. Look at the \
+         cluster and its teleport-kube-agent pods.",
+        input.teleport_name
     ))
 }
 
-/// Set while an agent of another management cluster holds the cluster's name in Teleport.
-pub fn name_conflict(planner: &Planner) -> Option<Problem> {
-    let other = find(planner, Serves::AnotherManagementCluster)?;
-    let (name, host) = (&planner.teleport_name, other.host.escape_debug());
-    let owner = relay::sanitise(other.labels.management_cluster.as_deref()?);
-    Some(match planner.was_filled(Role::Kubeconfig) {
-        true => Reason::SecondAgent.because(format_args!(
-            "An agent of the management cluster {owner} (host {host}) has joined Teleport as {name} too, and gets a share of the requests. Stop it, or rename its Cluster."
-        )),
-        false => Reason::TeleportNameConflict.because(format_args!(
-            "An agent of the management cluster {owner} (host {host}) holds the name {name} in Teleport. Create this Cluster with another name."
-        )),
+/// Set while the agent of a cluster that berth does not manage here holds the name in Teleport.
+pub fn name_conflict(input: &Input) -> Option<Problem> {
+    let other = find(input, Serves::AnotherManagementCluster)
+        .or_else(|| find(input, Serves::UnknownCluster))?;
+    let name = &input.teleport_name;
+    let host = other.host.escape_debug();
+    let owner = match other.labels.management_cluster.as_deref() {
+        Some(management_cluster) => format!(
+            "the management cluster {}",
+            relay::sanitise(management_cluster)
+        ),
+        None => "a cluster that was in Teleport before this one".to_owned(),
+    };
+    Some(if input.was_filled(Role::Kubeconfig) {
+        Reason::SecondAgent.because(format_args!(
+            "An agent of {owner} (host {host}) has joined Teleport as {name} too, and gets a share \
+             of the requests. Stop it, or rename its Cluster."
+        ))
+    } else {
+        Reason::TeleportNameConflict.because(format_args!(
+            "An agent of {owner} (host {host}) holds the name {name} in Teleport. Create this \
+             Cluster with another name."
+        ))
     })
 }
 
 /// Set while the agent of another Cluster runs beside this Cluster's own. The record of a
 /// predecessor's agent outlasts it, so it counts only after a heartbeat in this Cluster's time.
-pub fn second_agent(planner: &Planner) -> Option<Problem> {
-    let created_at = planner.cluster().filter(|_| has_agent(planner))?.created_at;
-    let other = (planner.seen.teleport.agents.iter().flatten())
-        .filter(|it| serves(planner, it) == Serves::AnotherUid)
-        .filter(|it| {
-            it.expires_at
-                .is_none_or(|at| at > created_at + RECORD_LIFETIME)
+pub fn second_agent(input: &Input) -> Option<Problem> {
+    if !has_agent(input) {
+        return None;
+    }
+    let last_stale_expiry = input.cluster()?.created_at + RECORD_LIFETIME;
+    let other = records(input)
+        .filter(|record| serves(input, record) == Serves::AnotherUid)
+        .filter(|record| {
+            record
+                .expires_at
+                .is_none_or(|expiry| expiry > last_stale_expiry)
         })
-        .min_by_key(|it| &it.host)?;
+        .min_by_key(|record| &record.host)?;
     Some(Reason::SecondAgent.because(format_args!(
-        "An agent with another Cluster's UID (host {}) has joined Teleport as {} too, and gets a share of the requests. Stop it. If it has stopped, its record expires within 15 minutes.",
-        other.host.escape_debug(), planner.teleport_name
+        "An agent with another Cluster's UID (host {}) has joined Teleport as {} too, and gets a \
+         share of the requests. Stop it. If it has stopped, its record expires within 15 minutes.",
+        other.host.escape_debug(),
+        input.teleport_name
     )))
 }
 
+fn records<'a>(input: &Input<'a>) -> impl Iterator<Item = &'a AgentRecord> + use<'a> {
+    input.seen.teleport.agents.iter().flatten()
+}
+
 /// Picks the lowest host, so that the result does not depend on the order of Teleport's events.
-fn find<'a>(planner: &Planner<'a>, wanted: Serves) -> Option<&'a AgentRecord> {
-    let records = planner.seen.teleport.agents.iter().flatten();
-    records
-        .filter(|record| serves(planner, record) == wanted)
+fn find<'a>(input: &Input<'a>, wanted: Serves) -> Option<&'a AgentRecord> {
+    records(input)
+        .filter(|record| serves(input, record) == wanted)
         .min_by_key(|record| &record.host)
 }
 
-fn serves(planner: &Planner, record: &AgentRecord) -> Serves {
+fn serves(input: &Input, record: &AgentRecord) -> Serves {
     let labels = &record.labels;
-    let is_current = |uid: &str| (planner.cluster()).is_some_and(|it| *it.revision.uid == *uid);
+    let ledger = input.known_ledger();
+    let is_current = |uid: &str| {
+        input
+            .cluster()
+            .is_some_and(|cluster| *cluster.revision.uid == *uid)
+    };
     // A tenant can forge a former UID, so it counts only for an agent of the tenant's namespace.
     let is_former = |uid: &str| {
-        let ledger = planner.ledger();
-        labels.namespace.as_deref() == Some(&planner.seen.key.namespace)
+        labels.namespace.as_deref() == Some(&input.seen.key.namespace)
             && ledger.is_some_and(|ledger| ledger.former_uid.as_deref() == Some(uid))
     };
     match (labels.management_cluster.as_deref(), labels.uid.as_deref()) {
-        (Some(name), _) if name != planner.settings.layout.management_cluster => {
+        (Some(name), _) if name != input.settings.layout.management_cluster => {
             Serves::AnotherManagementCluster
         }
         (_, Some(uid)) if !is_current(uid) && !is_former(uid) => Serves::AnotherUid,
+        (_, None) if ledger.is_some_and(|ledger| is_unknown_cluster(input, ledger, record)) => {
+            Serves::UnknownCluster
+        }
         _ => Serves::ThisCluster,
     }
+}
+
+/// An agent that is there before the Cluster has a token counts as foreign even until that is recorded.
+fn is_unknown_cluster(input: &Input, ledger: &Ledger, record: &AgentRecord) -> bool {
+    ledger.foreign_hosts.contains(&record.host) || ledger::is_before_first_token(input, ledger)
 }

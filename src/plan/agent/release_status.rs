@@ -3,23 +3,24 @@
 use std::fmt::Display;
 
 use crate::{
-    api::{ConditionType, Reason},
+    api::{Condition, ConditionType, Reason},
     model::{Cluster, ReleaseState},
-    plan::core::{Planner, Progress},
+    plan::{Input, Progress},
 };
 
 pub fn of_cluster(cluster: &Cluster) -> Progress {
-    cluster.failure.as_ref().map_or(Progress::Done, |cause| {
-        Reason::ClusterFailed
-            .because(format_args!("Cluster API has failed the Cluster: {cause}"))
-            .into()
-    })
+    let Some(cause) = &cluster.failure else {
+        return Progress::Done;
+    };
+    Reason::ClusterFailed
+        .because(format_args!("Cluster API has failed the Cluster: {cause}"))
+        .into()
 }
 
 /// `object` names the release, as in `HelmRelease org/prod-agent`.
-pub fn of_release(planner: &Planner, object: impl Display, state: &ReleaseState) -> Progress {
-    let before = (planner.seen.recorded_status()).condition(ConditionType::AgentConfigured);
-    let had_failed = before.and_then(|it| it.problem()) == Some(Reason::AgentReleaseFailed);
+pub fn of_release(input: &Input, object: impl Display, state: &ReleaseState) -> Progress {
+    let before = input.status().condition(ConditionType::AgentConfigured);
+    let had_failed = before.and_then(Condition::problem) == Some(Reason::AgentReleaseFailed);
     let problem = match state {
         // Each retry passes through `Progressing`, so keep the failure or the condition would flap.
         ReleaseState::Progressing if had_failed => return Progress::Pending,

@@ -1,55 +1,50 @@
 //! Whether a grant may have its Secret, and a kubeconfig in it.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use crate::{
-    api::{Problem, Reason, Role, Source, is_tenants_label, names},
+    api::{Certificate, Problem, Reason, Source, clusters_that_need, is_tenants_label, names},
     input::duration,
     model::{Cluster, Grant},
-    plan::{
-        agent::presence,
-        core::{Namespace, Planner, Progress, Ranked},
-        kubeconfig::Order,
-        revocation,
-    },
+    plan::{Input, ObservedGrant, Progress, agent::presence, kubeconfig::Request},
 };
 
 const MIN_TTL: Duration = Duration::from_mins(10);
-/// What follows a Cluster's name in those of Cluster API's Secrets.
-const CLUSTER_API_SECRETS: [&str; 5] = ["kubeconfig", "ca", "sa", "etcd", "proxy"];
 
-/// Set if Cluster API or berth needs the Secret's name, which the grant would take first.
-pub fn reserved_name(planner: &Planner, grant: &Grant) -> Option<Problem> {
-    let (layout, at) = (&planner.settings.layout, &grant.secret);
-    let suffix = (at.name.strip_prefix(&*grant.cluster.name)).and_then(|it| it.strip_prefix('-'));
-    let mut beside = Role::ALL
-        .into_iter()
-        .filter(|it| it.kind() == grant.role().kind());
-    let is_berths = match &at.namespace {
-        it if *it == layout.output_namespace && names::is_kubeconfig_secret(&at.name) => true,
-        it if *it == layout.namespace || *it == layout.argocd_namespace => {
-            at.name.starts_with("berth-")
-        }
-        _ => false,
-    };
-    let owner = if suffix.is_some_and(|it| CLUSTER_API_SECRETS.contains(&it)) {
-        "Cluster API"
-    } else if is_berths || beside.any(|role| planner.place(role) == *at) {
-        "berth"
+/// Set if another program, or berth itself, needs the name of the grant's Secret.
+pub fn reserved_name(input: &Input, observed: &ObservedGrant) -> Option<Problem> {
+    let layout = &input.settings.layout;
+    let grant = &observed.grant;
+    let at = &grant.secret;
+    // The grant's own Cluster counts before it exists.
+    let own = clusters_that_need(layout, at).find(|cluster| *cluster == grant.cluster);
+    let is_kubeconfig_secret =
+        at.namespace == layout.output_namespace && names::is_kubeconfig_secret(&at.name);
+    let is_ledger_or_export = (at.namespace == layout.namespace
+        || at.namespace == layout.argocd_namespace)
+        && at.name.starts_with("berth-");
+
+    let cause = if let Some(cluster) = observed.name_needed_by.as_ref().or(own.as_ref()) {
+        format!(
+            "Cluster API, its providers or berth may need the name of Secret {at} for Cluster {cluster}"
+        )
+    } else if is_kubeconfig_secret || is_ledger_or_export {
+        format!("berth needs the name of Secret {at}")
     } else {
         return None;
     };
     Some(Reason::GrantInvalid.because(format_args!(
-        "{owner} needs the name of Secret {at}. Create the grant with another spec.secret.name."
+        "{cause}. Create the grant with another spec.secret.name."
     )))
 }
 
 /// Set if the namespace is known to lack the level's label. The kubeconfig is then withdrawn.
-pub fn closed_level(planner: &Planner, grant: &Grant) -> Option<Problem> {
+pub fn closed_level(input: &Input, grant: &Grant) -> Option<Problem> {
     let level = &grant.spec.level;
-    planner.seen.grants.is_closed(level).then(|| {
+    input.seen.grants.is_closed(level).then(|| {
         Reason::LevelClosed.because(format_args!(
-            "The level {level} is not open to this namespace. An administrator opens it with `kubectl label namespace {} {}=true`.",
+            "The level {level} is not open to this namespace. An administrator opens it with \
+             `kubectl label namespace {} {}=true`.",
             grant.key.namespace,
             level.label()
         ))
@@ -57,33 +52,58 @@ pub fn closed_level(planner: &Planner, grant: &Grant) -> Option<Problem> {
 }
 
 /// What to ask the source for. Fails if nothing may be issued, though what the grant has stays.
-pub fn order(planner: &Planner, ranked: &Ranked, cluster: &Cluster) -> Result<Order, Progress> {
-    let grant = &*ranked.grant;
-    let ttl = valid_ttl(planner, grant)?;
-    let refusal = (invalid_label(grant).or_else(|| unavailable_level(planner, grant)))
-        .or_else(|| too_many(planner, ranked));
-    // From the ledger, since the tenant can make its Secret look filled.
-    let admitted =
-        Progress::from(refusal).then(|| match revocation::of_grant(planner, grant).next() {
-            Some(_) => Progress::Done,
-            None => first_fill(planner, cluster),
-        });
-    if !admitted.is_done() {
-        return Err(admitted);
+pub fn request<'a>(
+    input: &Input,
+    observed: &ObservedGrant,
+    cluster: &'a Cluster,
+) -> Result<Request<'a>, Progress> {
+    let grant = &*observed.grant;
+    let ttl = valid_ttl(input, grant)?;
+    let refusal = invalid_label(grant)
+        .or_else(|| unavailable_level(input, grant))
+        .or_else(|| too_many(input, observed));
+    if let Some(problem) = refusal {
+        return Err(problem.into());
     }
-    let permission = match &planner.seen.grants.namespace {
-        Namespace::Open(_) => Progress::Done,
-        Namespace::Unlisted(problem) => problem.clone().into(),
-        Namespace::Unseen => Progress::Pending,
-    };
-    Ok(Order {
+    if !has_had_kubeconfig(input, grant) {
+        let admitted = first_fill(input, cluster);
+        if !admitted.is_done() {
+            return Err(admitted);
+        }
+    }
+    let is_level_known = input.seen.grants.open_levels.is_some();
+    Ok(Request {
+        cluster,
+        role: grant.role(),
         level: grant.spec.level.clone(),
         ttl,
-        permission,
+        renewal: None,
+        permission: if is_level_known {
+            Progress::Done
+        } else {
+            Progress::Pending
+        },
+        also_new: &[],
     })
 }
 
-fn first_fill(planner: &Planner, cluster: &Cluster) -> Progress {
+/// This goes by the ledger, since the tenant can make its Secret look filled.
+fn has_had_kubeconfig(input: &Input, grant: &Grant) -> bool {
+    let was_issued_to_it = |certificate: &Certificate| {
+        let holder = certificate
+            .grant
+            .as_ref()
+            .and_then(|holder| holder.uid.as_ref());
+        holder == Some(&grant.revision.uid)
+            && certificate.checksum.is_some()
+            && certificate.expires_at > input.now
+    };
+    input
+        .known_ledger()
+        .is_some_and(|ledger| ledger.certificates.iter().any(was_issued_to_it))
+}
+
+fn first_fill(input: &Input, cluster: &Cluster) -> Progress {
     if cluster.deleted_at.is_some() {
         Reason::Deleting
             .because("The Cluster is being deleted.")
@@ -91,51 +111,58 @@ fn first_fill(planner: &Planner, cluster: &Cluster) -> Progress {
     } else if cluster.paused {
         Reason::Paused.because("The Cluster is paused.").into()
     } else {
-        presence::proof(planner)
+        presence::proof(input)
     }
 }
 
-fn valid_ttl(planner: &Planner, grant: &Grant) -> Result<Option<Duration>, Problem> {
-    let (Some(text), settings) = (&grant.spec.ttl, planner.settings) else {
+fn valid_ttl(input: &Input, grant: &Grant) -> Result<Option<Duration>, Problem> {
+    let Some(text) = &grant.spec.ttl else {
         return Ok(None);
     };
-    let invalid = |cause: &dyn std::fmt::Display| {
-        Reason::GrantInvalid.because(format_args!("Mend spec.ttl: {cause}."))
-    };
-    match duration::parse(text).map_err(|error| invalid(&error))? {
-        _ if settings.source == Source::Tbot && grant.spec.level.is_default() => Err(invalid(
-            &"with --credentials=tbot the level default is a copy of the Cluster's kubeconfig, so leave it out",
-        )),
-        ttl if (MIN_TTL..=settings.kubeconfig_ttl).contains(&ttl) => Ok(Some(ttl)),
-        _ => Err(invalid(&format_args!(
+    let settings = input.settings;
+    let invalid =
+        |cause: &dyn Display| Reason::GrantInvalid.because(format_args!("Mend spec.ttl: {cause}."));
+    let ttl = duration::parse(text).map_err(|error| invalid(&error))?;
+    if settings.source == Source::Tbot && grant.spec.level.is_default() {
+        return Err(invalid(
+            &"with --credentials=tbot the level default is a copy of the Cluster's kubeconfig, so \
+              leave it out",
+        ));
+    }
+    if !(MIN_TTL..=settings.kubeconfig_ttl).contains(&ttl) {
+        return Err(invalid(&format_args!(
             "it may be from 10m to berth's --kubeconfig-ttl, which is {}m",
             settings.kubeconfig_ttl.as_secs() / 60
-        ))),
+        )));
     }
+    Ok(Some(ttl))
 }
 
 fn invalid_label(grant: &Grant) -> Option<Problem> {
     let mut labels = grant.spec.secret.labels.iter();
     let (key, _) = labels.find(|(key, value)| !is_tenants_label(key, value))?;
     Some(Reason::GrantInvalid.because(format_args!(
-        "Take {key:?} out of spec.secret.labels: it is no valid label, or one of berth's, Teleport's or Argo CD's."
+        "Take {key:?} out of spec.secret.labels: it is no valid label, or one of berth's, \
+         Teleport's or Argo CD's."
     )))
 }
 
-fn unavailable_level(planner: &Planner, grant: &Grant) -> Option<Problem> {
+fn unavailable_level(input: &Input, grant: &Grant) -> Option<Problem> {
     let level = &grant.spec.level;
-    (!level.is_default() && !planner.settings.can_lock(level)).then(|| {
+    (!level.is_default() && !input.settings.can_lock(level)).then(|| {
         Reason::LevelUnavailable.because(format_args!(
-            "berth has no level {level}. An administrator adds it by running berth with --join-token and --access-level={level}=TOKEN."
+            "berth has no level {level}. An administrator adds it by running berth with \
+             --join-token and --access-level={level}=TOKEN."
         ))
     })
 }
 
-fn too_many(planner: &Planner, ranked: &Ranked) -> Option<Problem> {
-    let limit = planner.settings.limits.grants;
-    (ranked.rank >= limit).then(|| {
+fn too_many(input: &Input, observed: &ObservedGrant) -> Option<Problem> {
+    let limit = input.settings.limits.grants;
+    (observed.rank >= limit).then(|| {
         Reason::TooManyGrants.because(format_args!(
-            "This namespace has {limit} older grants, which is all that --max-grants allows. Delete one."
+            "This namespace has {limit} older grants, which is all that --max-grants allows. \
+             Delete one."
         ))
     })
 }

@@ -5,171 +5,219 @@
 
 mod admission;
 mod status;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 
 use self::status::Outcome;
 use super::{
+    Credential, Input, ObservedGrant, Part, Phase, Policy, Progress,
     agent::presence,
-    core::{Planner, Progress, Ranked, Subject},
-    kubeconfig::{self, KubeconfigSecret, Obtained},
-    scope, shard,
+    kubeconfig::{self, Obtained},
+    ledger::Ledgers,
+    scope, shard, want,
 };
 use crate::{
-    api::{Field, Problem, Reason, Role},
+    api::{Certificate, Field, Problem, Reason, Role},
     model::{Cluster, Grant},
 };
 
 #[derive(Default)]
-pub struct Outcomes<'a>(Vec<(&'a Arc<Grant>, Outcome)>);
+pub struct GrantsPlan {
+    part: Part,
+    outcomes: Vec<(Arc<Grant>, Outcome)>,
+    /// The certificates that wait for the ledger.
+    pub new_certificates: Vec<Certificate>,
+    pub published: Vec<(Role, Credential)>,
+}
 
 /// What the Cluster can do for its grants.
-enum Supply<'a> {
+enum Service<'a> {
     Issuing(&'a Cluster),
     /// What a grant has stays until it expires.
     Stopped(Problem),
     Withdrawn(Problem),
 }
 
-/// `blocker` is what keeps the Cluster from being enrolled, or served any further.
-pub fn plan<'a>(planner: &mut Planner<'a>, blocker: Option<&Problem>) -> Outcomes<'a> {
-    // A grant's trouble is not its Cluster's.
-    let health_problem = planner.health_problem.take();
-    let mut outcomes = Vec::new();
-    for ranked in &planner.seen.grants.all {
-        let (grant, secret) = (&ranked.grant, KubeconfigSecret(ranked.grant.role()));
-        match supply(planner, grant, blocker) {
-            None => {}
-            Some(_) if grant.terminating => drop(secret.withdraw(planner)),
-            Some(supply) => outcomes.push((grant, serve(planner, ranked, supply))),
+pub fn plan(input: &Input) -> GrantsPlan {
+    let mut plan = GrantsPlan::default();
+    for observed in &input.seen.grants.all {
+        let grant = &observed.grant;
+        let role = grant.role();
+        let part = match service(input, grant) {
+            None if input.phase == Phase::Unknown => kubeconfig::expire(input, role),
+            None => continue,
+            Some(_) if grant.terminating => kubeconfig::withdraw(input, role),
+            Some(service) => {
+                let served = serve(input, observed, service, &plan.new_certificates);
+                plan.new_certificates.extend(served.to_record);
+                plan.published
+                    .extend(served.published.map(|credential| (role, credential)));
+                plan.outcomes.push((grant.clone(), served.outcome));
+                served.part
+            }
+        };
+        // A grant's trouble is not its Cluster's.
+        plan.part = plan.part.and(Part {
+            unhealthy: None,
+            ..part
+        });
+    }
+    plan
+}
+
+impl GrantsPlan {
+    /// The statuses come last, since `Revoked` is answered from the next ledgers.
+    pub(super) fn with_statuses(self, input: &Input, ledgers: &Ledgers) -> Part {
+        let statuses = self
+            .outcomes
+            .into_iter()
+            .map(|(grant, outcome)| status::plan(input, &grant, outcome, ledgers));
+        self.part.and(Part::all(statuses))
+    }
+}
+
+/// `None` if the grant is another shard's or outside our scope, or if berth cannot tell.
+fn service<'a>(input: &Input<'a>, grant: &Grant) -> Option<Service<'a>> {
+    let stopped = |problem| Some(Service::Stopped(problem));
+    match (
+        input.policy(grant.role()),
+        &input.phase,
+        input.seen.subject.served(),
+    ) {
+        (Policy::Withdraw, phase, _) => {
+            is_ours(input, grant).then(|| Service::Withdrawn(ending(input, phase)))
+        }
+        (_, Phase::Unknown, _) => None,
+        (_, Phase::Refused(problem), _) => stopped(problem.clone()),
+        (Policy::Maintain | Policy::Renew, _, Some(cluster)) if input.known_ledger().is_some() => {
+            Some(Service::Issuing(cluster))
+        }
+        (_, Phase::Paused, _) => stopped(Reason::Paused.because("The Cluster is paused.")),
+        (_, Phase::Deleting { .. }, Some(_)) => stopped(ending(input, &input.phase)),
+        (_, _, Some(_)) => stopped(Reason::InProgress.because("The Cluster is being enrolled.")),
+        (_, _, None) if !shard::is_with_another_shard(input) && scope::is_held(input) => {
+            stopped(scope::problem())
+        }
+        (_, _, None) => None,
+    }
+}
+
+/// A grant with no Cluster belongs to no shard, so it stays with the one that made its Secret.
+fn is_ours(input: &Input, grant: &Grant) -> bool {
+    let is_in_scope = input.seen.grants.is_in_scope;
+    let is_assigned = is_in_scope
+        && input
+            .cluster()
+            .is_some_and(|cluster| input.settings.is_shard_of(cluster));
+    match input.owned(grant.role()) {
+        Some(secret) => is_assigned || !input.settings.is_managed_by_another_instance(secret),
+        None => is_in_scope,
+    }
+}
+
+fn ending(input: &Input, phase: &Phase) -> Problem {
+    match phase {
+        Phase::Ignored => Reason::OutOfScope.because("The Cluster has the label berth.dev/ignore."),
+        Phase::Deleting { .. } => Reason::Deleting.because("The Cluster is being deleted."),
+        _ => {
+            Reason::ClusterMissing.because(format_args!("There is no Cluster {}.", input.seen.key))
         }
     }
-    planner.health_problem = health_problem;
-    Outcomes(outcomes)
 }
 
-pub fn write_statuses(planner: &mut Planner, outcomes: Outcomes) {
-    for (grant, outcome) in outcomes.0 {
-        status::plan(planner, grant, outcome);
+struct Served {
+    part: Part,
+    outcome: Outcome,
+    to_record: Vec<Certificate>,
+    published: Option<Credential>,
+}
+
+fn serve(
+    input: &Input,
+    observed: &ObservedGrant,
+    service: Service,
+    also_new: &[Certificate],
+) -> Served {
+    let role = observed.grant.role();
+    let claimed = claim(input, observed);
+    if !claimed.is_done() {
+        let outcome = Outcome::without_kubeconfig(claimed.progress.clone());
+        return Served {
+            part: claimed,
+            outcome,
+            to_record: Vec::new(),
+            published: None,
+        };
     }
-}
 
-/// Only the first step of [`plan`].
-pub fn placeholders(planner: &mut Planner) {
-    for grant in planner.seen.grants.iter().filter(|it| !it.terminating) {
-        if planner.found(grant.role()).is_none() && supply(planner, grant, None).is_some() {
-            claim(planner, grant);
+    let obtained = match (admission::closed_level(input, &observed.grant), service) {
+        (Some(problem), _) | (None, Service::Withdrawn(problem)) => {
+            Obtained::nothing_new(None, problem)
         }
-    }
-}
-
-/// `None` if the grant is another shard's, or outside our scope.
-fn supply<'a>(
-    planner: &Planner<'a>,
-    grant: &Grant,
-    blocker: Option<&Problem>,
-) -> Option<Supply<'a>> {
-    let (seen, settings) = (planner.seen, planner.settings);
-    // A grant with no Cluster belongs to no shard, so it stays with the one that made its Secret.
-    let is_ours = || match planner.owned(grant.role()) {
-        Some(secret) => !settings.is_anothers(secret),
-        None => seen.grants.is_in_scope,
+        (None, Service::Stopped(problem)) => {
+            Obtained::nothing_new(kubeconfig::current(input, role), problem)
+        }
+        (None, Service::Issuing(cluster)) => obtain(input, observed, cluster, also_new),
     };
-    let missing = || {
-        let problem =
-            Reason::ClusterMissing.because(format_args!("There is no Cluster {}.", seen.key));
-        is_ours().then_some(Supply::Withdrawn(problem))
+    let renewal = obtained.delivery.clone().and(obtained.bot.clone());
+    let published = kubeconfig::publish(input, role, &obtained, renewal.problem());
+    let outcome = match &published.credential {
+        Some(held) => Outcome {
+            ready: Progress::Done,
+            renewal,
+            expires_at: Some(held.kubeconfig.not_after()),
+        },
+        None => Outcome::without_kubeconfig(renewal.and(published.part.progress.clone())),
     };
-    match &seen.subject {
-        Subject::Gone | Subject::Unknown => missing(),
-        Subject::InScope(cluster) if cluster.moving && cluster.deleted_at.is_some() => missing(),
-        Subject::InScope(cluster) => {
-            let holds = |role| planner.owned(role).is_some_and(|it| it.belongs_to(cluster));
-            let unenrolled = || Reason::InProgress.because("The Cluster is being enrolled.");
-            Some(match holds(Role::Kubeconfig) && holds(Role::Ledger) {
-                true => Supply::Issuing(cluster),
-                false => Supply::Stopped(blocker.cloned().unwrap_or_else(unenrolled)),
-            })
-        }
-        Subject::OutOfScope(_) if shard::is_peers(planner) => None,
-        Subject::OutOfScope(cluster) if cluster.is_ignored => {
-            let problem = Reason::OutOfScope.because("The Cluster has the label berth.dev/ignore.");
-            let is_assigned = settings.is_shard_of(cluster) && seen.grants.is_in_scope;
-            (is_assigned || is_ours()).then_some(Supply::Withdrawn(problem))
-        }
-        Subject::OutOfScope(_) => {
-            scope::is_held(planner).then(|| Supply::Stopped(scope::problem()))
-        }
+    Served {
+        part: obtained.part.and(published.part),
+        outcome,
+        to_record: obtained.to_record,
+        published: published.credential,
     }
 }
 
 /// Done once the Secret exists, and is for this grant and this Cluster and no earlier ones.
-fn claim(planner: &mut Planner, grant: &Grant) -> Progress {
-    if let Some(problem) = admission::reserved_name(planner, grant) {
-        return problem.into();
+fn claim(input: &Input, observed: &ObservedGrant) -> Part {
+    let grant = &observed.grant;
+    if let Some(problem) = admission::reserved_name(input, observed) {
+        // The Cluster that needs the name may have come after the grant.
+        return Part::from(problem).and(want::absent(input, grant.role()));
     }
-    let uid = planner.cluster().map(|it| &*it.revision.uid);
-    match planner.owned(grant.role()) {
+    let uid = input.cluster().map(|cluster| &*cluster.revision.uid);
+    match input.owned(grant.role()) {
         Some(secret) if grant.owns(secret) && secret.fields.text(Field::ClusterUid) == uid => {
-            Progress::Done
+            Part::done()
         }
-        _ => KubeconfigSecret(grant.role())
-            .reserve(planner)
-            .and(Progress::Pending),
+        _ => kubeconfig::reserve(input, grant.role()).and(Progress::Pending),
     }
 }
 
-fn serve(planner: &mut Planner, ranked: &Ranked, supply: Supply) -> Outcome {
-    let (grant, secret) = (&ranked.grant, KubeconfigSecret(ranked.grant.role()));
-    let claimed = claim(planner, grant);
-    if !claimed.is_done() {
-        return Outcome::without_kubeconfig(claimed);
-    }
-    let idle = |credential, problem: Problem| Obtained {
-        credential,
-        bot: Progress::Done,
-        delivery: problem.into(),
-    };
-    let obtained = match (admission::closed_level(planner, grant), supply) {
-        (Some(problem), _) | (None, Supply::Withdrawn(problem)) => idle(None, problem),
-        (None, Supply::Stopped(problem)) => idle(secret.current(planner), problem),
-        (None, Supply::Issuing(cluster)) => obtain(planner, ranked, cluster),
-    };
-    let renewal = obtained.delivery.clone().and(obtained.bot.clone());
-    let published = kubeconfig::publish(planner, secret, &obtained, renewal.problem());
-    let Some(credential) = published.credential else {
-        return Outcome::without_kubeconfig(renewal.and(published.progress));
-    };
-    let expires_at = Some(credential.kubeconfig.not_after());
-    (planner.retained.published).push((secret.0, credential, Progress::Pending));
-    Outcome {
-        ready: Progress::Done,
-        renewal,
-        expires_at,
-    }
-}
-
-fn obtain(planner: &mut Planner, ranked: &Ranked, cluster: &Cluster) -> Obtained {
-    let secret = KubeconfigSecret(ranked.grant.role());
-    let order = match admission::order(planner, ranked, cluster) {
-        Ok(order) => order,
-        Err(delivery) => {
-            return Obtained {
-                credential: secret.current(planner),
-                bot: Progress::Done,
-                delivery,
-            };
+fn obtain(
+    input: &Input,
+    observed: &ObservedGrant,
+    cluster: &Cluster,
+    also_new: &[Certificate],
+) -> Obtained {
+    let request = match admission::request(input, observed, cluster) {
+        Ok(request) => kubeconfig::Request {
+            also_new,
+            ..request
+        },
+        Err(refused) => {
+            return Obtained::nothing_new(
+                kubeconfig::current(input, observed.grant.role()),
+                refused,
+            );
         }
     };
-    let mut obtained = kubeconfig::obtain(planner, secret, cluster, None, order);
+    let mut obtained = kubeconfig::obtain(input, request);
     // The source waits for an agent without saying so, since a Cluster has a condition for that.
     if obtained.delivery.is_done()
-        && planner.seen.teleport.agents.is_some()
-        && !presence::has_agent(planner)
+        && input.seen.teleport.agents.is_some()
+        && !presence::has_agent(input)
     {
-        obtained.delivery = presence::lost(planner).into();
+        obtained.delivery = presence::lost(input).into();
     }
     obtained
 }

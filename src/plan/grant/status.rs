@@ -5,11 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::{ConditionType, GrantStatus, Reason},
     model::{Grant, Time},
-    plan::{
-        core::{Planner, Progress, Request, Task},
-        revocation,
-        status::{condition, settle},
-    },
+    plan::{Desired, Input, Part, Progress, ledger::Ledgers, revocation, status::condition},
 };
 
 pub struct Outcome {
@@ -30,35 +26,48 @@ impl Outcome {
     }
 }
 
-pub fn plan(planner: &mut Planner, grant: &Arc<Grant>, outcome: Outcome) {
-    let (before, now) = (&grant.status, planner.now);
-    let revoked = revocation::grants_progress(planner, grant);
+pub fn plan(input: &Input, grant: &Arc<Grant>, outcome: Outcome, ledgers: &Ledgers) -> Part {
+    let before = &grant.status;
+    let revoked = revocation::of_grant(input, grant, ledgers);
     let observed_revoke = match revoked {
         Some(Progress::Done) => &grant.revoke,
         _ => &before.observed_revoke,
     };
     // A renewal that is merely under way is as healthy as none.
     let healthy = outcome.renewal.problem().cloned().into();
-    let conditions = [
+    let mut progresses = vec![
         (ConditionType::Ready, outcome.ready),
         (ConditionType::Healthy, healthy),
     ];
-    let conditions = (conditions
-        .into_iter()
-        .chain(revoked.map(|it| (ConditionType::Revoked, it))))
-    .map(|(kind, it)| condition(kind, it, before.condition(kind), grant.generation, now));
+    progresses.extend(revoked.map(|progress| (ConditionType::Revoked, progress)));
+
     let status = GrantStatus {
         observed_generation: Some(grant.generation),
         observed_revoke: observed_revoke.clone(),
         secret_name: Some(grant.secret.name.to_string()),
         kubeconfig_expires_at: outcome.expires_at,
-        conditions: conditions.collect(),
+        conditions: progresses
+            .into_iter()
+            .map(|(kind, progress)| {
+                condition(
+                    kind,
+                    progress,
+                    before.condition(kind),
+                    grant.generation,
+                    input.now,
+                )
+            })
+            .collect(),
     };
-    if status == *before {
-        return;
+    let mut part = Part::done();
+    if status.observed_revoke != grant.revoke {
+        part = part.with_deadlines(revocation::grants_history_unknown_until(
+            input, grant, ledgers,
+        ));
     }
-    match settle(planner).is_done() {
-        true => drop(planner.attempt(Request::SetGrantStatus(grant.clone(), Box::new(status)))),
-        false => planner.retained.wanted.push(Task::GrantStatus(grant.id)),
+    if status != *before {
+        part.desired
+            .push(Desired::GrantStatus(grant.clone(), Box::new(status)));
     }
+    part
 }

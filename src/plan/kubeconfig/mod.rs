@@ -1,184 +1,189 @@
 //! A kubeconfig kept fresh in a Secret: obtained from a source, checked, recorded, published,
-//! probed, renewed and expired. Only [`CLUSTER_SECRET`] and the exports are tied to one Secret.
+//! probed, renewed and expired.
 
+mod direct;
 pub mod export;
 mod probe;
 mod record;
 mod secret;
-pub mod source;
-#[cfg(test)]
-mod tests;
+pub mod tbot;
 
 use std::time::Duration;
 
-use self::source::{SourceInput, SourceOutput};
-use super::{
-    adoption,
-    core::{Credential, Planner, Progress},
+pub use self::{
+    probe::{is_vouched_for, plan as probe},
+    secret::{current, expire, pending, publish, reserve, withdraw},
+    tbot::{is_recreated_output as is_recreated_tbot_output, unsupported_name},
 };
+use super::{Credential, Input, Issued, Part, Phase, Progress, adoption, agent::presence};
 use crate::{
-    api::{Level, Problem, Reason, Role, Source, State, Status},
+    api::{Certificate, Level, Role, Source},
     credential::Kubeconfig,
     model::Cluster,
 };
 
-pub use self::secret::{KubeconfigSecret, pending};
-
-/// The Secret that every Cluster has.
-pub const CLUSTER_SECRET: KubeconfigSecret = KubeconfigSecret(Role::Kubeconfig);
+/// The kubeconfig that is wanted for one Secret.
+pub struct Request<'a> {
+    pub cluster: &'a Cluster,
+    pub role: Role,
+    pub level: Level,
+    /// `None` for `--kubeconfig-ttl`.
+    pub ttl: Option<Duration>,
+    /// A digest of the Cluster's `berth.dev/renew`.
+    pub renewal: Option<String>,
+    /// Done if a new certificate may be issued. The one in the Secret stays either way.
+    pub permission: Progress,
+    /// The certificates that other Secrets already want recorded in this plan.
+    pub also_new: &'a [Certificate],
+}
 
 /// The kubeconfig that a Secret should hold, and the state of its source.
+#[derive(Default)]
 pub struct Obtained {
     pub credential: Option<Credential>,
     /// The condition `BotReady`.
     pub bot: Progress,
     /// Why a kubeconfig that is wanted now is not coming.
     pub delivery: Progress,
+    /// The certificates that wait for the ledger.
+    pub to_record: Vec<Certificate>,
+    pub part: Part,
 }
 
-/// What is asked for, if it is not the Cluster's own kubeconfig.
-pub struct Order {
-    pub level: Level,
-    pub ttl: Option<Duration>,
-    /// Done if a new certificate may be issued. The one in the Secret stays either way.
-    pub permission: Progress,
+/// What a source answers.
+#[derive(Default)]
+struct Offer {
+    bot: Progress,
+    /// A usable kubeconfig that should replace the current one.
+    newer: Option<Issued>,
+    /// Its progress says why a kubeconfig that is wanted now is not coming.
+    delivery: Part,
 }
 
-impl Default for Order {
-    fn default() -> Self {
+impl<'a> Request<'a> {
+    fn for_own_secret(cluster: &'a Cluster, renewal: Option<String>) -> Self {
         Self {
+            cluster,
+            role: Role::Kubeconfig,
             level: Level::default(),
             ttl: None,
+            renewal,
             permission: Progress::Done,
+            also_new: &[],
         }
+    }
+
+    /// Whether `held` predates the latest request to renew.
+    fn asks_to_renew(&self, held: &Credential) -> bool {
+        self.renewal.is_some() && held.renewal != self.renewal
+    }
+
+    /// Whether the Secret has had no kubeconfig, and one for its name might open another cluster.
+    fn must_wait_for_own_agent(&self, input: &Input, current: Option<&Credential>) -> bool {
+        current.is_none()
+            && !input.was_filled(self.role)
+            && presence::forbids_first_kubeconfig(input)
     }
 }
 
-pub struct Published {
-    pub state: State,
-    /// What readers find in the Secret now.
-    pub credential: Option<Credential>,
-    /// The condition `KubeconfigReady`.
-    pub progress: Progress,
+impl Obtained {
+    /// Keeps `credential`, and asks no source for another.
+    pub fn nothing_new(credential: Option<Credential>, delivery: impl Into<Progress>) -> Self {
+        Self {
+            credential,
+            delivery: delivery.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
+        self.credential.as_ref().map(|held| &held.kubeconfig)
+    }
 }
 
 /// Asks the source for a kubeconfig, if the Secret has none or its renewal is due.
-pub fn obtain(
-    planner: &mut Planner,
-    secret: KubeconfigSecret,
-    cluster: &Cluster,
-    renewal: Option<&str>,
-    order: Order,
-) -> Obtained {
-    let current = secret.current(planner);
-    if cluster.paused && current.is_none() && !planner.was_filled(secret.0) {
+pub fn obtain(input: &Input, mut request: Request) -> Obtained {
+    let current = current(input, request.role);
+    let is_first = current.is_none() && !input.was_filled(request.role);
+    // Without the ledger the cluster's name is not certain, and no certificate could be recorded.
+    if input.known_ledger().is_none() || (request.cluster.paused && is_first) {
         return Obtained {
-            credential: None,
+            credential: current,
             bot: Progress::Pending,
-            delivery: Progress::Done,
+            ..Obtained::default()
         };
     }
-    let permission = order.permission.and(record::room(planner, secret.0));
-    let input = SourceInput {
-        cluster,
-        role: secret.0,
-        current: current.as_ref(),
-        renewal,
-        level: &order.level,
-        ttl: order.ttl,
-        permission: &permission,
-    };
-    let SourceOutput {
-        bot,
-        newer,
-        mut delivery,
-    } = source::ask(planner, input);
-    let newer = newer.filter(|_| !input.must_wait_for_own_agent(planner));
-    let newer = match newer.map(|it| record::ensure(planner, secret.0, it, &permission)) {
-        Some(Err(unrecorded)) => {
-            delivery = unrecorded;
-            None
+
+    let room = record::room(input, &request);
+    request.permission = request.permission.and(room.progress.clone());
+    let offer = match input.settings.source {
+        // The shared tbot has only the rights of the level `default`.
+        Source::Tbot if request.level.is_default() => {
+            tbot::offer(input, &request, current.as_ref())
         }
-        newer => newer.and_then(Result::ok),
+        Source::Direct | Source::Tbot => direct::offer(input, &request, current.as_ref()),
     };
-    if delivery
-        .problem()
-        .is_some_and(|it| it.reason == Reason::LimitReached)
-    {
-        record::wake_for_room(planner);
-    }
-    Obtained {
-        credential: newer.or(current),
-        bot,
-        delivery,
-    }
+
+    let mut obtained = Obtained {
+        to_record: Vec::from_iter(record::of_unrecorded(input, &request, current.as_ref())),
+        bot: offer.bot,
+        delivery: offer.delivery.progress.clone(),
+        part: offer.delivery.and(room),
+        credential: None,
+    };
+    let newer = if request.must_wait_for_own_agent(input, current.as_ref()) {
+        None
+    } else {
+        offer.newer
+    };
+    obtained.credential = match newer {
+        Some(issued) if record::is_recorded(input, request.role, &issued) => {
+            Some(issued.credential)
+        }
+        Some(issued) if request.permission.is_done() => {
+            obtained
+                .to_record
+                .push(record::of(input, request.role, &issued));
+            obtained.delivery = record::progress(input);
+            current
+        }
+        Some(_) => {
+            obtained.delivery = request.permission;
+            current
+        }
+        None => current,
+    };
+    obtained
 }
 
 /// The same for the Cluster's own Secret, which may have come from another source, or from the old
 /// operator.
-pub fn obtain_own(planner: &mut Planner, cluster: &Cluster, renewal: Option<&str>) -> Obtained {
-    let mut obtained = obtain(planner, CLUSTER_SECRET, cluster, renewal, Order::default());
-    let adopted = (CLUSTER_SECRET.adopted(planner)).filter(|_| obtained.credential.is_some());
-    let keeps_output = adopted.is_some()
-        && adopted == obtained.credential
-        && planner.settings.source != Source::Tbot;
-    let is_in_charge = !cluster.paused
-        && (keeps_output
-            .then(|| adoption::keep_output(planner))
-            .flatten())
-        .unwrap_or_else(|| source::take_charge(planner))
-        .is_done();
+pub fn obtain_own(input: &Input, cluster: &Cluster) -> Obtained {
+    let mut obtained = obtain(
+        input,
+        Request::for_own_secret(cluster, cluster.renew_digest()),
+    );
+    let adopted = secret::adopted(input);
+    let has_replacement = adopted.is_none() || adopted != obtained.credential;
+
+    let other_source = if input.phase == Phase::Paused {
+        Part::pending()
+    } else if input.settings.source == Source::Tbot {
+        Part::done()
+    } else if !has_replacement && let Some(output) = adoption::keep_output(input) {
+        output
+    } else {
+        tbot::leave(input)
+    };
     // An adopted kubeconfig is replaced only once its former writer has been stopped.
-    if !is_in_charge && adopted.is_some() {
+    if adopted.is_some() && !other_source.is_done() {
         obtained.credential = adopted;
     }
+    obtained.part = obtained.part.and(other_source);
     obtained
 }
 
-/// The kubeconfig for the exports of a Cluster whose own Secret is withdrawn.
-pub fn obtain_for_exports(planner: &mut Planner, cluster: &Cluster) -> Option<Kubeconfig> {
-    let obtained = obtain(planner, CLUSTER_SECRET, cluster, None, Order::default());
-    obtained.credential.map(|held| held.kubeconfig)
-}
-
-/// `blocker` is the first thing that keeps the Secret from being filled.
-pub fn publish(
-    planner: &mut Planner,
-    secret: KubeconfigSecret,
-    obtained: &Obtained,
-    blocker: Option<&Problem>,
-) -> Published {
-    let (state, written) = secret.publish(planner, obtained.credential.as_ref(), blocker);
-    Published {
-        state,
-        credential: secret.stored(planner).filter(|_| state == State::Ready),
-        progress: match written {
-            Progress::Done => written,
-            _ => obtained.delivery.clone().and(written),
-        },
-    }
-}
-
-/// Probes the published kubeconfig, and keeps it in memory. Returns the condition `Reachable`.
-pub fn verify(
-    planner: &mut Planner,
-    secret: KubeconfigSecret,
-    cluster: &Cluster,
-    published: &Published,
-    before: &Status,
-) -> Progress {
-    let credential = published.credential.as_ref();
-    let reachable = match cluster.paused {
-        true => Progress::Pending,
-        false => probe::plan(planner, cluster, secret.0, credential, before),
-    };
-    let retained = credential.map(|it| (secret.0, it.clone(), reachable.clone()));
-    planner.retained.published.extend(retained);
-    reachable
-}
-
-/// Only removes expired credentials, for a Cluster that berth may not otherwise change.
-pub fn expire(planner: &mut Planner) {
-    CLUSTER_SECRET.expire(planner);
-    export::expire_all(planner);
+/// The kubeconfig for the exports and grants of a Cluster whose own Secret is withdrawn.
+pub fn obtain_for_others(input: &Input, cluster: &Cluster) -> Obtained {
+    obtain(input, Request::for_own_secret(cluster, None))
 }

@@ -3,47 +3,52 @@
 use super::secret;
 use crate::{
     api::{ConditionType, Reason, Role, Status},
+    credential::Kubeconfig,
     model::Cluster,
     plan::{
-        agent::presence,
-        core::{Call, Credential, Planner, Progress, Task, checksum, schedule},
+        Call, Credential, Input, Part, Progress, Task, agent::presence, checksum, schedule, want,
     },
 };
 
 /// Each kubeconfig is probed until it works, and then again within each `--probe-interval`.
-pub fn plan(
-    planner: &mut Planner,
-    cluster: &Cluster,
-    role: Role,
-    published: Option<&Credential>,
-    before: &Status,
-) -> Progress {
+pub fn plan(input: &Input, cluster: &Cluster, published: Option<&Credential>) -> Part {
     let Some(Credential { kubeconfig, .. }) = published else {
         return secret::pending().into();
     };
-    let (memory, teleport) = (planner.memory, &planner.seen.teleport);
-    if teleport.agents.is_some() && teleport.outage().is_none() && !presence::has_agent(planner) {
-        return presence::own_agent(planner);
+    let teleport = &input.seen.teleport;
+    if teleport.agents.is_some() && teleport.outage().is_none() && !presence::has_agent(input) {
+        return presence::own_agent(input).into();
     }
-    let probe = Call::Probe(role, kubeconfig.clone());
+
+    let role = Role::Kubeconfig;
+    let probe = || want::call(input, Call::Probe(role, kubeconfig.clone()));
     let unprobed = || Reason::InProgress.because("The new kubeconfig has not been probed yet.");
-    let is_reported = before.kubeconfig_expires_at == Some(kubeconfig.not_after());
-    let worked_at = match memory.last_probe(role) {
+    let worked_at = match input.results.probes.get(&role) {
         Some(last) if last.checksum == checksum(kubeconfig) => last.worked_at,
-        // The last probe was of another kubeconfig, so neither its result nor its backoff applies.
-        Some(_) => {
-            planner.start(probe.into());
-            return unprobed().into();
+        // The last probe was of another kubeconfig, so its result does not apply.
+        Some(_) => return probe().with_progress(unprobed()),
+        None if input.status().kubeconfig_expires_at != Some(kubeconfig.not_after()) => {
+            return probe().or_blocked(unprobed);
         }
-        None if !is_reported => return planner.attempt(probe).or_blocked(unprobed),
-        // After a restart, trust the status, so that the whole fleet is not probed at once.
-        None => (before.is(ConditionType::Reachable) && !memory.is_running(Task::Probe(role)))
-            .then_some(planner.now),
+        None if is_vouched_for(input.status(), kubeconfig)
+            && !input.is_running(Task::Probe(role)) =>
+        {
+            Some(input.now)
+        }
+        None => None,
     };
+
     let share = 0.5 + 0.5 * schedule::spread(&cluster.revision.uid);
-    let pause = planner.settings.probe_interval.mul_f64(share);
-    match worked_at {
-        Some(at) if !planner.wait_until(schedule::after(at, pause)).is_done() => Progress::Done,
-        _ => planner.attempt(probe),
+    let next =
+        worked_at.map(|at| schedule::after(at, input.settings.probe_interval.mul_f64(share)));
+    match next {
+        Some(next) if next > input.now => Part::from(Progress::Done).with_deadlines([next]),
+        _ => probe(),
     }
+}
+
+/// After a restart berth trusts the status, so that the whole fleet is not probed at once.
+pub fn is_vouched_for(status: &Status, kubeconfig: &Kubeconfig) -> bool {
+    status.is(ConditionType::Reachable)
+        && status.kubeconfig_expires_at == Some(kubeconfig.not_after())
 }

@@ -1,95 +1,114 @@
-//! Holds a new kubeconfig back until the ledger has recorded it, and bounds what a ledger records.
+//! What the ledger must record before a kubeconfig is published, and the bound on those records.
 
+use super::Request;
 use crate::{
-    api::{Certificate, CertificateState, Holder, Reason, Role},
+    api::{Certificate, CertificateState, Holder, Level, Reason, Role},
+    credential::Kubeconfig,
     plan::{
-        core::{Credential, Issued, Planner, Progress, Task, checksum, schedule},
-        revocation::{self, Standing},
+        Credential, Input, Issued, Part, Progress, Task, checksum,
+        ledger::{self, Standing},
+        schedule,
     },
 };
 
-/// Of the Cluster's own Secret. A tenant can ask for one after another, and a ledger that outgrew
-/// its Secret could record no revocation.
+/// The most unexpired certificates of the Cluster's own Secret. A tenant can ask for one after
+/// another, and a ledger that outgrew its Secret could record no revocation.
 const MAX_OWN_CERTIFICATES: usize = 100;
 
-/// Fails until `issued` may be published. `permission` is for one more certificate.
-pub fn ensure(
-    planner: &mut Planner,
-    role: Role,
-    issued: Issued,
-    permission: &Progress,
-) -> Result<Credential, Progress> {
-    let (grant, kubeconfig) = (
-        planner.seen.grants.of_role(role),
-        &issued.credential.kubeconfig,
-    );
-    match revocation::standing(planner, role, kubeconfig) {
-        Standing::Valid => return Ok(issued.credential),
-        Standing::Revoked => return Err(Progress::Pending),
-        Standing::Unrecorded if grant.is_none() && issued.instance.is_none() => {
-            return Ok(issued.credential);
-        }
-        Standing::Unrecorded if !permission.is_done() => return Err(permission.clone()),
-        Standing::Unrecorded => {}
+pub fn is_recorded(input: &Input, role: Role, issued: &Issued) -> bool {
+    let kubeconfig = &issued.credential.kubeconfig;
+    if role == Role::Kubeconfig && issued.instance.is_none() {
+        is_own_recorded(input, kubeconfig)
+    } else {
+        ledger::standing(input, role, kubeconfig) == Standing::Valid
     }
-    planner.unrecorded.push(Certificate {
+}
+
+/// Whether the ledger knows of this kubeconfig of the Cluster's own Secret, lockable or not.
+pub fn is_own_recorded(input: &Input, kubeconfig: &Kubeconfig) -> bool {
+    let unlockable_until = input
+        .known_ledger()
+        .and_then(|ledger| ledger.unlockable_until);
+    unlockable_until >= Some(kubeconfig.not_after())
+        || ledger::standing(input, Role::Kubeconfig, kubeconfig) == Standing::Valid
+}
+
+pub fn of(input: &Input, role: Role, issued: &Issued) -> Certificate {
+    let kubeconfig = &issued.credential.kubeconfig;
+    Certificate {
         checksum: Some(checksum(kubeconfig)),
-        instance: issued.instance,
-        level: issued.level,
-        grant: grant.map(|it| Holder {
-            name: it.key.name.to_string(),
-            uid: Some(it.revision.uid.clone()),
-            revoke: it.revoke_digest(),
+        instance: issued.instance.clone(),
+        level: issued.level.clone(),
+        grant: input.seen.grants.of_role(role).map(|grant| Holder {
+            name: grant.key.name.to_string(),
+            uid: Some(grant.revision.uid.clone()),
+            revoke: grant.revoke_digest(),
         }),
         state: CertificateState::Valid,
         expires_at: kubeconfig.not_after(),
-    });
-    Err(planner.progress_of(Task::Object(Role::Ledger)))
+    }
 }
 
-/// Done while the limit on unexpired certificates leaves room for one more of this role.
-pub fn room(planner: &Planner, role: Role) -> Progress {
-    let is_grants = matches!(role, Role::Grant(_));
-    let (ledgers, limit, whose) = match is_grants {
-        true => (
-            &planner.seen.grants.ledgers[..],
-            planner.settings.limits.certificates,
-            "The grants of this namespace have as many unexpired certificates as --max-grant-certificates allows",
-        ),
-        false => (
-            planner
+/// The Cluster's own Secret may hold a kubeconfig that no ledger knows of, after an adoption or the
+/// loss of a ledger. It is recorded as one that cannot be locked.
+pub fn of_unrecorded(
+    input: &Input,
+    request: &Request,
+    current: Option<&Credential>,
+) -> Option<Certificate> {
+    let held = current?;
+    if request.role != Role::Kubeconfig || is_own_recorded(input, &held.kubeconfig) {
+        return None;
+    }
+    let issued = Issued {
+        credential: held.clone(),
+        level: Level::default(),
+        instance: None,
+    };
+    Some(of(input, request.role, &issued))
+}
+
+/// How the write of a new record is faring.
+pub fn progress(input: &Input) -> Progress {
+    input.progress_of(Task::Object(Role::Ledger))
+}
+
+/// Done while the limit on unexpired certificates leaves room for one more.
+pub fn room(input: &Input, request: &Request) -> Part {
+    let is_for_grant = matches!(request.role, Role::Grant(_));
+    let (ledgers, limit, sentence) = if is_for_grant {
+        (
+            &input.seen.grants.ledgers[..],
+            input.settings.limits.certificates,
+            "The grants of this namespace have as many unexpired certificates as \
+             --max-grant-certificates allows",
+        )
+    } else {
+        (
+            input
                 .owned(Role::Ledger)
                 .map_or(&[][..], std::slice::from_ref),
             MAX_OWN_CERTIFICATES,
             "This Cluster has as many unexpired certificates as berth allows",
-        ),
+        )
     };
-    let expiries = || {
-        let all = (ledgers.iter().flat_map(|it| it.certificates())).chain(&planner.unrecorded);
-        let counted = all.filter(|it| it.grant.is_some() == is_grants);
-        counted
-            .map(|it| it.expires_at)
-            .filter(|at| *at > planner.now)
-    };
-    let next = expiries().min().filter(|_| expiries().count() >= limit);
-    next.map(|at| {
-        Reason::LimitReached.because(format_args!(
-            "{whose} ({limit}). The next expires at {}.",
-            schedule::timestamp(at)
-        ))
-    })
-    .into()
-}
-
-/// Another Cluster's certificate may be the one that expires, and no watch tells of that.
-pub fn wake_for_room(planner: &mut Planner) {
-    let seen = planner.seen;
-    let ledgers = seen
-        .grants
-        .ledgers
+    let expiries: Vec<_> = ledgers
         .iter()
-        .chain(planner.owned(Role::Ledger));
-    for certificate in ledgers.flat_map(|it| it.certificates()) {
-        planner.wait_until(certificate.expires_at);
+        .flat_map(|stored| stored.certificates())
+        .chain(request.also_new)
+        .filter(|certificate| certificate.grant.is_some() == is_for_grant)
+        .map(|certificate| certificate.expires_at)
+        .filter(|expiry| *expiry > input.now)
+        .collect();
+    match expiries.iter().min() {
+        Some(&next) if expiries.len() >= limit => {
+            let message = format!(
+                "{sentence} ({limit}). The next expires at {}.",
+                schedule::timestamp(next)
+            );
+            // Another Cluster's certificate may be the one that expires, and no watch tells of that.
+            Part::from(Reason::LimitReached.because(message)).with_deadlines([next])
+        }
+        _ => Part::done(),
     }
 }

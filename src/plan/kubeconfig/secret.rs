@@ -3,159 +3,210 @@
 
 use chrono::SecondsFormat;
 
+use super::Obtained;
 use crate::{
     api::{Field, Problem, Reason, Role, State},
     credential::Kubeconfig,
     model::{Fields, Stored},
     plan::{
-        adoption,
-        core::{Credential, Origin, Planner, Progress, checksum, flaw, schedule},
-        revocation::{self, Standing},
+        Credential, Input, Origin, Part, Progress, adoption, checksum, flaw,
+        ledger::{self, Standing},
+        schedule, want,
     },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KubeconfigSecret(pub Role);
+pub struct Published {
+    pub state: State,
+    /// What readers find in the Secret now.
+    pub credential: Option<Credential>,
+    /// Its progress is the condition `KubeconfigReady`.
+    pub part: Part,
+}
 
-impl KubeconfigSecret {
-    /// Claims the Secret's name. It has no data yet, unless it is adopted with a kubeconfig that works.
-    pub fn reserve(self, planner: &mut Planner) -> Progress {
-        let base = planner.base_fields(self.0);
-        let pending = base.clone().with(Field::State, State::Pending.label());
-        let fields = match adoption::kubeconfig(planner, self.0) {
-            Some((secret, Some(held))) if is_usable(planner, &held.kubeconfig) => {
-                filled(base, &held, secret)
-            }
-            Some((secret, _)) => adoption::keep_writer(pending, secret).without_data(),
-            None => pending,
-        };
-        planner.ensure(self.0, fields)
-    }
-
-    /// The kubeconfig that berth has put in the Secret, usable or not.
-    pub fn stored(self, planner: &Planner) -> Option<Credential> {
-        Credential::of(planner.owned(self.0)?)
-    }
-
-    /// The last good kubeconfig, from the Secret or, if that was damaged, from memory.
-    pub fn current(self, planner: &Planner) -> Option<Credential> {
-        let remembered = planner.memory.published(self.0).cloned();
-        (self.stored(planner).into_iter().chain(remembered))
-            .find(|held| self.may_hold(planner, &held.kubeconfig))
-    }
-
-    /// The current kubeconfig, if the old operator's tbot wrote it.
-    pub fn adopted(self, planner: &Planner) -> Option<Credential> {
-        let is_adopted = (planner.owned(self.0)).is_some_and(|it| it.fields.has(Field::Adopted))
-            || (planner.memory.published(self.0)).is_some_and(|it| it.origin == Origin::Adopted);
-        (is_adopted.then(|| self.current(planner))?).filter(|it| it.origin == Origin::Adopted)
-    }
-
-    /// A tenant can write a grant's Secret, so only what the ledger records counts there.
-    fn may_hold(self, planner: &Planner, kubeconfig: &Kubeconfig) -> bool {
-        is_usable(planner, kubeconfig)
-            && match revocation::standing(planner, self.0, kubeconfig) {
-                Standing::Valid => true,
-                Standing::Unrecorded => self.0 == Role::Kubeconfig,
-                Standing::Revoked => false,
-            }
-    }
-
-    /// Whether the kubeconfig that it holds, or held last, was revoked.
-    fn was_revoked(self, planner: &Planner, secret: &Stored) -> bool {
-        match secret.kubeconfig() {
-            Some(held) => revocation::standing(planner, self.0, held) == Standing::Revoked,
-            None => {
-                secret.fields.text(Field::Reason) == Some(&Reason::KubeconfigRevoked.to_string())
+/// Claims the Secret's name. It has no data yet, unless it is adopted with a kubeconfig that works.
+pub fn reserve(input: &Input, role: Role) -> Part {
+    let base = input.base_fields(role);
+    let pending = base.clone().with(Field::State, State::Pending.label());
+    let fields = match input.owned(role) {
+        Some(secret) if adoption::is_unadopted(input, secret) => {
+            match adoption::kubeconfig_in(secret) {
+                Some(held) if is_usable(input, &held.kubeconfig) => filled(base, &held, secret),
+                _ => adoption::keep_writer(pending, secret).without_data(),
             }
         }
-    }
+        _ => pending,
+    };
+    want::placeholder(input, role, fields)
+}
 
-    /// Writes the Secret. `blocker` is the first thing that keeps it from being filled.
-    pub fn publish(
-        self,
-        planner: &mut Planner,
-        credential: Option<&Credential>,
-        blocker: Option<&Problem>,
-    ) -> (State, Progress) {
-        let Some(secret) = planner.owned(self.0) else {
-            return (State::Pending, Progress::Pending);
-        };
-        let base = planner.base_fields(self.0);
-        if let Some(credential) = credential {
-            planner.wait_until(credential.kubeconfig.not_after());
-            let written = planner.ensure(self.0, filled(base, credential, secret));
-            // A renewal that cannot be written leaves the Secret as usable as it was.
-            return match Credential::of(secret)
-                .filter(|held| self.may_hold(planner, &held.kubeconfig))
-            {
-                Some(held) => {
-                    planner.wait_until(held.kubeconfig.not_after());
-                    (State::Ready, Progress::Done)
-                }
-                None => (State::Pending, written.or_blocked(pending)),
-            };
-        }
-        let fatal = blocker.map(|it| it.reason).filter(|it| it.is_fatal());
-        let (state, problem) = match fatal {
-            Some(reason) => (State::Failed, Reason::KubeconfigPending.because(format_args!("No kubeconfig can be had until {reason} is resolved."))),
-            None if self.was_revoked(planner, secret) => (State::Expired, Reason::KubeconfigRevoked.because("The kubeconfig was revoked, and waits for its turn to be issued again.")), None if secret.was_filled() => (
-                State::Expired,
-                Reason::KubeconfigExpired.because("The kubeconfig expired before it could be renewed. The other conditions say why."),
-            ),
-            None => (State::Pending, pending()),
-        };
-        let shown = fatal.or(Some(problem.reason).filter(|it| *it == Reason::KubeconfigRevoked));
-        let mut fields = base
-            .with(Field::State, state.label())
-            .with_optional(Field::Reason, shown.map(|it| it.to_string()).as_deref());
-        if secret.fields.has(Field::Adopted) {
-            fields = adoption::keep_writer(fields, secret).without_data();
-        }
-        (state, planner.ensure(self.0, fields).or_blocked(|| problem))
-    }
+/// The last good kubeconfig, from the Secret or, if that was damaged, from memory.
+pub fn current(input: &Input, role: Role) -> Option<Credential> {
+    let remembered = input.last_good.kubeconfigs.get(&role).cloned();
+    stored(input, role)
+        .into_iter()
+        .chain(remembered)
+        .find(|held| may_hold(input, role, &held.kubeconfig))
+}
 
-    /// Takes the kubeconfig out once it has expired or is revoked, and changes nothing else.
-    pub fn expire(self, planner: &mut Planner) {
-        if let Some(secret) = planner.owned(self.0)
-            && let Some(kubeconfig) = secret.kubeconfig()
-            && (planner.wait_until(kubeconfig.not_after()).is_done()
-                || self.was_revoked(planner, secret))
-        {
-            planner.ensure(self.0, secret.fields.emptied(State::Expired));
-        }
-    }
+/// The current kubeconfig of the Cluster's own Secret, if the old operator's tbot wrote it.
+pub fn adopted(input: &Input) -> Option<Credential> {
+    current(input, Role::Kubeconfig).filter(|held| held.origin == Origin::Adopted)
+}
 
-    /// Takes the kubeconfig out at once, and tells those who wait that none will come.
-    pub fn withdraw(self, planner: &mut Planner) -> Progress {
-        let Some(secret) = planner.owned(self.0) else {
-            return Progress::Done;
-        };
-        match planner.ensure(self.0, secret.fields.withdrawn()) {
-            // The key is gone, so a webhook that only changes our labels must not block deletion.
-            Progress::Blocked(problem)
-                if problem.reason == Reason::ObjectRewritten && !secret.fields.holds_key() =>
-            {
-                Progress::Done
-            }
-            progress => progress,
-        }
+/// Writes the Secret. `blocker` is the first thing that keeps it from being filled.
+pub fn publish(
+    input: &Input,
+    role: Role,
+    obtained: &Obtained,
+    blocker: Option<&Problem>,
+) -> Published {
+    let published = match (input.owned(role), &obtained.credential) {
+        (None, _) => Published {
+            state: State::Pending,
+            credential: None,
+            part: Part::pending(),
+        },
+        (Some(secret), Some(credential)) => fill(input, role, secret, credential),
+        (Some(secret), None) => empty(input, role, secret, blocker),
+    };
+    if published.part.is_done() {
+        return published;
+    }
+    Published {
+        part: Part::from(obtained.delivery.clone()).and(published.part),
+        ..published
+    }
+}
+
+/// Takes the kubeconfig out once it has expired or is revoked, and changes nothing else.
+pub fn expire(input: &Input, role: Role) -> Part {
+    let Some(secret) = input.owned(role) else {
+        return Part::done();
+    };
+    let Some(kubeconfig) = secret.kubeconfig() else {
+        return Part::done();
+    };
+    if kubeconfig.not_after() <= input.now || was_revoked(input, role, secret) {
+        want::present(input, role, secret.fields.emptied(State::Expired))
+    } else {
+        Part::done().with_deadlines([kubeconfig.not_after()])
+    }
+}
+
+/// Takes the kubeconfig out at once, and tells those who wait that none will come.
+pub fn withdraw(input: &Input, role: Role) -> Part {
+    let Some(secret) = input.owned(role).filter(|secret| secret.is_labelled()) else {
+        return Part::done();
+    };
+    let part = want::present(input, role, secret.fields.withdrawn());
+    let is_rewritten = part
+        .progress
+        .problem()
+        .is_some_and(|problem| problem.reason == Reason::ObjectRewritten);
+    // Once the key is gone, a webhook that only changes our labels must not block a deletion.
+    if is_rewritten && !secret.fields.holds_key() {
+        part.with_progress(Progress::Done)
+    } else {
+        part
     }
 }
 
 /// Whether a kubeconfig that was just issued is still worth publishing.
-pub fn is_sound(planner: &Planner, role: Role, kubeconfig: &Kubeconfig) -> bool {
-    is_usable(planner, kubeconfig)
-        && revocation::standing(planner, role, kubeconfig) != Standing::Revoked
-}
-
-fn is_usable(planner: &Planner, kubeconfig: &Kubeconfig) -> bool {
-    flaw(kubeconfig, &planner.teleport_name, planner.now).is_none()
+pub fn is_sound(input: &Input, role: Role, kubeconfig: &Kubeconfig) -> bool {
+    is_usable(input, kubeconfig) && ledger::standing(input, role, kubeconfig) != Standing::Revoked
 }
 
 pub fn pending() -> Problem {
     Reason::KubeconfigPending
         .because("No kubeconfig can be had yet. The other conditions say what is being waited for.")
+}
+
+fn fill(input: &Input, role: Role, secret: &Stored, credential: &Credential) -> Published {
+    let fields = filled(input.base_fields(role), credential, secret);
+    let part =
+        want::present(input, role, fields).with_deadlines([credential.kubeconfig.not_after()]);
+    // A renewal that cannot be written leaves the Secret as usable as it was.
+    match stored(input, role).filter(|held| may_hold(input, role, &held.kubeconfig)) {
+        Some(held) => Published {
+            state: State::Ready,
+            part: part
+                .with_progress(Progress::Done)
+                .with_deadlines([held.kubeconfig.not_after()]),
+            credential: Some(held),
+        },
+        None => Published {
+            state: State::Pending,
+            credential: None,
+            part: part.or_blocked(pending),
+        },
+    }
+}
+
+fn empty(input: &Input, role: Role, secret: &Stored, blocker: Option<&Problem>) -> Published {
+    let fatal = blocker
+        .map(|problem| problem.reason)
+        .filter(|reason| reason.is_fatal());
+    let (state, problem) = if let Some(reason) = fatal {
+        let message = format!("No kubeconfig can be had until {reason} is resolved.");
+        (State::Failed, Reason::KubeconfigPending.because(message))
+    } else if was_revoked(input, role, secret) {
+        let message = "The kubeconfig was revoked, and waits for its turn to be issued again.";
+        (State::Expired, Reason::KubeconfigRevoked.because(message))
+    } else if secret.was_filled() {
+        let message =
+            "The kubeconfig expired before it could be renewed. The other conditions say why.";
+        (State::Expired, Reason::KubeconfigExpired.because(message))
+    } else {
+        (State::Pending, pending())
+    };
+
+    let mut fields = input.base_fields(role).with(Field::State, state.label());
+    let revoked = (problem.reason == Reason::KubeconfigRevoked).then_some(problem.reason);
+    if let Some(reason) = fatal.or(revoked) {
+        fields = fields.with(Field::Reason, reason.to_string());
+    }
+    if secret.fields.has(Field::Adopted) {
+        fields = adoption::keep_writer(fields, secret).without_data();
+    }
+    Published {
+        state,
+        credential: None,
+        part: want::present(input, role, fields).or_blocked(|| problem),
+    }
+}
+
+/// The kubeconfig that berth has put in the Secret, usable or not.
+fn stored(input: &Input, role: Role) -> Option<Credential> {
+    Credential::of(input.owned(role)?)
+}
+
+/// A tenant can write a grant's Secret, so only what the ledger records counts there.
+fn may_hold(input: &Input, role: Role, kubeconfig: &Kubeconfig) -> bool {
+    is_usable(input, kubeconfig)
+        && match ledger::standing(input, role, kubeconfig) {
+            Standing::Valid => true,
+            Standing::Unrecorded => role == Role::Kubeconfig,
+            Standing::Revoked => false,
+        }
+}
+
+/// Whether the kubeconfig that the Secret holds, or held last, was revoked.
+fn was_revoked(input: &Input, role: Role, secret: &Stored) -> bool {
+    match secret.kubeconfig() {
+        Some(held) => ledger::standing(input, role, held) == Standing::Revoked,
+        None => secret.fields.text(Field::Reason) == Some(&Reason::KubeconfigRevoked.to_string()),
+    }
+}
+
+fn is_usable(input: &Input, kubeconfig: &Kubeconfig) -> bool {
+    // While a lost ledger is recovered, the suffix is only a guess, and must not empty the Secret.
+    let is_name_known = input.known_ledger().is_some() || input.seen.names.is_reusable();
+    let name = if is_name_known {
+        &input.teleport_name
+    } else {
+        kubeconfig.pinned_to()
+    };
+    flaw(kubeconfig, name, input.now).is_none()
 }
 
 fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Fields {
@@ -178,5 +229,5 @@ fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Fields {
             schedule::timestamp(kubeconfig.not_after()),
         )
         .with_optional(Field::Renewal, credential.renewal.as_deref())
-        .with(Field::Kubeconfig, kubeconfig.bytes().clone())
+        .with(Field::Kubeconfig, kubeconfig.bytes())
 }

@@ -7,12 +7,12 @@ use super::{
     report::{Report, rank},
 };
 use crate::{
-    api::{Condition, ConditionType, HEALTHY, READY, Reason, Stage, StageTime, Status, Truth},
-    model::{Cluster, Time},
-    plan::{
-        core::{Planner, Progress},
-        revocation,
+    api::{
+        Condition, ConditionType, HEALTHY, Problem, READY, Reason, Role, Stage, StageTime, Status,
+        Truth,
     },
+    model::{Cluster, Stored, Time},
+    plan::{Input, Progress},
 };
 
 /// An Event's note may hold 1 kB.
@@ -28,91 +28,127 @@ const STAGE_CONDITIONS: [ConditionType; 6] = [
 ];
 
 pub fn next(
-    planner: &Planner,
+    input: &Input,
     cluster: &Cluster,
     report: &Report,
-    before: &Status,
-    generation: i64,
+    revoked: Option<Progress>,
+    unhealthy: Option<&Problem>,
 ) -> Status {
-    let now = planner.now;
-    let condition = |kind, it| condition(kind, it, before.condition(kind), generation, now);
-    let reported = report.conditions.iter().map(|(kind, _)| *kind);
-    let exported = reported.filter(|kind| *kind == ConditionType::Exported);
-    let mut conditions: Vec<_> = STAGE_CONDITIONS
-        .into_iter()
-        .chain(exported)
-        .map(|kind| condition(kind, report.get(kind)))
-        .collect();
-    if let (Some(remark), Progress::Done) = (
-        &report.tokens_remark,
-        report.get(ConditionType::TokensReady),
-    ) {
-        conditions[0].message.clone_from(remark);
-    }
-    let ready = Progress::from(report.blocker.clone()).then(|| readiness(&conditions));
-    conditions.insert(0, condition(ConditionType::Ready, ready));
-    let health = match report.get(ConditionType::Healthy) {
-        Progress::Pending => health::judge(planner, &conditions, before),
-        found => found,
+    let before = input.status();
+    let generation = input
+        .owned(Role::Access)
+        .map_or(1, |access| Stored::generation(access));
+    let condition = |kind, progress| {
+        condition(
+            kind,
+            progress,
+            before.condition(kind),
+            generation,
+            input.now,
+        )
     };
 
-    let reached_at = |stage| {
-        let recorded = before.stages.iter().find(|it| it.name == stage);
-        let known =
-            (recorded.map(|it| it.reached_at)).or(planner.memory.stages().reached_at(stage));
-        let at = known.or_else(|| report.stage(stage).is_done().then_some(now))?;
-        Some(StageTime {
-            name: stage,
-            reached_at: at.trunc_subsecs(3),
-        })
-    };
-    let secrets = report.secrets.clone();
-    let revoked = revocation::progress(planner, cluster);
-    let observed_revoke = match revoked {
-        Some(Progress::Done) => &cluster.revoke,
-        _ => &before.observed_revoke,
+    let exported = report
+        .has(ConditionType::Exported)
+        .then_some(ConditionType::Exported);
+    let kinds = STAGE_CONDITIONS.into_iter().chain(exported);
+    let mut conditions: Vec<_> = kinds
+        .map(|kind| condition(kind, report.get(kind)))
+        .collect();
+    if let Some(remark) = &report.tokens_remark
+        && report.get(ConditionType::TokensReady).is_done()
+    {
+        conditions[0].message.clone_from(remark);
+    }
+    let ready = report
+        .blocker
+        .clone()
+        .or_else(|| first_stuck_stage(&conditions));
+    conditions.insert(0, condition(ConditionType::Ready, ready.into()));
+    let health = match report.get(ConditionType::Healthy) {
+        Progress::Pending => health::judge(input, &conditions, unhealthy),
+        reported => reported,
     };
     conditions.push(condition(ConditionType::Healthy, health));
-    conditions.extend(revoked.map(|it| condition(ConditionType::Revoked, it)));
+
+    let observed_revoke = match revoked {
+        Some(Progress::Done) => cluster.revoke.clone(),
+        _ => before.observed_revoke.clone(),
+    };
+    conditions.extend(revoked.map(|progress| condition(ConditionType::Revoked, progress)));
+
+    // Without a ledger, the Cluster's tokens may yet show that it has another suffix.
+    let is_name_known = input.known_ledger().is_some() || input.seen.names.is_reusable();
+    let secrets = report.secrets.clone();
     Status {
         observed_generation: Some(generation),
-        observed_renew: (report.renewed.as_ref().or(before.observed_renew.as_ref())).cloned(),
-        observed_revoke: observed_revoke.clone(),
+        observed_renew: report
+            .renewed
+            .clone()
+            .or_else(|| before.observed_renew.clone()),
+        observed_revoke,
         cluster_uid: Some(cluster.revision.uid.to_string()),
-        teleport_name: Some(planner.teleport_name.clone()),
+        teleport_name: if is_name_known {
+            Some(input.teleport_name.clone())
+        } else {
+            before.teleport_name.clone()
+        },
         kubeconfig_secret_ref: secrets.kubeconfig.map(Into::into),
         node_token_secret_ref: secrets.node_token.map(Into::into),
         agent_token_secret_ref: secrets.agent_token.map(Into::into),
-        kubeconfig_expires_at: (report.published.as_ref()).map(|it| it.kubeconfig.not_after()),
+        kubeconfig_expires_at: report
+            .published
+            .as_ref()
+            .map(|held| held.kubeconfig.not_after()),
         tokens_expire_at: report.tokens_expire_at,
-        stages: Stage::ALL.into_iter().filter_map(reached_at).collect(),
+        stages: Stage::ALL
+            .into_iter()
+            .filter_map(|stage| stage_time(input, report, stage))
+            .collect(),
         conditions,
     }
 }
 
-/// Ready means valid tokens and a usable kubeconfig. Otherwise, gives the first stuck stage.
-fn readiness(conditions: &[Condition]) -> Progress {
-    let is_true = |kind| (conditions.iter()).any(|it| it.kind == kind && it.status == Truth::True);
-    let in_the_way = |condition: &&Condition| match condition.kind {
+fn stage_time(input: &Input, report: &Report, stage: Stage) -> Option<StageTime> {
+    let recorded = input
+        .status()
+        .stages
+        .iter()
+        .find(|recorded| recorded.name == stage);
+    let reached_at = recorded
+        .map(|recorded| recorded.reached_at)
+        .or_else(|| input.last_good.stages.get(&stage).copied())
+        .or_else(|| report.stage(stage).is_done().then_some(input.now))?;
+    Some(StageTime {
+        name: stage,
+        reached_at: reached_at.trunc_subsecs(3),
+    })
+}
+
+/// Ready means valid tokens and a usable kubeconfig. A stage that only leads there counts until then.
+fn first_stuck_stage(conditions: &[Condition]) -> Option<Problem> {
+    let is_true = |kind| {
+        conditions
+            .iter()
+            .any(|condition| condition.kind == kind && condition.status == Truth::True)
+    };
+    let has_kubeconfig = is_true(ConditionType::KubeconfigReady);
+    let counts = |condition: &&Condition| match condition.kind {
         ConditionType::TokensReady | ConditionType::KubeconfigReady => true,
-        ConditionType::AgentConfigured => {
-            !is_true(ConditionType::KubeconfigReady) && !is_true(ConditionType::AgentJoined)
-        }
-        ConditionType::AgentJoined | ConditionType::BotReady => {
-            !is_true(ConditionType::KubeconfigReady)
-        }
+        ConditionType::AgentConfigured => !has_kubeconfig && !is_true(ConditionType::AgentJoined),
+        ConditionType::AgentJoined | ConditionType::BotReady => !has_kubeconfig,
         ConditionType::Ready
         | ConditionType::Reachable
         | ConditionType::Exported
+        | ConditionType::Healthy
         | ConditionType::Revoked
-        | ConditionType::Unknown
-        | ConditionType::Healthy => false,
+        | ConditionType::Unknown => false,
     };
-    let problems = conditions
+    conditions
         .iter()
-        .filter(in_the_way)
-        .filter_map(|condition| Some(condition.problem()?.because(&condition.message)));
-    problems.min_by_key(rank).into()
+        .filter(counts)
+        .filter_map(Condition::as_problem)
+        .min_by_key(rank)
 }
 
 pub fn condition(
@@ -132,9 +168,7 @@ pub fn condition(
             problem.reason.to_string().into(),
             problem.message,
         ),
-        (Progress::Pending, Some(before))
-            if before.problem().is_none_or(|reason| !reason.is_fatal()) =>
-        {
+        (Progress::Pending, Some(before)) if !before.problem().is_some_and(Reason::is_fatal) => {
             (before.status, before.reason.clone(), before.message.clone())
         }
         (Progress::Pending, _) => (

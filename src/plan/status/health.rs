@@ -1,34 +1,34 @@
 //! Whether a kubeconfig that is ready also works, and is being renewed.
 
 use crate::{
-    api::{Condition, ConditionType, Reason, Status},
-    plan::{
-        agent::presence,
-        core::{Link, Planner, Progress},
-    },
+    api::{Condition, ConditionType, Problem, Reason, Status},
+    plan::{Input, Link, Progress, agent::presence},
 };
 
 /// `conditions` are those about to be written.
-pub fn judge(planner: &Planner, conditions: &[Condition], before: &Status) -> Progress {
+pub fn judge(input: &Input, conditions: &[Condition], unhealthy: Option<&Problem>) -> Progress {
     let problem = |kind| {
-        let condition = conditions.iter().find(|it| it.kind == kind)?;
-        Some(condition.problem()?.because(&condition.message))
+        conditions
+            .iter()
+            .find(|condition| condition.kind == kind)?
+            .as_problem()
     };
     if let Some(unready) = problem(ConditionType::Ready) {
         return unready.into();
     }
-    let agent = problem(ConditionType::AgentJoined).map(|it| match it.reason {
-        Reason::AgentNotJoined => presence::lost(planner),
-        _ => it,
+    let agent = problem(ConditionType::AgentJoined).map(|problem| match problem.reason {
+        Reason::AgentNotJoined => presence::lost(input),
+        _ => problem,
     });
-    let mut probe = problem(ConditionType::Reachable);
-    let probing = probe.take_if(|it| it.reason == Reason::InProgress);
+    let mut failed_probe = problem(ConditionType::Reachable);
+    let probing = failed_probe.take_if(|problem| problem.reason == Reason::InProgress);
     let cause = agent
-        .or_else(|| presence::second_agent(planner))
+        .or_else(|| presence::second_agent(input))
         .or_else(|| problem(ConditionType::BotReady))
-        .or_else(|| planner.health_problem.clone())
-        .or(probe);
-    match (&planner.seen.teleport.link, cause) {
+        .or_else(|| unhealthy.cloned())
+        .or(failed_probe);
+
+    match (&input.seen.teleport.link, cause) {
         // A brief loss of the connection must not rewrite the status of the whole fleet.
         (Link::Down(outage), None) if outage.reason == Reason::TeleportUnreachable => {
             Progress::Done
@@ -36,13 +36,12 @@ pub fn judge(planner: &Planner, conditions: &[Condition], before: &Status) -> Pr
         (Link::Down(outage), _) => outage.clone().into(),
         (_, Some(cause)) => cause.into(),
         // Keep the last health while a renewed kubeconfig is probed, or each renewal would flap it.
-        (_, None) if is_by_probe(before) && probing.is_some() => Progress::Pending,
-        (_, None) => probing.map_or(Progress::Done, Progress::Blocked),
+        (_, None) if probing.is_some() && was_decided_by_probe(input.status()) => Progress::Pending,
+        (_, None) => probing.into(),
     }
 }
 
-fn is_by_probe(status: &Status) -> bool {
-    status
-        .condition(ConditionType::Healthy)
-        .is_some_and(|it| matches!(it.problem(), None | Some(Reason::ProbeFailed)))
+fn was_decided_by_probe(status: &Status) -> bool {
+    let health = status.condition(ConditionType::Healthy);
+    health.is_some_and(|health| matches!(health.problem(), None | Some(Reason::ProbeFailed)))
 }

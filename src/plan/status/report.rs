@@ -3,7 +3,7 @@
 use crate::{
     api::{ConditionType, Key, Problem, Reason, Role, Stage, State},
     model::Time,
-    plan::core::{Credential, Planner, Progress, TokenHome},
+    plan::{Credential, Input, Progress},
 };
 
 #[derive(Clone, Debug)]
@@ -11,7 +11,7 @@ pub struct Report {
     pub state: State,
     /// A problem that blocks every stage.
     pub blocker: Option<Problem>,
-    pub(super) conditions: Vec<(ConditionType, Progress)>,
+    conditions: Vec<(ConditionType, Progress)>,
     pub secrets: Secrets,
     pub published: Option<Credential>,
     pub tokens_expire_at: Option<Time>,
@@ -29,12 +29,12 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn of(planner: &Planner) -> Self {
+    pub fn of(input: &Input) -> Self {
+        let place = |role| input.settings.uses(role).then(|| input.place(role));
         Self {
-            kubeconfig: Some(planner.place(Role::Kubeconfig)),
-            node_token: (planner.settings.makes_node_token).then(|| planner.place(Role::NodeToken)),
-            agent_token: (planner.settings.agent_token_in == TokenHome::Secret)
-                .then(|| planner.place(Role::AgentToken)),
+            kubeconfig: place(Role::Kubeconfig),
+            node_token: place(Role::NodeToken),
+            agent_token: place(Role::AgentToken),
         }
     }
 }
@@ -65,8 +65,26 @@ impl Report {
         }
     }
 
+    /// The first progress that is set for a condition is the one that counts.
     pub fn set(&mut self, kind: ConditionType, progress: Progress) {
         self.conditions.push((kind, progress));
+    }
+
+    pub fn has(&self, kind: ConditionType) -> bool {
+        self.conditions
+            .iter()
+            .any(|(reported, _)| *reported == kind)
+    }
+
+    pub fn get(&self, kind: ConditionType) -> Progress {
+        match self
+            .conditions
+            .iter()
+            .find(|(reported, _)| *reported == kind)
+        {
+            Some((_, progress)) => progress.clone(),
+            None => self.blocked_or_pending(),
+        }
     }
 
     /// Ignores `AgentConfigured` once the agent has joined, since it then blocks no kubeconfig.
@@ -82,10 +100,7 @@ impl Report {
     pub fn stage(&self, stage: Stage) -> Progress {
         match stage {
             Stage::Placeholder if self.secrets.kubeconfig.is_some() => Progress::Done,
-            Stage::Placeholder => self
-                .blocker
-                .clone()
-                .map_or(Progress::Pending, Progress::Blocked),
+            Stage::Placeholder => self.blocked_or_pending(),
             Stage::Tokens => self.get(ConditionType::TokensReady),
             Stage::AgentJoined => self.get(ConditionType::AgentJoined),
             Stage::Bot => self.get(ConditionType::BotReady),
@@ -93,15 +108,10 @@ impl Report {
         }
     }
 
-    pub fn get(&self, kind: ConditionType) -> Progress {
-        let found = self
-            .conditions
-            .iter()
-            .find(|(found, _)| *found == kind)
-            .map(|(_, progress)| progress.clone());
-        found
-            .or_else(|| self.blocker.clone().map(Progress::Blocked))
-            .unwrap_or(Progress::Pending)
+    fn blocked_or_pending(&self) -> Progress {
+        self.blocker
+            .clone()
+            .map_or(Progress::Pending, Progress::Blocked)
     }
 }
 

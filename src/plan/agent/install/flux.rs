@@ -2,76 +2,76 @@
 
 use serde_json::{Value, json};
 
-use super::release::{CHART, Chart, Inputs, ensure_spec, relay};
+use super::release::{CHART, Chart, ReleaseInputs, relay, with_spec};
 use crate::{
-    api::{Field, Reason, Role, names},
+    api::{Field, Problem, Reason, Role, names},
     input::yaml,
     model::{Cluster, UserValues},
-    plan::core::{Ownership, Planner, Progress},
+    plan::{Input, Ownership, Part, Progress, want},
 };
 
-pub fn plan(planner: &mut Planner, cluster: &Cluster, inputs: Inputs) -> Progress {
-    match planner.ownership(Role::HelmRelease) {
+pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
+    match input.ownership(Role::HelmRelease) {
         Ownership::Ours(_) => {}
-        // A user's release that the watch has not reported yet, or that was deleted since.
+        // This is a user's release that the watch has not reported yet, or that was deleted since.
         Ownership::Foreign(_) => {
-            planner.poll(Role::HelmRelease);
-            return Progress::Pending;
+            return want::out_of_the_way(input, Role::HelmRelease).with_progress(Progress::Pending);
         }
         _ if cluster.caaph_label.as_deref() == Some(&cluster.key.name) => {
-            return Reason::AgentReleaseMissing
-                .because(format_args!(
-                    "CAAPH installed this agent, and Flux would fight it. To change over, delete HelmChartProxy {} and the Cluster's label {}, which uninstalls the agent for a moment.",
-                    planner.place(Role::HelmChartProxy),
-                    names::CAAPH_LABEL
-                ))
-                .into();
+            return installed_by_caaph(input).into();
         }
         _ => {}
     }
     let written = match (
-        Chart::choose(planner, cluster, Role::HelmRelease),
+        Chart::choose(input, cluster, Role::HelmRelease),
         inputs.user_values,
     ) {
-        (Err(waiting), _) => waiting,
-        (Ok(_), None) => Progress::Pending,
-        (Ok(chart), Some(user_values)) => write(planner, &chart, inputs.sources, user_values),
+        (Err(waiting), _) => waiting.into(),
+        (Ok(_), None) => Part::pending(),
+        (Ok(chart), Some(user_values)) => objects(input, &chart, inputs.sources, user_values),
     };
     // The repository comes first, since only its status says why a chart cannot be fetched.
-    written.and(relay(planner, &[Role::HelmRepository, Role::HelmRelease]))
+    written.and(relay(input, &[Role::HelmRepository, Role::HelmRelease]))
 }
 
-fn write(
-    planner: &mut Planner,
-    chart: &Chart,
-    sources: &[Role],
-    user_values: &UserValues,
-) -> Progress {
+fn installed_by_caaph(input: &Input) -> Problem {
+    Reason::AgentReleaseMissing.because(format_args!(
+        "CAAPH installed this agent, and Flux would fight it. To change over, delete \
+         HelmChartProxy {} and the Cluster's label {}, which uninstalls the agent for a moment.",
+        input.place(Role::HelmChartProxy),
+        names::CAAPH_LABEL
+    ))
+}
+
+fn objects(input: &Input, chart: &Chart, sources: &[Role], user_values: &UserValues) -> Part {
     // Flux does not watch the tenant's ConfigMap, so its digest goes on one that Flux does watch.
-    let defaults = (chart.recorded_in(planner.watched_by_flux(Role::AgentDefaults)))
+    let defaults = chart
+        .recorded_in(input.watched_by_flux(Role::AgentDefaults))
         .with(Field::UserValues, &user_values.digest)
-        .with(Field::Values, yaml::render(&chart.defaults(planner)));
-    let defaults = planner.ensure(Role::AgentDefaults, defaults);
-    let (fields, spec) = (
-        planner.base_fields(Role::HelmRepository),
-        repository(planner),
+        .with(Field::Values, yaml::render(&chart.defaults(input)));
+    let defaults = want::present(input, Role::AgentDefaults, defaults);
+    let source = with_spec(
+        input,
+        Role::HelmRepository,
+        input.base_fields(Role::HelmRepository),
+        repository(input),
     );
-    let prepared = defaults.and(ensure_spec(planner, Role::HelmRepository, fields, spec));
+    let prepared = defaults.and(source);
 
     // A release that names a missing object fails, and backs off.
     let mut needed = [Role::AgentDefaults, Role::HelmRepository]
         .iter()
         .chain(sources);
-    if needed.any(|&role| planner.owned(role).is_none()) {
+    if needed.any(|&role| input.owned(role).is_none()) {
         return prepared.and(Progress::Pending);
     }
-    let fields = chart.recorded_in(planner.base_fields(Role::HelmRelease));
-    let spec = release(planner, chart, values_from(planner, sources, user_values));
-    prepared.and(ensure_spec(planner, Role::HelmRelease, fields, spec))
+    let fields = chart.recorded_in(input.base_fields(Role::HelmRelease));
+    let spec = release(input, chart, values_from(input, sources, user_values));
+    prepared.and(with_spec(input, Role::HelmRelease, fields, spec))
 }
 
-fn repository(planner: &Planner) -> Value {
-    let url = &planner.settings.agent.chart_repo;
+fn repository(input: &Input) -> Value {
+    let url = &input.settings.agent.chart_repo;
     let kind = if url.starts_with("oci://") {
         "oci"
     } else {
@@ -82,25 +82,31 @@ fn repository(planner: &Planner) -> Value {
 }
 
 /// Later entries win.
-fn values_from(planner: &Planner, sources: &[Role], user_values: &UserValues) -> Value {
-    let ours = |role: Role| json!({"kind": format!("{:?}", role.kind()), "name": planner.place(role).name, "valuesKey": Field::Values.key()});
-    let name = names::user_values(&planner.seen.key).name;
-    let tenants = (user_values.key.iter())
-        .map(|key| json!({"kind": "ConfigMap", "name": name, "valuesKey": key, "optional": true}));
-    std::iter::once(ours(Role::AgentDefaults))
-        .chain(tenants)
-        .chain(sources.iter().copied().map(ours))
-        .collect()
+fn values_from(input: &Input, sources: &[Role], user_values: &UserValues) -> Value {
+    let reference_to = |role: Role| {
+        json!({
+            "kind": role.kind().name(),
+            "name": input.place(role).name,
+            "valuesKey": Field::Values.key(),
+        })
+    };
+    let mut entries = vec![reference_to(Role::AgentDefaults)];
+    if let Some(key) = &user_values.key {
+        let name = names::user_values(&input.seen.key).name;
+        entries
+            .push(json!({"kind": "ConfigMap", "name": name, "valuesKey": key, "optional": true}));
+    }
+    entries.extend(sources.iter().copied().map(reference_to));
+    entries.into()
 }
 
-fn release(planner: &Planner, chart: &Chart, values_from: Value) -> Value {
-    let namespace = &planner.settings.agent.namespace;
-    let source =
-        json!({"kind": "HelmRepository", "name": planner.place(Role::HelmRepository).name});
+fn release(input: &Input, chart: &Chart, values_from: Value) -> Value {
+    let namespace = &input.settings.agent.namespace;
+    let source = json!({"kind": "HelmRepository", "name": input.place(Role::HelmRepository).name});
     // A new cluster has no node to run the pod or the delete hook, so Helm waits for neither.
     json!({
         "interval": "10m0s",
-        "kubeConfig": {"secretRef": {"name": names::cluster_api_kubeconfig(&planner.seen.key.name)}},
+        "kubeConfig": {"secretRef": {"name": names::cluster_api_kubeconfig(&input.seen.key.name)}},
         "releaseName": CHART,
         "targetNamespace": namespace,
         "storageNamespace": namespace,

@@ -7,16 +7,13 @@ use crate::{
     credential::Token,
     input::helm,
     model::{Cluster, Fields, UserValues, values},
-    plan::{
-        agent::release_status,
-        core::{Edition, Link, Planner, Progress},
-    },
+    plan::{Edition, Input, Link, Part, Progress, agent::release_status, want},
 };
 
 /// The chart's name, and the Helm release's in the workload cluster.
 pub const CHART: &str = "teleport-kube-agent";
 
-pub struct Inputs<'a> {
+pub struct ReleaseInputs<'a> {
     /// `None` for an agent that joins by its ServiceAccount.
     pub secret_token: Option<&'a Token>,
     /// The values that identify the cluster, which win over all others.
@@ -36,20 +33,31 @@ pub struct Chart {
 
 impl Chart {
     /// Fails while Teleport's version is unknown and no earlier release records one.
-    pub fn choose(planner: &Planner, cluster: &Cluster, role: Role) -> Result<Self, Progress> {
-        let deleted = (planner.memory.last_intact(role)).filter(|it| it.belongs_to(cluster));
+    pub fn choose(input: &Input, cluster: &Cluster, role: Role) -> Result<Self, Progress> {
+        let deleted = input
+            .last_good
+            .objects
+            .get(&role)
+            .filter(|release| release.belongs_to(cluster));
         // `clusterctl move` leaves a HelmRelease behind, and takes this ConfigMap along.
-        let moved = planner.owned(Role::AgentDefaults);
-        let release = planner.owned(role).or(deleted).or(moved);
-        let recorded = |field| release.and_then(|it| it.fields.text(field));
-        let teleport = &planner.seen.teleport;
+        let moved = input.owned(Role::AgentDefaults);
+        let release = input.owned(role).or(deleted).or(moved);
+        let recorded = |field| release.and_then(|release| release.fields.text(field));
+
+        let teleport = &input.seen.teleport;
         let server = teleport.server.as_deref();
-        let version = (planner.settings.agent.chart_version.as_deref())
+        let advertised = server
+            .map(|server| &*server.version)
+            .filter(|version| !version.is_empty());
+        let version = input
+            .settings
+            .agent
+            .chart_version
+            .as_deref()
             .or(recorded(Field::ChartVersion))
-            .or(server
-                .map(|server| &*server.version)
-                .filter(|it| !it.is_empty()));
-        let edition = (server.and_then(|server| server.edition))
+            .or(advertised);
+        let edition = server
+            .and_then(|server| server.edition)
             .or(recorded(Field::Edition).map(Edition::parse));
         match (version, &teleport.link) {
             (_, Link::Connecting) if release.is_none() && server.is_none() => {
@@ -75,38 +83,36 @@ impl Chart {
     }
 
     /// The values with the lowest precedence.
-    pub fn defaults(&self, planner: &Planner) -> Value {
+    pub fn defaults(&self, input: &Input) -> Value {
         let mut defaults = match self.edition {
             Some(Edition::Enterprise) => values::in_both_layouts(json!({"enterprise": true})),
             Some(Edition::Community) | None => json!({}),
         };
-        helm::merge(&mut defaults, planner.settings.agent.fleet_values.clone());
+        helm::merge(&mut defaults, input.settings.agent.fleet_values.clone());
         defaults
     }
 }
 
-/// Makes the object's spec include `wanted`. What the API server or a person adds to it stays,
-/// such as `suspend` or a registry's credentials.
-pub fn ensure_spec(planner: &mut Planner, role: Role, fields: Fields, wanted: Value) -> Progress {
-    let mut spec = stored_spec(planner, role);
+/// The object's spec includes `wanted`. What the API server or a person adds to it stays, such as
+/// `suspend` or a registry's credentials.
+pub fn with_spec(input: &Input, role: Role, fields: Fields, wanted: Value) -> Part {
+    let mut spec = stored_spec(input, role);
     helm::merge(&mut spec, wanted);
-    planner.ensure(role, fields.with(Field::Spec, spec.to_string()))
+    want::present(input, role, fields.with(Field::Spec, spec.to_string()))
 }
 
-pub fn stored_spec(planner: &Planner, role: Role) -> Value {
-    let spec = planner
-        .owned(role)
-        .and_then(|it| it.fields.get(Field::Spec));
-    serde_json::from_slice(spec.unwrap_or_default()).unwrap_or_default()
+pub fn stored_spec(input: &Input, role: Role) -> Value {
+    serde_json::from_str(input.text(role, Field::Spec).unwrap_or_default()).unwrap_or_default()
 }
 
 /// The first failure that the installer reports on our objects of these roles.
-pub fn relay(planner: &Planner, roles: &[Role]) -> Progress {
-    Progress::all(roles.iter().map(|&role| {
-        let state = planner.owned(role).and_then(|it| it.release_state());
-        state.map_or(Progress::Done, |state| {
-            let object = format!("{:?} {}", role.kind(), planner.place(role));
-            release_status::of_release(planner, object, state)
-        })
+pub fn relay(input: &Input, roles: &[Role]) -> Progress {
+    Progress::all(roles.iter().filter_map(|&role| {
+        let object = input.owned(role)?;
+        Some(release_status::of_release(
+            input,
+            object,
+            object.release_state()?,
+        ))
     }))
 }

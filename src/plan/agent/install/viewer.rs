@@ -7,26 +7,29 @@ use super::resource_set;
 use crate::{
     api::{Role, VIEWER_GROUP, names::VIEWER_LABEL},
     model::Cluster,
-    plan::core::{Planner, Progress},
+    plan::{Input, Part},
 };
 
-pub fn plan(planner: &mut Planner, cluster: &Cluster) -> Progress {
-    if !planner.settings.binds_viewers() {
-        return Progress::Done;
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub fn plan(input: &Input, cluster: &Cluster) -> Part {
+    if !input.settings.binds_viewers() {
+        return Part::done();
     }
     let binding = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "apiVersion": format!("{RBAC}/v1"),
         "kind": "ClusterRoleBinding",
         "metadata": {"name": "berth-viewers"},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},
-        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": VIEWER_GROUP}],
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "view"},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": VIEWER_GROUP}],
     });
-    let labelled = match cluster.has_viewer_label {
-        true => Progress::Done,
-        false => resource_set::label(planner, VIEWER_LABEL),
+    let labelled = if cluster.has_viewer_label {
+        Part::done()
+    } else {
+        resource_set::label(input, cluster, VIEWER_LABEL)
     };
     labelled.and(resource_set::send(
-        planner,
+        input,
         Role::VIEWER,
         VIEWER_LABEL,
         &[binding],

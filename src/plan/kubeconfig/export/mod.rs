@@ -1,124 +1,142 @@
 //! Copies of the kubeconfig in the places and shapes that Flux and Argo CD read.
-//!
-//! An ApplicationSet deletes a cluster's workloads when its Secret vanishes. So an export lives as
-//! long as its Cluster, and only its credentials come and go.
 
 mod argocd;
-mod flux;
-mod format;
 
-use self::format::Format;
+use super::record;
 use crate::{
-    api::{Export, Problem, Reason, Role, State, names::EXPORT_SELECTOR},
+    api::{Certificate, Export, Field, Problem, Reason, Role, State, names::EXPORT_SELECTOR},
     credential::Kubeconfig,
-    model::Cluster,
-    plan::core::{Planner, Progress, Task},
+    model::{Cluster, Fields, Time},
+    plan::{Input, Part, Policy, ledger, want},
 };
 
-fn format(export: Export) -> &'static dyn Format {
-    match export {
-        Export::Flux => &flux::Flux,
-        Export::Argocd => &argocd::ArgoCd,
-    }
-}
-
-pub fn is_any_wanted(planner: &Planner, cluster: &Cluster) -> bool {
-    (Export::ALL.into_iter()).any(|export| is_wanted(planner, cluster, export) == Ok(true))
-}
-
 /// Whether an export exists whose permission is unknown, so it is neither renewed nor withdrawn.
-pub fn is_any_in_doubt(planner: &Planner) -> bool {
-    (Export::ALL.into_iter())
-        .any(|it| format(it).is_allowed(planner).is_err() && planner.owned(it.role()).is_some())
+pub fn is_any_in_doubt(input: &Input) -> bool {
+    Export::ALL
+        .into_iter()
+        .any(|export| is_allowed(input, export).is_err() && input.owned(export.role()).is_some())
 }
 
-pub fn is_any_held(planner: &Planner) -> bool {
-    (Export::ALL.into_iter()).any(|export| planner.owned(export.role()).is_some())
+pub fn is_any_held(input: &Input) -> bool {
+    Export::ALL
+        .into_iter()
+        .any(|export| input.owned(export.role()).is_some())
 }
 
-pub fn plan(planner: &mut Planner, cluster: &Cluster, kubeconfig: Option<&Kubeconfig>) -> Progress {
-    let progress = for_each(
-        |export| match (kubeconfig, is_wanted(planner, cluster, export)) {
-            (_, Ok(false)) => withdraw(planner, export),
-            (None, _) => expire(planner, export),
-            // Leave the export alone until we know whether it is allowed.
-            (Some(_), Err(problem)) => problem.into(),
-            (Some(kubeconfig), Ok(true)) => write(planner, export, kubeconfig),
-        },
+pub fn plan(input: &Input, cluster: &Cluster, kubeconfig: Option<&Kubeconfig>) -> Part {
+    let part = Part::all(
+        Export::ALL.map(|export| match (kubeconfig, is_wanted(input, export)) {
+            (_, Ok(false)) => withdraw(input, export),
+            (None, _) => expire(input, export),
+            // Leave the export alone until it is known whether it is allowed.
+            (Some(_), Err(problem)) => Part::from(problem).and(expire(input, export)),
+            (Some(kubeconfig), Ok(true)) => write(input, export, kubeconfig),
+        }),
     );
-    let mut exports = planner.settings.exports.iter();
-    if exports.all(|&it| format(it).is_allowed(planner) == Ok(false)) {
-        let namespace = &cluster.key.namespace;
-        return progress.or_blocked(|| {
-            Reason::ExportNotAllowed.because(format_args!(
-                "Nothing is exported for Flux until the namespace {namespace} has the label {EXPORT_SELECTOR}."
-            ))
-        });
+    let mut exports = input.settings.exports.iter();
+    if !exports.all(|export| is_allowed(input, *export) == Ok(false)) {
+        return part;
     }
-    progress
+    part.or_blocked(|| {
+        Reason::ExportNotAllowed.because(format_args!(
+            "Nothing is exported for Flux until the namespace {} has the label {EXPORT_SELECTOR}.",
+            cluster.key.namespace
+        ))
+    })
 }
 
-pub fn expire_all(planner: &mut Planner) -> Progress {
-    for_each(|export| expire(planner, export))
+/// For a Cluster that gets no new kubeconfig.
+pub fn without_renewal(input: &Input) -> Part {
+    Part::all(Export::ALL.map(|export| match input.policy(export.role()) {
+        Policy::Withdraw | Policy::Delete => withdraw(input, export),
+        _ => expire(input, export),
+    }))
 }
 
-pub fn withdraw_all(planner: &mut Planner) -> Progress {
-    for_each(|export| withdraw(planner, export))
-}
-
-/// Only for a Cluster that has gone, or is about to.
-pub fn remove_all(planner: &mut Planner) -> Progress {
-    for_each(|export| planner.remove(export.role()))
-}
-
-fn for_each(plan: impl FnMut(Export) -> Progress) -> Progress {
-    Progress::all(Export::ALL.map(plan))
-}
-
-fn is_wanted(planner: &Planner, cluster: &Cluster, export: Export) -> Result<bool, Problem> {
-    let may_create = !cluster.paused && cluster.deleted_at.is_none();
-    let may_write = may_create || planner.owned(export.role()).is_some();
-    match may_write && planner.settings.exports.contains(&export) {
-        true => format(export).is_allowed(planner),
-        false => Ok(false),
+/// Whether this Cluster may have the export. Fails while that is unknown.
+fn is_allowed(input: &Input, export: Export) -> Result<bool, Problem> {
+    match export {
+        // Whoever can read the namespace's Secrets gets the kubeconfig, so the namespace must opt in.
+        Export::Flux => input.seen.namespace_allows_export.clone(),
+        Export::Argocd => Ok(true),
     }
 }
 
-fn withdraw(planner: &mut Planner, export: Export) -> Progress {
-    match planner
-        .owned(export.role())
-        .filter(|it| it.fields.holds_key())
-    {
-        Some(stored) => planner.ensure(
-            export.role(),
-            format(export).without_credentials(stored.fields.clone()),
+fn is_wanted(input: &Input, export: Export) -> Result<bool, Problem> {
+    let role = export.role();
+    let may_write = input.policy(role) == Policy::Maintain || input.owned(role).is_some();
+    if may_write && input.settings.exports.contains(&export) {
+        is_allowed(input, export)
+    } else {
+        Ok(false)
+    }
+}
+
+fn write(input: &Input, export: Export, kubeconfig: &Kubeconfig) -> Part {
+    if !record::is_own_recorded(input, kubeconfig) {
+        return Part::from(record::progress(input)).and(expire(input, export));
+    }
+    match render(input, export, kubeconfig) {
+        Some(fields) => want::present(input, export.role(), fields),
+        None => withdraw(input, export),
+    }
+}
+
+/// `None` if this kubeconfig cannot be expressed in the export's format.
+fn render(input: &Input, export: Export, kubeconfig: &Kubeconfig) -> Option<Fields> {
+    match export {
+        Export::Flux => Some(
+            input
+                .watched_by_flux(Role::FluxExport)
+                .with(Field::FluxKubeconfig, kubeconfig.bytes()),
         ),
-        None => Progress::Done,
+        Export::Argocd => argocd::render(input, kubeconfig),
     }
 }
 
-/// With no kubeconfig to export, an existing export keeps its credentials until they expire.
-fn expire(planner: &mut Planner, export: Export) -> Progress {
-    let Some(stored) = planner.owned(export.role()) else {
-        return Progress::Done;
+fn withdraw(input: &Input, export: Export) -> Part {
+    let Some(stored) = input
+        .owned(export.role())
+        .filter(|stored| stored.fields.holds_key())
+    else {
+        return Part::done();
     };
-    let until = planner.ledger().and_then(|ledger| ledger.exported_until);
-    let is_valid = (planner.cluster()).is_none_or(|cluster| stored.belongs_to(cluster))
-        && !(planner.owned(Role::Kubeconfig)).is_some_and(|it| it.is_in_state(State::Expired))
-        && until.is_none_or(|until| !planner.wait_until(until).is_done());
-    match is_valid {
-        true => Progress::Done,
-        false => withdraw(planner, export),
+    want::present(
+        input,
+        export.role(),
+        stored.fields.clone().without_credentials(),
+    )
+}
+
+/// An existing export keeps its credentials until they expire or are revoked.
+fn expire(input: &Input, export: Export) -> Part {
+    let Some(stored) = input.owned(export.role()) else {
+        return Part::done();
+    };
+    let is_for_earlier_cluster = input
+        .cluster()
+        .is_some_and(|cluster| !stored.belongs_to(cluster));
+    let secret_has_expired = input
+        .owned(Role::Kubeconfig)
+        .is_some_and(|secret| secret.is_in_state(State::Expired));
+    let has_none_that_works =
+        input.known_ledger().is_some() && own_kubeconfigs_work_until(input) <= Some(input.now);
+    if is_for_earlier_cluster || secret_has_expired || has_none_that_works {
+        withdraw(input, export)
+    } else {
+        Part::done()
     }
 }
 
-fn write(planner: &mut Planner, export: Export, kubeconfig: &Kubeconfig) -> Progress {
-    // The ledger must record the expiry first, since it reserves the name until then.
-    if planner.ledger().and_then(|ledger| ledger.exported_until) < Some(kubeconfig.not_after()) {
-        return planner.progress_of(Task::Object(Role::Ledger));
-    }
-    match format(export).render(planner, kubeconfig) {
-        Some(fields) => planner.ensure(export.role(), fields),
-        None => withdraw(planner, export),
-    }
+fn own_kubeconfigs_work_until(input: &Input) -> Option<Time> {
+    let own = input.known_ledger()?;
+    let is_own_and_valid = |certificate: &&Certificate| {
+        certificate.grant.is_none() && ledger::stays_valid(input, certificate)
+    };
+    let lockable = own
+        .certificates
+        .iter()
+        .filter(is_own_and_valid)
+        .map(|certificate| certificate.expires_at);
+    lockable.chain(own.unlockable_until).max()
 }

@@ -1,0 +1,107 @@
+//! What a ledger knows of the certificates that were issued before it.
+//!
+//! A revocation is confirmed only if the ledger knows of every certificate that may still work.
+
+use super::records::{Record, predecessors};
+use crate::{
+    api::{Certificate, CertificateState, Ledger, RevocationState, Role},
+    model::Time,
+    plan::{Input, schedule},
+};
+
+/// Until when a kubeconfig may work that this ledger lacks.
+pub fn unknown_until(input: &Input, record: &Record) -> Option<Time> {
+    let since_backup = record
+        .restored_at()
+        .map(|at| last_expiry_if_issued_before(input, at));
+    record.ledger.history_unknown_until.max(since_backup)
+}
+
+pub(super) fn last_expiry_if_issued_before(input: &Input, time: Time) -> Time {
+    schedule::after(time, input.settings.kubeconfig_ttl)
+}
+
+/// Takes over the certificates that still open the cluster, so that they can be locked.
+pub(super) fn with_inheritance(input: &Input, own: &Record, mut ledger: Ledger) -> Ledger {
+    ledger.history_unknown_until = unknown_until(input, own);
+
+    // After a restore of etcd, memory knows of certificates that the stored ledger lacks.
+    if let Some(remembered) = input.remembered_ledger() {
+        ledger = inherit(input, ledger, remembered, Certificate::clone);
+    }
+    for earlier in predecessors(input).filter(|earlier| !earlier.ledger.is_deleted()) {
+        ledger = inherit(input, ledger, earlier.ledger, without_ties);
+    }
+
+    // A restored grant has a new UID, and takes over the certificates of its name.
+    let holders = ledger
+        .certificates
+        .iter_mut()
+        .filter_map(|certificate| certificate.grant.as_mut());
+    for holder in holders.filter(|holder| holder.uid.is_none()) {
+        let restored = input.seen.grants.named(&holder.name);
+        holder.uid = restored.map(|grant| grant.revision.uid.clone());
+    }
+    ledger
+}
+
+/// Records which Secret holds the ledger, so that a restored copy can be told from the original.
+pub(super) fn with_secret_uid(input: &Input, mut ledger: Ledger) -> Ledger {
+    // The first record waits for another change, to save a write.
+    if ledger.secret_uid.is_none() && input.ledger() == Some(&ledger) {
+        return ledger;
+    }
+    // An immutable Secret is made again on each write, so its UID says nothing.
+    let lasting = input.owned(Role::Ledger).filter(|stored| !stored.immutable);
+    ledger.secret_uid = lasting.map(|stored| stored.revision.uid.clone());
+    ledger
+}
+
+fn inherit(
+    input: &Input,
+    mut ledger: Ledger,
+    from: &Ledger,
+    copy: fn(&Certificate) -> Certificate,
+) -> Ledger {
+    if from.unlockable_until > Some(input.now) {
+        ledger.unlockable_until = ledger.unlockable_until.max(from.unlockable_until);
+    }
+    for certificate in from
+        .certificates
+        .iter()
+        .filter(|certificate| certificate.works(input.now))
+    {
+        if ledger
+            .certificates
+            .iter()
+            .any(|held| held.is_same(certificate))
+        {
+            continue;
+        }
+        let mut inherited = copy(certificate);
+        // A revocation that was taken up before this certificate became known covers it too.
+        if let Some(revocation) = &mut ledger.revocation
+            && from
+                .revocation
+                .as_ref()
+                .is_none_or(|earlier| earlier.request != revocation.request)
+        {
+            revocation.state = RevocationState::Pending;
+            if inherited.instance.is_some() {
+                inherited.state = CertificateState::Revoking;
+            }
+        }
+        ledger.certificates.push(inherited);
+    }
+    ledger
+}
+
+/// An earlier Cluster's kubeconfig is never published again, and its grant has another UID now.
+fn without_ties(certificate: &Certificate) -> Certificate {
+    let mut inherited = certificate.clone();
+    inherited.checksum = None;
+    if let Some(holder) = &mut inherited.grant {
+        holder.uid = None;
+    }
+    inherited
+}

@@ -1,0 +1,148 @@
+//! All that the plan knows of running several instances: `--watch-filter` and `--shards`.
+//!
+//! A shard watches neither the other shards' Clusters nor their objects, so the controller reads
+//! for it what it cannot see.
+
+mod instance;
+
+use std::sync::Arc;
+
+use super::{Input, Ownership, Part, Progress, Subject, Task, want};
+use crate::{
+    api::Role,
+    model::{Cluster, Stored},
+};
+
+/// Whether the Cluster has another shard's label.
+pub fn is_with_another_shard(input: &Input) -> bool {
+    input
+        .cluster()
+        .is_some_and(|cluster| input.settings.is_peer(cluster.watch_filter.as_deref()))
+}
+
+/// Whether the API server must be asked for the Cluster before anything is planned. A Cluster that
+/// is relabelled looks deleted to a filtered watch.
+pub fn needs_confirmation(input: &Input) -> bool {
+    let looks_gone = matches!(input.seen.subject, Subject::Gone) || is_with_another_shard(input);
+    let is_taking_over = !to_relabel(input).is_empty() || unclaimed_predecessor(input).is_some();
+    input.settings.shard().is_some() && (looks_gone || is_taking_over)
+}
+
+/// The roles whose objects may be in another shard's hands.
+pub fn roles_to_read(input: &Input) -> Vec<Role> {
+    if !input
+        .cluster()
+        .is_some_and(|cluster| may_come_from_another_shard(input, cluster))
+    {
+        return Vec::new();
+    }
+    // The ledger tells the names of the rest. Without one, a Cluster that is out of scope is
+    // another installation's.
+    let is_ours = input.seen.subject.served().is_some() || input.owned(Role::Ledger).is_some();
+    if input.is_unread(Role::Ledger) || !is_ours {
+        return vec![Role::Ledger];
+    }
+    let is_used = |role: &Role| matches!(role, Role::Grant(_)) || input.settings.uses(*role);
+    input.seen.roles().filter(is_used).collect()
+}
+
+/// While a Cluster is being taken over from another shard, this is all that is planned for it.
+pub fn handover(input: &Input) -> Option<Part> {
+    if needs_confirmation(input) && !input.gathered.confirms(&input.seen.subject) {
+        return Some(Part::pending());
+    }
+    let predecessor = unclaimed_predecessor(input).map(|stored| {
+        let fields = input.settings.marked_as_ours(stored.fields.clone());
+        want::other(input, Role::Ledger, stored, Some(fields))
+    });
+    let objects = to_relabel(input).into_iter().map(|(role, stored)| {
+        want::present(
+            input,
+            role,
+            input.settings.marked_as_ours(stored.fields.clone()),
+        )
+    });
+    let relabelled = Part::all(objects.chain(predecessor));
+
+    // A plan made without the ledger would withdraw the grants' kubeconfigs, or use wrong names.
+    let lacks_ledger = roles_to_read(input).contains(&Role::Ledger)
+        && (input.is_unread(Role::Ledger) || is_held_by_peer(input, Role::Ledger).is_some());
+    // A write that keeps failing must not stop the Cluster's other work.
+    (lacks_ledger || relabelled.progress == Progress::Pending).then_some(relabelled)
+}
+
+/// Whether the other shards' ledgers of this name must be read before the Cluster gets its own.
+pub fn needs_namesakes(input: &Input) -> bool {
+    input.settings.shard().is_some()
+        && input.seen.subject.served().is_some()
+        && input.owned(Role::Ledger).is_none()
+}
+
+/// Whether the other shards must be asked again and again, since no watch tells when the name is free.
+pub fn is_name_contested(input: &Input) -> bool {
+    let has_ledgers = input
+        .gathered
+        .other_shards
+        .as_ref()
+        .is_some_and(|found| !found.ledgers.is_empty());
+    has_ledgers
+        || unclaimed_predecessor(input).is_some()
+        || matches!(input.ownership(Role::Kubeconfig), Ownership::Namesake(_))
+}
+
+/// Done once it is known what ledgers the other shards have for the Cluster's name, and those of its
+/// predecessors have been taken over.
+pub fn namesakes_known(input: &Input) -> Part {
+    if !needs_namesakes(input) {
+        return Part::done();
+    }
+    if input.gathered.other_shards.is_none() {
+        return input.progress_of(Task::Namesakes).into();
+    }
+    unclaimed_predecessor(input).map_or_else(Part::done, |stored| {
+        let fields = input.settings.marked_as_ours(stored.fields.clone());
+        want::other(input, Role::Ledger, stored, Some(fields))
+    })
+}
+
+fn may_come_from_another_shard(input: &Input, cluster: &Cluster) -> bool {
+    let is_watched = |role| input.seen.objects.contains_key(&role);
+    // Nothing of a paused Cluster is repaired, so only a take-over finds what another shard took.
+    input.settings.is_shard_of(cluster)
+        && cluster.is_enrolled()
+        && (cluster.paused || !(is_watched(Role::Ledger) && is_watched(Role::Kubeconfig)))
+}
+
+/// The objects to take over next. The ledger goes first, since it tells the names of the rest. The
+/// kubeconfig Secret goes last, so that a restart finds the work unfinished.
+fn to_relabel<'a>(input: &'a Input) -> Vec<(Role, &'a Arc<Stored>)> {
+    let rank = |role: Role| match role {
+        Role::Ledger => 0,
+        Role::Kubeconfig => 2,
+        _ => 1,
+    };
+    let mut held: Vec<_> = roles_to_read(input)
+        .into_iter()
+        .filter_map(|role| Some((role, is_held_by_peer(input, role)?)))
+        .collect();
+    let first = held.iter().map(|(role, _)| rank(*role)).min();
+    held.retain(|(role, _)| Some(rank(*role)) == first);
+    held
+}
+
+fn is_held_by_peer<'a>(input: &'a Input, role: Role) -> Option<&'a Arc<Stored>> {
+    input
+        .owned(role)
+        .filter(|stored| input.settings.is_peer(stored.shard()))
+}
+
+/// A ledger that another shard has from before the Cluster was restored. A revocation needs it.
+fn unclaimed_predecessor<'a>(input: &Input<'a>) -> Option<&'a Arc<Stored>> {
+    if !needs_namesakes(input) {
+        return None;
+    }
+    let predecessors = &input.gathered.other_shards.as_ref()?.predecessors;
+    predecessors
+        .iter()
+        .find(|stored| !input.seen.has_other_ledger(&stored.at))
+}
