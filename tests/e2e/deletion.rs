@@ -191,7 +191,7 @@ async fn twenty_lives_leave_one(world: &World) {
         }
         cluster.delete_if_present().await;
         cluster.gone().await;
-        cluster = cluster.create().await;
+        cluster = joined(world, "alpha").await;
     }
 
     let uid = cluster.exists().await.uid().to_owned();

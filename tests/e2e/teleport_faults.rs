@@ -3,7 +3,6 @@
 //! See also `enrolment/outage.rs`.
 
 use chrono::TimeDelta;
-use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
 use testbed::teleport::{BOT_ROLE, Fault, IdentitySpec, Method, Right, Teleport};
 use testbed::world::Cluster;
@@ -52,9 +51,7 @@ async fn a_cut_stream_is_opened_again_and_misses_no_agent() {
         let cluster = world.create_cluster(name).await;
         cluster.reason("AgentJoined", "AgentNotJoined").await;
         world.teleport.cut_streams();
-        world
-            .teleport
-            .force_join(&cluster.teleport_name(), REPLICAS[0]);
+        cluster.force_join().await;
         cluster.kubeconfig().await;
     }
 

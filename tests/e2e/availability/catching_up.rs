@@ -70,7 +70,7 @@ async fn a_kind_that_is_forbidden_holds_back_no_other() {
     let world = crate::world().start().await;
     let cluster = world.create_cluster("alpha").await;
     cluster.install_agent().await;
-    world.teleport.force_join(&cluster.teleport_name(), "agent");
+    cluster.force_join().await;
     let forbidden = world
         .api
         .inject(Match::any().resource("helmreleases").fail(403));

@@ -60,10 +60,9 @@ async fn another_management_clusters_agent_gives_no_kubeconfig() {
     for later in ["before", "after"] {
         let launch = world.berth().args(["--management-cluster=hub-eu"]);
         let berth = launch.start().await;
-        world
-            .teleport
-            .force_join(&format!("hub-eu-{later}"), "host");
-        world.create_cluster(later).await.condition("Ready").await;
+        let later = world.create_cluster(later).await;
+        later.join().await;
+        later.condition("Ready").await;
 
         let access = cluster.reason("Ready", "TeleportNameConflict").await;
         assert!(message(&access, "Ready").contains("management cluster hub (host their-host)"));

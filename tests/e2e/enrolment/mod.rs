@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 
 use chrono::Utc;
 use serde_json::Value;
-use testbed::agent::{Agent, REPLICAS};
+use testbed::agent::Agent;
 use testbed::teleport::Claims;
 use testbed::world::{Berth, Cluster, Snapshot};
 use testbed::{World, eventually};
@@ -30,13 +30,11 @@ const CHART: &str = "0.11.0";
 const NESTED: &str = "teleport-kube-agent";
 const RENEW: &str = "berth.dev/renew";
 
-/// Creates a Cluster whose agent has joined already.
+/// Creates a Cluster whose agent joins at once, without waiting for its values.
 pub async fn joined<'w>(world: &'w World, name: &str) -> Cluster<'w> {
-    let cluster = world.cluster(name);
-    world
-        .teleport
-        .force_join(&cluster.teleport_name(), REPLICAS[0]);
-    cluster.create().await
+    let cluster = world.create_cluster(name).await;
+    cluster.force_join().await;
+    cluster
 }
 
 fn values(object: &Snapshot) -> Value {

@@ -52,9 +52,9 @@ async fn a_cluster_that_is_being_deleted_is_not_probed() {
     let world = world().start().await;
     break_tunnels(&world.teleport);
     let _berth = world.start_berth().await;
-    world.teleport.force_join("mc-a", "agent");
     let held = json!({"metadata": {"finalizers": ["example.com/slow"]}});
     let cluster = world.cluster("a").create_with(held).await;
+    cluster.force_join().await;
     cluster.reason("Reachable", "ProbeFailed").await;
     cluster.delete().await;
     cluster.reason("Ready", "Deleting").await;

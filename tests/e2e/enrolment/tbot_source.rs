@@ -1,6 +1,5 @@
 //! The tbot source starts tbot on a cluster at the moment when it can succeed.
 
-use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
 use testbed::tbot::Tbot;
 use testbed::{World, eventually};
@@ -65,9 +64,7 @@ async fn a_tbot_that_gave_up_is_restarted_when_the_agent_has_joined() {
         .await;
     assert!(asleep.given_up[0].contains("not found"), "{asleep:?}");
 
-    world
-        .teleport
-        .force_join(&cluster.teleport_name(), REPLICAS[0]);
+    cluster.force_join().await;
     world.link.set(Link::Up);
     cluster.kubeconfig().await;
     assert!(tbot.activity().starts > asleep.starts);

@@ -2,12 +2,13 @@
 
 use chrono::{TimeDelta, Utc};
 use serde_json::json;
+use testbed::agent::REPLICAS;
 use testbed::proxy::{Link, Match};
 use testbed::teleport::Method;
 use testbed::world::{Snapshot, viewer_binding};
 
 use super::{REVOKE, gets_locked, granted, replacement, start};
-use crate::enrolment::{assert_opens, claims, joined, message};
+use crate::enrolment::{assert_opens, claims, message};
 
 #[tokio::test]
 async fn the_secret_is_a_placeholder_before_its_cluster_exists_and_is_filled_in_one_write() {
@@ -272,7 +273,9 @@ async fn a_grant_takes_no_secret_that_is_anothers() {
 #[tokio::test]
 async fn a_cluster_named_after_someone_elses_agent_gives_a_tenant_nothing() {
     let (world, _berth) = start().await;
-    let cluster = joined(&world, "theirs").await;
+    let cluster = world.create_cluster("theirs").await;
+    cluster.condition("TokensReady").await;
+    world.teleport.force_join("mc-theirs", REPLICAS[0]);
     cluster.kubeconfig().await;
     let grant = world.grant("ci").ask("theirs", "default").await;
     grant.reason("Ready", "AgentUnverified").await;

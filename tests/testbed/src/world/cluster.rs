@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::{
     AGENT_APP, MANAGEMENT_CLUSTER, Names, Object, Snapshot, World, cluster_access, fixture,
 };
-use crate::agent::Agent;
+use crate::agent::{Agent, REPLICAS};
+use crate::teleport::Record;
 use crate::{Crd, eventually, lock};
 
 /// The name of a Cluster's kubeconfig Secret, from its [`Cluster::stem`].
@@ -101,6 +102,14 @@ impl<'w> Cluster<'w> {
     pub async fn join(&self) -> Agent {
         self.install_agent().await;
         eventually("the agent to join", async || self.try_join().await).await
+    }
+
+    /// Puts one replica into Teleport with this Cluster's UID, without values or a token.
+    pub async fn force_join(&self) {
+        let cluster = self.exists().await;
+        let record = Record::default().labelled("berth.dev/cluster-uid", cluster.uid());
+        let teleport = &self.world.teleport;
+        teleport.register(&self.teleport_name(), REPLICAS[0], record);
     }
 
     /// Creates the agent's HelmRelease, unless it has one or an App.

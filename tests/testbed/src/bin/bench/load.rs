@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
+use http::Method;
+use serde_json::{Value, json};
 use testbed::agent::REPLICAS;
+use testbed::teleport::Record;
 use testbed::world::{fixture, teleport_name};
 use testbed::{Crd, World};
 
@@ -98,13 +100,33 @@ pub async fn send(world: &World, name: &str) -> Result<Instant> {
     Ok(sent)
 }
 
+/// Creates a Cluster, and gives its agent that Cluster's UID as soon as there is one.
+pub async fn send_with_agent(world: &World, name: &str) -> Result<()> {
+    let path = CLUSTERS.within(&world.tenant);
+    let reply = Api::of(world)
+        .write(Method::POST, &path, cluster(name))
+        .await?;
+    let created: Value = serde_json::from_slice(&reply)?;
+    let uid = created["metadata"]["uid"].as_str();
+    register_agent(world, name, uid.context("the Cluster has no UID")?);
+    Ok(())
+}
+
+fn register_agent(world: &World, name: &str, uid: &str) {
+    let record = Record::default().labelled("berth.dev/cluster-uid", uid);
+    for host in REPLICAS {
+        world
+            .teleport
+            .register(&teleport_name(name), host, record.clone());
+    }
+}
+
 /// Gives Clusters that are yet to come their agent's HelmRelease, and an agent that has joined.
+/// berth would take an agent with no label for a stranger's, so each has a UID that is no Cluster's.
 pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
     let (api, resource) = (Api::of(world), Crd::HelmRelease.resource());
     let prepare = async |name: &String| {
-        for host in REPLICAS {
-            world.teleport.force_join(&teleport_name(name), host);
-        }
+        register_agent(world, name, "yet-to-come");
         let mut release = fixture::helm_release("0.11.0");
         release["apiVersion"] = json!(resource.api_version);
         release["kind"] = json!(resource.kind);
@@ -117,7 +139,9 @@ pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
 
 /// Creates Clusters whose agents are prepared, and says how long they took to be all Ready.
 pub async fn enrol(world: &World, names: &[String]) -> Result<Duration> {
-    let sending = each(names, CLIENTS, async |name| send(world, name).await);
+    let sending = each(names, CLIENTS, async |name| {
+        send_with_agent(world, name).await
+    });
     time_to(world, "Ready", names, sending).await
 }
 

@@ -29,7 +29,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
         let object = json!({"metadata": {"name": name_of_values}, "data": {"values": values}});
         let collection = CONFIG_MAPS.within(&world.tenant);
         api.create(&collection, object.to_string()).await?;
-        load::send(&world, name).await
+        load::send_with_agent(&world, name).await
     };
     load::prepare_agents(&world, &names).await?;
     load::each(&names, CLIENTS, create).await?;
