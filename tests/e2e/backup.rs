@@ -74,6 +74,7 @@ pub async fn vanish(cluster: &Cluster<'_>) {
 /// The backup of a Cluster whose management cluster was lost. Each part is restored on its own.
 pub struct Lost<'w> {
     pub tokens: Saved,
+    pub ledger: Saved,
     cluster: Cluster<'w>,
     body: Value,
 }
@@ -84,6 +85,7 @@ impl<'w> Lost<'w> {
         let ledger = cluster.ledger().await;
         let lost = Self {
             tokens: Saved::take(token_holders(cluster)).await,
+            ledger: Saved::take([ledger.clone()]).await,
             cluster: cluster.clone(),
             body: save(cluster).await,
         };

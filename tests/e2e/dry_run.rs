@@ -1,11 +1,14 @@
 //! `berth run --dry-run` says what it would do, does none of it, and ends.
 
+use serde_json::json;
 use testbed::World;
-use testbed::proxy::{Link, Match};
-use testbed::teleport::Method;
+use testbed::installers::Issuer;
+use testbed::proxy::{Link, Match, Verb};
+use testbed::teleport::{Call, KeyKind, Method};
 
 use crate::enrolment::joined;
 use crate::old_operator;
+use crate::teams::{granted, open_to_grants};
 
 /// Returns what was printed, having checked that nothing was written and no token shown.
 async fn dry_run(world: &World, flags: &[&str]) -> String {
@@ -15,7 +18,12 @@ async fn dry_run(world: &World, flags: &[&str]) -> String {
             Method::DeleteToken,
             Method::GenerateUserCerts,
         ];
-        methods.map(|method| world.teleport.calls_of(method).len())
+        // The one call that names nothing gets berth's own identity after its join.
+        let names_something = |call: &Call| !call.name.is_empty();
+        methods.map(|method| {
+            let calls = world.teleport.calls_of(method);
+            calls.into_iter().filter(names_something).count()
+        })
     };
     let (mark, before) = (world.api.mark(), changes());
 
@@ -118,4 +126,58 @@ async fn it_ends_and_says_so_when_teleport_is_out_of_reach() {
 
     assert_says(&printed, &["create", &cluster.secret().name]);
     assert_says(&printed, &["TeleportUnreachable"]);
+}
+
+#[tokio::test]
+async fn a_shard_says_what_it_would_do() {
+    let world = crate::world().defaults().start().await;
+    let labels = json!({"cluster.x-k8s.io/watch-filter": "red"});
+    let cluster = world.cluster("alpha");
+    let cluster = cluster
+        .create_with(json!({"metadata": {"labels": labels}}))
+        .await;
+
+    let printed = dry_run(&world, &["--shards=red,blue", "--watch-filter=red"]).await;
+
+    for object in [cluster.secret(), cluster.agent_config()] {
+        assert_says(&printed, &["create", &object.name]);
+    }
+    assert_says(&printed, &["create a token"]);
+}
+
+#[tokio::test]
+async fn it_names_all_that_a_run_then_makes_for_an_agent_with_no_secret() {
+    let world = crate::world().defaults().start().await;
+    let flags = ["--install-agent=flux", "--agent-join=kubernetes"];
+    let cluster = world.create_cluster("alpha").await;
+    let key = Issuer::shared(KeyKind::Ecdsa).await.secret("alpha");
+    cluster.signing_key().create(key).await;
+    cluster.boot().await;
+
+    let printed = dry_run(&world, &flags).await;
+
+    assert_says(&printed, &["create a token"]);
+    let _berth = world.berth().args(flags).start().await;
+    cluster.agent_helm_release().exists().await;
+    cluster.condition("TokensReady").await;
+    for created in world.api.requests(Match::verb(Verb::Create)) {
+        if created.resource != "events" {
+            assert_says(&printed, &["create", &created.name]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_says_that_a_deleted_grant_would_be_locked_and_locks_nothing() {
+    let world = open_to_grants(crate::world()).await;
+    let berth = world.start_berth().await;
+    world.ready_cluster("alpha").await;
+    let (grant, _) = granted(&world, "ci", "alpha").await;
+    berth.stop().await;
+    grant.delete().await;
+
+    let printed = dry_run(&world, &[]).await;
+
+    assert_says(&printed, &["would", "lock"]);
+    assert_eq!(world.teleport.locks().len(), 0);
 }

@@ -171,3 +171,19 @@ async fn the_annotation_switches_a_running_agent() {
     let pod = workload.until("has a secret token", |pod| pod.projection.is_none());
     pod.await.agent.join(&stack.world.teleport).unwrap();
 }
+
+#[tokio::test]
+async fn a_mistyped_annotation_is_named_and_switches_nothing() {
+    let stack = on_the_defaults(Installer::Flux).await;
+    let _berth = stack.berth().start().await;
+    let (cluster, workload) = stack.boot_with_key("a", with_control_plane(KUBEADM)).await;
+    assert_eq!(method_of(&workload).await, Join::Kubernetes);
+
+    cluster.annotate(AGENT_JOIN, Some("tokne")).await;
+    let names_it = |now: &Snapshot| now["status"]["conditions"].to_string().contains(AGENT_JOIN);
+    cluster
+        .access()
+        .until("names the annotation", names_it)
+        .await;
+    assert_eq!(tokens_of(&stack.world, &cluster), [Join::Kubernetes]);
+}

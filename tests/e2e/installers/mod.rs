@@ -29,6 +29,7 @@ mod restoring;
 mod stand_ins;
 mod tokens;
 mod values;
+mod vanishing;
 mod verdicts;
 mod viewers;
 

@@ -1,6 +1,7 @@
 //! A Cluster whose agent joins with no secret is restored, and has a new UID.
 
 use testbed::installers::{Action, Installer, Workload};
+use testbed::teleport::Teleport;
 use testbed::world::{Berth, Cluster};
 
 use super::{Stack, with_control_plane};
@@ -52,4 +53,20 @@ async fn a_token_that_is_no_secret_keeps_the_name_through_each_restore() {
         assert!(pod.projection.is_some());
     }
     assert!(!workload.actions().contains(&Action::Uninstall));
+}
+
+#[tokio::test]
+async fn the_tokens_named_after_its_former_uids_go_with_a_restored_cluster() {
+    let stack = Stack::on(crate::world().defaults(), Installer::Flux).await;
+    let (mut berth, cluster, workload, name) = enrol(&stack).await;
+    for _ in 0..2 {
+        berth = restore(&stack, berth, &cluster, &workload).await;
+    }
+
+    cluster.delete().await;
+    cluster.gone().await;
+
+    let has_none = |teleport: &Teleport| teleport.tokens_of(&name).is_empty();
+    let revoked = stack.world.teleport.until("the tokens to go", has_none);
+    revoked.await.unwrap();
 }

@@ -5,6 +5,7 @@ mod reuse;
 mod strangers;
 mod suffix;
 mod teams;
+mod without_suffix;
 
 use crate::enrolment::claims;
 

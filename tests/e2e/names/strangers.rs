@@ -1,5 +1,6 @@
 //! Teleport already has somebody else's cluster under a name like the new Cluster's.
 
+use chrono::{TimeDelta, Utc};
 use testbed::teleport::{Method, Record};
 use testbed::world::{Builder, Names};
 
@@ -67,4 +68,31 @@ async fn a_global_name_that_another_clusters_agent_holds_gives_no_kubeconfig() {
         .labelled(MANAGEMENT_CLUSTER, "mc")
         .labelled("berth.dev/cluster-uid", "another");
     no_kubeconfig_while_the_name_is_held(with_global_names(), theirs).await;
+}
+
+#[tokio::test]
+async fn a_global_name_that_was_enrolled_by_hand_gives_no_kubeconfig() {
+    no_kubeconfig_while_the_name_is_held(with_global_names(), Record::default()).await;
+}
+
+#[tokio::test]
+async fn a_global_name_that_is_shared_with_a_running_stranger_gives_no_kubeconfig() {
+    let world = with_global_names().start().await;
+    let _berth = world.start_berth().await;
+    let theirs = Record::default()
+        .labelled(MANAGEMENT_CLUSTER, "mc")
+        .labelled("berth.dev/cluster-uid", "another");
+    let cluster = world.create_cluster("prod").await;
+    cluster.condition("TokensReady").await;
+
+    // A heartbeat in this Cluster's time shows that the other agent still runs.
+    let beyond_any_old_record = Utc::now() + TimeDelta::minutes(20);
+    let theirs = theirs.expiring(beyond_any_old_record);
+    world.teleport.register("mc-prod", "theirs", theirs);
+    cluster.join().await;
+    world.ready_cluster("later").await;
+    assert_eq!(cluster.secret().exists().await.kubeconfig(), None);
+
+    world.teleport.leave("mc-prod", "theirs");
+    assert_opens(&world, &cluster.kubeconfig().await).await;
 }

@@ -47,6 +47,21 @@ async fn the_flag_says_by_how_much() {
 }
 
 #[tokio::test]
+async fn the_lock_after_a_deletion_ends_with_its_certificate() {
+    let world = open_to_grants(crate::world()).await;
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("prod").await;
+    let of_cluster = cluster.kubeconfig().await;
+    let (grant, of_grant) = granted(&world, "ci", "prod").await;
+
+    grant.delete().await;
+    assert_eq!(outlasts_by(&world, &of_grant).await, TimeDelta::zero());
+
+    cluster.delete().await;
+    assert_eq!(outlasts_by(&world, &of_cluster).await, TimeDelta::zero());
+}
+
+#[tokio::test]
 async fn a_lock_that_was_asked_for_is_as_long_after_an_outage_and_a_restart() {
     let world = open_to_grants(crate::world()).await;
     let berth = world.start_berth().await;

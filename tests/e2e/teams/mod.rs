@@ -4,6 +4,7 @@ mod commands;
 mod grants;
 mod joining;
 mod lock_lifetime;
+mod reserved_secrets;
 mod revoking;
 
 use testbed::World;
