@@ -131,7 +131,9 @@ async fn a_recreated_cluster_does_not_inherit_the_kubeconfig() {
 async fn a_claim_that_lost_its_label_and_its_cluster_unseen_is_released() {
     let world = crate::world().start().await;
     let berth = world.start_berth().await;
-    let first = world.ready_cluster("alpha").await;
+    // It has no kubeconfig, which would reserve the name.
+    let first = world.create_cluster("alpha").await;
+    first.condition("TokensReady").await;
     berth.stop().await;
     let unlabel = json!({"metadata": {"labels": {"berth.dev/role": null}}});
     first.secret().patch(unlabel).await;

@@ -1,10 +1,11 @@
 //! What a deleted Cluster leaves in Kubernetes: nothing.
 
 use serde_json::json;
+use testbed::World;
 use testbed::proxy::{Match, Verb};
 use testbed::world::Cluster;
 
-use crate::deletion::{is_retired, nothing_is_left};
+use crate::deletion::{is_retired, its_kubeconfigs_and_status_go, nothing_is_left};
 
 #[tokio::test]
 async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
@@ -45,16 +46,23 @@ async fn the_kubeconfig_is_withdrawn_first_and_the_placeholder_goes_last() {
     assert_eq!(deletes.last().unwrap().name, placeholder, "{deletes:#?}");
 }
 
-async fn what_lost_our_label_unseen_goes_too(end: impl AsyncFn(&Cluster)) {
-    let world = crate::world().start().await;
+/// Enrols a Cluster, kills berth, and takes berth's label off two of the Cluster's objects.
+async fn unlabelled_unseen(world: &World) -> Cluster<'_> {
     let berth = world.start_berth().await;
     let cluster = world.ready_cluster("alpha").await;
-    let ledger = cluster.ledger().await;
     berth.kill().await;
     for object in [cluster.secret(), cluster.agent_config()] {
         object.label("berth.dev/role", None).await;
     }
-    end(&cluster).await;
+    cluster
+}
+
+#[tokio::test]
+async fn a_deleted_cluster_takes_along_what_lost_our_label() {
+    let world = crate::world().start().await;
+    let cluster = unlabelled_unseen(&world).await;
+    let ledger = cluster.ledger().await;
+    cluster.delete().await;
 
     let _berth = world.start_berth().await;
 
@@ -62,13 +70,14 @@ async fn what_lost_our_label_unseen_goes_too(end: impl AsyncFn(&Cluster)) {
 }
 
 #[tokio::test]
-async fn a_deleted_cluster_takes_along_what_lost_our_label() {
-    what_lost_our_label_unseen_goes_too(async |cluster| cluster.delete().await).await;
-}
+async fn a_vanished_cluster_takes_along_a_kubeconfig_that_lost_our_label() {
+    let world = crate::world().start().await;
+    let cluster = unlabelled_unseen(&world).await;
+    cluster.force_delete().await;
 
-#[tokio::test]
-async fn a_vanished_cluster_takes_along_what_lost_our_label() {
-    what_lost_our_label_unseen_goes_too(async |cluster| cluster.force_delete().await).await;
+    let _berth = world.start_berth().await;
+
+    its_kubeconfigs_and_status_go(&cluster).await;
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use testbed::proxy::{Link, Match, Verb};
 use testbed::world::{Cluster, Object, Snapshot};
 use testbed::{World, eventually};
 
+use crate::backup::token_holders;
 use crate::enrolment::{assert_one_token_per_purpose, joined, live_tokens};
 
 /// Everything that berth makes for a Cluster, but for its ledger.
@@ -28,6 +29,18 @@ pub async fn nothing_is_left(cluster: &Cluster<'_>, ledger: &Object) {
         object.gone().await;
     }
     is_retired(ledger).await;
+}
+
+/// What a Cluster loses although it only vanished. All else may be needed where it lives on.
+pub async fn its_kubeconfigs_and_status_go(cluster: &Cluster<'_>) {
+    for object in [
+        cluster.secret(),
+        cluster.access(),
+        cluster.tbot_config(),
+        cluster.staging(),
+    ] {
+        object.gone().await;
+    }
 }
 
 /// Waits until a ledger is gone, or has no token left. One whose Cluster had an agent stays for
@@ -143,22 +156,25 @@ async fn a_deletion_asked_for_while_berth_is_down_is_finished_at_its_start() {
     assert_eq!(world.teleport.tokens(), []);
 }
 
-/// What `depart` does while berth is down is cleaned up in Kubernetes, and not in Teleport.
+/// What `depart` does while berth is down takes the kubeconfigs away, and no token.
 async fn is_treated_as_vanished(depart: impl AsyncFn(&Cluster)) {
     let world = crate::world().tbot_source().start().await;
     let tbot = world.start_tbot().await;
     let berth = world.start_berth().await;
     let cluster = world.ready_cluster("alpha").await;
-    let ledger = cluster.ledger().await;
     berth.kill().await;
 
     depart(&cluster).await;
     let _berth = world.start_berth().await;
 
     cluster.gone().await;
-    nothing_is_left(&cluster, &ledger).await;
-    tbot.until("has no output", |it| it.outputs.is_empty())
+    its_kubeconfigs_and_status_go(&cluster).await;
+    tbot.until("has no output", |activity| activity.outputs.is_empty())
         .await;
+    world.repaired_sentinel().await;
+    for holder in token_holders(&cluster) {
+        assert!(holder.get().await.is_some(), "{holder} was deleted");
+    }
     assert_eq!(live_tokens(&world, &cluster).len(), 2);
 }
 

@@ -9,7 +9,7 @@ use testbed::teleport::{BOT_ROLE, Fault, Method, Record, Right, Settings};
 use testbed::world::Snapshot;
 
 use crate::backup::delete_for_move;
-use crate::cli::assert_mentions;
+use crate::cli::{assert_mentions, failure};
 
 async fn is_left_with(world: &World, name: &str, count: usize) {
     world
@@ -162,8 +162,9 @@ async fn without_the_right_the_agent_stays_and_check_says_what_is_missing() {
     cluster.delete().await;
     berth.logged(&["leaving the agent in Teleport"]).await;
     assert_eq!(world.teleport.records("mc-a").len(), REPLICAS.len());
-    let report = world.berth().output(&["check"]).await.success();
-    assert_mentions(&report, &["`delete` on `kube_server`"]);
+    let report = world.berth().output(&["check"]).await;
+    failure(&report, 1);
+    assert_mentions(&report.stdout, &["`delete` on `kube_server`"]);
 }
 
 #[tokio::test]

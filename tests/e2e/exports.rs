@@ -279,14 +279,9 @@ async fn exports_work_and_are_renewed_until_a_deleted_cluster_has_gone() {
         {
             object.gone().await;
         }
-        assert!(
-            ledger
-                .exists()
-                .await
-                .data("ledger.json")
-                .unwrap()
-                .contains("reserving")
-        );
+        // It reserves the name while the exported kubeconfig works.
+        let ledger = ledger.exists().await.yaml("ledger.json");
+        assert!(ledger["unlockableUntil"].is_string());
     }
 }
 

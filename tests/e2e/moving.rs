@@ -11,7 +11,7 @@ use testbed::teleport::IdentitySpec;
 use testbed::world::{Berth, Cluster, MANAGEMENT_CLUSTER};
 
 use crate::backup::{delete_for_move, save, token_holders};
-use crate::deletion::nothing_is_left;
+use crate::deletion::its_kubeconfigs_and_status_go;
 use crate::enrolment::{assert_opens, claims, published_tokens};
 
 /// Starts the berth of `target` under the name `management_cluster`, on the Teleport of `source`.
@@ -40,7 +40,7 @@ fn transplanted(mut body: Value, source: &World, target: &World) -> Value {
 async fn replay_move(source: &World, target: &World) -> BTreeSet<String> {
     let _berth = source.start_berth().await;
     let (old, new) = (source.ready_cluster("alpha").await, target.cluster("alpha"));
-    let (tokens, ledger) = (published_tokens(&old).await, old.ledger().await);
+    let tokens = published_tokens(&old).await;
 
     old.set_paused(true).await;
     source.sentinel().await;
@@ -65,7 +65,7 @@ async fn replay_move(source: &World, target: &World) -> BTreeSet<String> {
     source.repaired_sentinel().await;
     delete_for_move(&old).await;
     old.gone().await;
-    nothing_is_left(&old, &ledger).await;
+    its_kubeconfigs_and_status_go(&old).await;
     let undoing = Match::writes().namespace(&source.tenant).when(|request| {
         let adds_finalizer = request.json()["metadata"]["finalizers"][0].is_string();
         let creates = request.verb == Verb::Create && request.resource != "events";

@@ -24,7 +24,6 @@ struct Life {
     /// The UID of the next Cluster of this namespace and name.
     successor: Option<String>,
     deleted_at: Option<DateTime<Utc>>,
-    has_moved: bool,
     /// It moved, vanished, was ignored or lost its ledger, so its tokens may be left to expire.
     excused: bool,
 }
@@ -174,21 +173,15 @@ impl<'w> Audit<'w> {
             .collect()
     }
 
-    /// An export vanishes only after its Cluster was deleted or moved.
+    /// An export vanishes only after its Cluster was deleted.
     async fn check_exports(&self) {
         for revisions in &self.exports {
             for pair in revisions.all().await.windows(2) {
                 if let [Some(last), None] = pair {
                     let life = &self.lives[last.label("berth.dev/cluster-uid").unwrap()];
-                    assert!(life.deleted_at.is_some() || life.has_moved, "{last:?} went");
+                    assert!(life.deleted_at.is_some(), "{last:?} went");
                 }
             }
-        }
-    }
-
-    pub fn moved(&mut self, cluster: &Object) {
-        if let Some(life) = self.life(cluster) {
-            (life.has_moved, life.excused) = (true, true);
         }
     }
 

@@ -305,7 +305,7 @@ impl<'w> Run<'w> {
         if current.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()) {
             cluster.set_paused(true).await;
             delete_for_move(cluster).await;
-            self.audit.moved(cluster);
+            self.audit.excuse(cluster);
         }
     }
 

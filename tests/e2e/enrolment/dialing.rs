@@ -42,14 +42,12 @@ async fn auth_can_be_dialled_directly() {
 #[tokio::test]
 async fn a_front_end_that_routes_by_name_is_given_that_name() {
     let world = world().start().await;
-    let name = "localhost";
-    let address = format!("{name}:{}", world.link.address().port());
+    let name = "proxy.example.com";
     world
         .teleport
         .configure(|settings| settings.required_sni = Some(name.into()))
         .unwrap();
-    let flags = ["--proxy-addr", &address, "--teleport-sni", name];
-    let _berth = world.berth().args(flags).start().await;
+    let _berth = world.berth().args(["--teleport-sni", name]).start().await;
     joined(&world, "a").await.condition("Ready").await;
 }
 
