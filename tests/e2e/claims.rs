@@ -1,8 +1,11 @@
 //! The placeholder is the claim on a name, and what is not ours is left alone.
 
 use serde_json::json;
+use testbed::agent::REPLICAS;
 use testbed::proxy::Match;
 use testbed::world::Snapshot;
+
+use crate::enrolment::join_as_itself;
 
 #[tokio::test]
 async fn a_second_cluster_of_one_name_waits_until_the_first_is_gone() {
@@ -105,6 +108,10 @@ async fn a_recreated_cluster_does_not_inherit_the_kubeconfig() {
 
     let _berth = world.start_berth().await;
 
+    join_as_itself(&world, &cluster).await;
+    for host in REPLICAS {
+        world.teleport.leave("mc-alpha", host);
+    }
     let is_new = |it: &Snapshot| it.label("berth.dev/cluster-uid") == Some(&uid);
     cluster
         .secret()

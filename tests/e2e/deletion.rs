@@ -54,10 +54,12 @@ pub async fn is_retired(ledger: &Object) {
 
 fn has_tokens(secret: &Snapshot) -> bool {
     let ledger = secret.yaml("ledger.json");
-    let has_secret_ones = ledger["tokens"]
-        .as_array()
-        .is_some_and(|tokens| !tokens.is_empty());
-    has_secret_ones || ledger["kubernetesToken"].is_object()
+    let has_any = |list| {
+        ledger[list]
+            .as_array()
+            .is_some_and(|tokens| !tokens.is_empty())
+    };
+    has_any("tokens") || has_any("revokedTokens") || ledger["kubernetesToken"].is_object()
 }
 
 async fn revocation_is_finished_later(outage: Link) {

@@ -5,7 +5,7 @@ use serde_json::json;
 use testbed::World;
 use testbed::agent::REPLICAS;
 use testbed::proxy::Link;
-use testbed::teleport::{BOT_ROLE, Fault, Method, Record, Right, Settings};
+use testbed::teleport::{BOT_ROLE, Fault, Method, Record, Right, Settings, Teleport};
 use testbed::world::Snapshot;
 
 use crate::backup::delete_for_move;
@@ -157,14 +157,23 @@ async fn without_the_right_the_agent_stays_and_check_says_what_is_missing() {
         rights.retain(|right| *right != Right::DeleteAgents);
     };
     world.teleport.configure(take_the_right).unwrap();
-    let berth = world.start_berth().await;
+    let _berth = world.start_berth().await;
     let cluster = world.ready_cluster("a").await;
     cluster.delete().await;
-    berth.logged(&["leaving the agent in Teleport"]).await;
+    let has_tried =
+        |teleport: &Teleport| !teleport.calls_of(Method::DeleteKubernetesServer).is_empty();
+    world.teleport.until("a try", has_tried).await.unwrap();
     assert_eq!(world.teleport.records("mc-a").len(), REPLICAS.len());
     let report = world.berth().output(&["check"]).await;
     failure(&report, 1);
     assert_mentions(&report.stdout, &["`delete` on `kube_server`"]);
+
+    let give_the_right = |settings: &mut Settings| {
+        let rights = settings.roles.get_mut(BOT_ROLE).unwrap();
+        rights.push(Right::DeleteAgents);
+    };
+    world.teleport.configure(give_the_right).unwrap();
+    is_left_with(&world, "mc-a", 0).await;
 }
 
 #[tokio::test]

@@ -163,14 +163,14 @@ async fn exports_appear_filled_follow_renewals_and_go_with_the_cluster() {
         let is_new = |now: &Snapshot| now.kubeconfig().is_some_and(|now| now != first);
         let renewed = cluster.secret().until("is renewed", is_new).await;
         site.follows(&cluster, &renewed.kubeconfig().unwrap()).await;
+        for revision in revisions.all().await.iter().flatten() {
+            assert!(revision.yaml("config")["tlsClientConfig"]["keyData"].is_string());
+        }
 
         cluster.delete().await;
         cluster.gone().await;
         assert_eq!(site.flux(&cluster).get().await, None);
         assert_eq!(site.argo(&cluster).get().await, None);
-        for revision in revisions.all().await.iter().flatten() {
-            assert!(revision.yaml("config")["tlsClientConfig"]["keyData"].is_string());
-        }
     }
 }
 

@@ -141,6 +141,7 @@ fn is_retired(secret: &Snapshot) -> bool {
     let mut states = evictions.filter_map(|eviction| eviction["state"].as_str());
     ledger["deletedAt"].is_string()
         && ledger["tokens"].as_array().is_none_or(Vec::is_empty)
+        && ledger["revokedTokens"].as_array().is_none_or(Vec::is_empty)
         && ledger["kubernetesToken"].is_null()
         && states.all(|state| ["deleted", "spared"].contains(&state))
 }

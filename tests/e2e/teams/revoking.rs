@@ -6,7 +6,7 @@ use testbed::teleport::{Fault, Method, Right};
 use testbed::world::{JOIN_TOKEN, Snapshot};
 
 use super::{REVOKE, echoes, gets_locked, granted, is_locked, joining, replacement, start};
-use crate::backup::{delete_for_move, save};
+use crate::backup::{Saved, delete_for_move, save, token_holders};
 use crate::enrolment::{assert_opens, claims, live_tokens, message, published_tokens};
 
 #[tokio::test]
@@ -177,12 +177,18 @@ async fn a_move_and_a_restore_lock_nothing_and_what_they_leave_can_be_revoked() 
     let own = cluster.kubeconfig().await;
     let (grant, granted) = granted(&world, "ci", "prod").await;
     let saved = save(&cluster).await;
+    let tokens = Saved::take(token_holders(&cluster)).await;
 
     cluster.set_paused(true).await;
     delete_for_move(&grant).await;
     world.sentinel().await;
+    for holder in token_holders(&cluster) {
+        delete_for_move(&holder).await;
+    }
     delete_for_move(&cluster).await;
     cluster.secret().gone().await;
+    tokens.restore().await;
+    world.repaired_sentinel().await;
     let cluster = cluster.create_with(saved).await;
     cluster.join().await;
     replacement(&cluster.secret(), &own).await;
@@ -190,8 +196,8 @@ async fn a_move_and_a_restore_lock_nothing_and_what_they_leave_can_be_revoked() 
     assert_eq!(world.teleport.locks().len(), 0);
 
     cluster.annotate(REVOKE, Some("1")).await;
-    echoes(&cluster.access(), "1").await;
-    assert!(is_locked(&world, &own) && is_locked(&world, &granted));
+    gets_locked(&world, &own).await;
+    gets_locked(&world, &granted).await;
 }
 
 #[tokio::test]
