@@ -107,7 +107,9 @@ async fn a_name_is_one_claim_across_shards_even_while_only_a_ledger_holds_it() {
         shard(&world, "red", &[]).await,
         shard(&world, "blue", &[]).await,
     );
-    let first = enrol(world.cluster("prod"), "red").await;
+    // It gets no kubeconfig, which would reserve the name beyond its deletion.
+    let first = create(world.cluster("prod"), "red").await;
+    first.condition("TokensReady").await;
     let [second, third] = [
         world.create_namespace("second").await,
         world.create_namespace("third").await,
@@ -123,7 +125,7 @@ async fn a_name_is_one_claim_across_shards_even_while_only_a_ledger_holds_it() {
     assert_eq!(rival.node_token().get().await, None);
 
     let _red = shard(&world, "red", &[]).await;
-    first.kubeconfig().await;
+    first.state("pending").await;
     first.delete().await;
     rival.condition("TokensReady").await;
 }
