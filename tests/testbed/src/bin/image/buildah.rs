@@ -17,7 +17,7 @@ pub struct Image {
     pub name: String,
     pub user: String,
     pub entrypoint: Vec<String>,
-    /// Uncompressed.
+    /// The size of the layers, uncompressed.
     pub bytes: u64,
     pub files: Vec<String>,
 }
@@ -35,7 +35,8 @@ impl Image {
         buildah(&["push", "--disable-compression", name, &copy]).await?;
         let manifest: Value =
             serde_json::from_slice(&fs::read(folder.path().join("manifest.json"))?)?;
-        let (mut bytes, mut files) = (0, Vec::new());
+        let mut bytes = 0;
+        let mut files = Vec::new();
         for layer in manifest["layers"].as_array().context("no layers")? {
             let digest = layer["digest"].as_str().context("a layer has no digest")?;
             let layer = folder.path().join(digest.trim_start_matches("sha256:"));
@@ -55,7 +56,7 @@ impl Image {
     }
 }
 
-/// Removed when dropped.
+/// A working container, which is removed when this value is dropped.
 pub struct Container {
     name: String,
     entrypoint: Vec<String>,

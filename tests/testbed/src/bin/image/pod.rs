@@ -13,7 +13,7 @@ use crate::buildah::Container;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// Dropping it kills it.
+/// A running pod, whose process is killed when this value is dropped.
 pub struct Pod {
     pub user: String,
     process: Process,
@@ -120,7 +120,7 @@ async fn files_of(world: &World, spec: &Value, name: &Value) -> Result<Value> {
     Ok(found.with_context(|| format!("there is no ConfigMap {source}"))?["data"].clone())
 }
 
-/// With the kubelet's modes, which let the pod's user read it.
+/// Writes a volume's files with the kubelet's modes, which let the pod's user read them.
 fn volume(files: &Value) -> Result<Scratch> {
     let volume = Scratch::new()?;
     fs::set_permissions(volume.path(), fs::Permissions::from_mode(0o755))?;
