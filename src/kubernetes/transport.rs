@@ -7,9 +7,12 @@ use hyper_util::{
     client::{
         legacy::{
             self,
-            connect::{Connect, HttpConnector, proxy::Tunnel},
+            connect::{
+                Connect, HttpConnector,
+                proxy::{SocksV5, Tunnel},
+            },
         },
-        proxy::matcher::Matcher,
+        proxy::matcher::{Intercept, Matcher},
     },
     rt::{TokioExecutor, TokioTimer},
 };
@@ -21,11 +24,12 @@ const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 3;
 const MAX_IDLE_CONNECTIONS: usize = 64;
+const SOCKS_PORT: u16 = 1080;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error(
-        "the API server can be reached only through an http:// proxy; \
+        "the API server can be reached only through an http:// or socks5:// proxy; \
          check `proxy-url` and HTTPS_PROXY"
     )]
     Proxy,
@@ -54,15 +58,29 @@ impl Transport {
         tcp.set_keepalive(Some(KEEPALIVE_AFTER));
         tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
         tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-        match &config.proxy_url {
-            None => Self::over(config, config.rustls_https_connector_with_connector(tcp)?),
-            Some(proxy) => {
-                let tunnel = tunnel(proxy, &config.cluster_url, tcp)?;
+        let Some(proxy) = &config.proxy_url else {
+            return Self::over(config, config.rustls_https_connector_with_connector(tcp)?);
+        };
+        let matcher = Matcher::builder().all(proxy.to_string()).build();
+        let proxy = matcher
+            .intercept(&config.cluster_url)
+            .ok_or(SetupError::Proxy)?;
+        match proxy.uri().scheme_str() {
+            Some("http") => {
+                let tunnel = http_tunnel(&proxy, tcp);
                 Self::over(
                     config,
                     config.rustls_https_connector_with_connector(tunnel)?,
                 )
             }
+            Some("socks5" | "socks5h") => {
+                let tunnel = socks_tunnel(&proxy, tcp)?;
+                Self::over(
+                    config,
+                    config.rustls_https_connector_with_connector(tunnel)?,
+                )
+            }
+            _ => Err(SetupError::Proxy),
         }
     }
 
@@ -95,20 +113,26 @@ impl Transport {
     }
 }
 
-fn tunnel(
-    proxy: &Uri,
-    server: &Uri,
-    tcp: HttpConnector,
-) -> Result<Tunnel<HttpConnector>, SetupError> {
-    let proxy = Matcher::builder()
-        .all(proxy.to_string())
-        .build()
-        .intercept(server)
-        .filter(|proxy| proxy.uri().scheme_str() == Some("http"))
-        .ok_or(SetupError::Proxy)?;
+fn http_tunnel(proxy: &Intercept, tcp: HttpConnector) -> Tunnel<HttpConnector> {
     let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-    Ok(match proxy.basic_auth() {
+    match proxy.basic_auth() {
         Some(credentials) => tunnel.with_auth(credentials.clone()),
+        None => tunnel,
+    }
+}
+
+fn socks_tunnel(
+    proxy: &Intercept,
+    tcp: HttpConnector,
+) -> Result<SocksV5<HttpConnector>, SetupError> {
+    // Without a port in the URL, the connector would dial port 80.
+    let host = proxy.uri().host().ok_or(SetupError::Proxy)?;
+    let port = proxy.uri().port_u16().unwrap_or(SOCKS_PORT);
+    let address =
+        Uri::try_from(format!("socks5://{host}:{port}")).map_err(|_| SetupError::Proxy)?;
+    let tunnel = SocksV5::new(address, tcp);
+    Ok(match proxy.raw_auth() {
+        Some((user, password)) => tunnel.with_auth(user.into(), password.into()),
         None => tunnel,
     })
 }

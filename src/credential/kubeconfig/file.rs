@@ -161,7 +161,7 @@ fn embedded(field: &'static str, data: &Option<String>) -> Result<String, Kubeco
     let data = data.as_ref().filter(|data| !data.is_empty());
     let data = data.ok_or(KubeconfigError::NotEmbedded(field))?;
     // Go's decoder ignores line breaks, so kubectl accepts them.
-    let decoded = BASE64_STANDARD.decode(data.replace('\n', "")).ok();
+    let decoded = BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).ok();
     decoded
         .and_then(|pem| String::from_utf8(pem).ok())
         .ok_or(KubeconfigError::Encoding(field))

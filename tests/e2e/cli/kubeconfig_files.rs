@@ -1,7 +1,12 @@
 //! The management cluster's kubeconfig: lists of files, and files that cannot be used.
 
+use std::net::SocketAddr;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{assert_mentions, failure, json_of, row};
 
@@ -51,7 +56,7 @@ async fn the_key_at_fault_is_named_and_no_value_is_quoted() {
         ("tls-server-name", json!("a b"), "`tls-server-name`"),
         (
             "proxy-url",
-            json!("socks5://me:hunter2@127.0.0.1:1"),
+            json!("socks4://me:hunter2@127.0.0.1:1"),
             "`proxy-url`",
         ),
         (
@@ -146,4 +151,73 @@ async fn the_key_at_fault_is_named_and_no_value_is_quoted() {
             "{error}"
         );
     }
+}
+
+#[tokio::test]
+async fn base64_may_be_wrapped_in_lines() {
+    let world = crate::world().start().await;
+    let wrapped = |pem: String| {
+        let encoded = BASE64_STANDARD.encode(pem);
+        let lines: Vec<_> = encoded.as_bytes().chunks(64).collect();
+        String::from_utf8(lines.join(&b"\r\n"[..])).unwrap() + "\n"
+    };
+    // The API server does not know this certificate, and goes by the token.
+    let own = rcgen::generate_simple_self_signed([]).unwrap();
+    let mut file = json_of(&world.api.endpoint().kubeconfig());
+    file["clusters"][0]["cluster"]["certificate-authority-data"] =
+        wrapped(world.api.endpoint().ca).into();
+    let user = &mut file["users"][0]["user"];
+    user["client-certificate-data"] = wrapped(own.cert.pem()).into();
+    user["client-key-data"] = wrapped(own.signing_key.serialize_pem()).into();
+
+    let path = world.files.write("kubeconfig", file.to_string()).unwrap();
+    let launch = world.cli().env("KUBECONFIG", path);
+    launch.output(&["status"]).await.success();
+    let kubectl = world
+        .kubectl_as(&file.to_string(), &["get", "--raw", "/api"])
+        .await;
+    kubectl.success();
+}
+
+/// Serves one client of a SOCKS5 proxy, who must give a password and ask for `hub.invalid:443`.
+async fn relay_socks(mut client: TcpStream, upstream: SocketAddr) {
+    let exchanges: [(&[u8], &[u8]); 3] = [
+        (b"\x05\x01\x02", b"\x05\x02"),
+        (b"\x01\x02me\x06secret", b"\x01\x00"),
+        (
+            b"\x05\x01\x00\x03\x0bhub.invalid\x01\xbb",
+            b"\x05\x00\x00\x01\0\0\0\0\0\0",
+        ),
+    ];
+    for (expected, answer) in exchanges {
+        let mut received = vec![0; expected.len()];
+        client.read_exact(&mut received).await.unwrap();
+        assert_eq!(received, expected);
+        client.write_all(answer).await.unwrap();
+    }
+    let mut server = TcpStream::connect(upstream).await.unwrap();
+    copy_bidirectional(&mut client, &mut server).await.ok();
+}
+
+#[tokio::test]
+async fn the_api_server_is_reached_through_a_socks_proxy() {
+    let world = crate::world().start().await;
+    world.create_cluster("a").await;
+    let server = world.plane.admin();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut file = json_of(&server.kubeconfig());
+    let cluster = &mut file["clusters"][0]["cluster"];
+    cluster["server"] = "https://hub.invalid".into();
+    cluster["tls-server-name"] = server.address.ip().to_string().into();
+    cluster["proxy-url"] = format!("socks5://me:secret@{}", listener.local_addr().unwrap()).into();
+    let _proxy = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(relay_socks(client, server.address));
+        }
+    }));
+
+    let path = world.files.write("kubeconfig", file.to_string()).unwrap();
+    let launch = world.cli().env("KUBECONFIG", path);
+    let table = launch.output(&["status", "-n", &world.tenant]).await;
+    assert_eq!(row(&table.success(), "a")[1], "False");
 }
