@@ -1,10 +1,11 @@
 //! `berth bootstrap`: the Teleport roles, bots and join tokens that berth needs.
 
+mod format;
 mod issuer;
 mod resources;
 mod trust;
 
-use self::{resources::Bots, trust::JoinType};
+use self::{format::Format, resources::Bots, trust::JoinType};
 use super::{
     connection::Connection,
     error::Error,
@@ -67,6 +68,10 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t, value_name = "TYPE")]
     join_type: JoinType,
 
+    /// Which program will read the output
+    #[arg(long, value_enum, default_value_t, value_name = "READER")]
+    format: Format,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -90,8 +95,15 @@ pub async fn run(mut args: Args) -> Result<(), Error> {
         }
     };
     let trust = trust::choose(args.join_type, &args.connection).await?;
+    let format = args.format;
     let resources = args.bots(identity, &management_cluster).resources(&trust);
-    let documents: Vec<String> = resources.iter().map(yaml::render).collect();
+    if format == Format::Operator {
+        note("apply these resources in the namespace of Teleport's operator, which reads no other");
+    }
+    let documents: Vec<String> = resources
+        .iter()
+        .map(|resource| yaml::render(&format.document(resource)))
+        .collect();
     print(documents.join("---\n"))
 }
 

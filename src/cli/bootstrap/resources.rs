@@ -1,10 +1,14 @@
-//! The roles, bots and join tokens, as `tctl create` reads them. No I/O.
+//! The roles, bots and join tokens that berth needs. No I/O.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Identity, trust::Trust};
+use super::{
+    Identity,
+    format::{Kind, Resource},
+    trust::Trust,
+};
 use crate::api::{Level, VIEWER_GROUP};
 
 /// What the user has chosen about the bots.
@@ -37,7 +41,7 @@ impl Bots {
     /// `tctl create` replaces a token without asking, but stops at the first role or bot that
     /// exists. In this order, a management cluster that asks for a name that another one has is
     /// stopped before it reaches any token.
-    pub fn resources(&self, trust: &Trust) -> Vec<Value> {
+    pub fn resources(&self, trust: &Trust) -> Vec<Resource> {
         let bots = match self.identity {
             Identity::Join => self.for_own_join(),
             Identity::Tbot => vec![self.for_tbot()],
@@ -45,11 +49,11 @@ impl Bots {
         let mut resources = Vec::new();
         for role in bots.iter().flat_map(|bot| &bot.roles) {
             let spec = json!({"allow": role.allow});
-            resources.push(resource("role", "v7", &role.name, spec));
+            resources.push(resource(Kind::Role, &role.name, spec));
         }
         for bot in &bots {
             let roles: Vec<&str> = bot.roles.iter().map(|role| role.name.as_str()).collect();
-            resources.push(resource("bot", "v1", &bot.name, json!({"roles": roles})));
+            resources.push(resource(Kind::Bot, &bot.name, json!({"roles": roles})));
         }
         for bot in &bots {
             resources.push(self.token(bot, trust));
@@ -101,7 +105,7 @@ impl Bots {
         json!({"kubernetes_labels": labels, "kubernetes_groups": groups})
     }
 
-    fn token(&self, bot: &Bot, trust: &Trust) -> Value {
+    fn token(&self, bot: &Bot, trust: &Trust) -> Resource {
         let mut kubernetes = match trust {
             Trust::StaticJwks(jwks) => {
                 json!({"type": "static_jwks", "static_jwks": {"jwks": jwks}})
@@ -116,7 +120,7 @@ impl Bots {
             "join_method": "kubernetes",
             "kubernetes": kubernetes,
         });
-        resource("token", "v2", &bot.name, spec)
+        resource(Kind::Token, &bot.name, spec)
     }
 }
 
@@ -147,6 +151,10 @@ fn every_cluster() -> Value {
     json!({"*": ["*"]})
 }
 
-fn resource(kind: &str, version: &str, name: &str, spec: Value) -> Value {
-    json!({"kind": kind, "version": version, "metadata": {"name": name}, "spec": spec})
+fn resource(kind: Kind, name: &str, spec: Value) -> Resource {
+    Resource {
+        kind,
+        name: name.into(),
+        spec,
+    }
 }

@@ -265,3 +265,27 @@ async fn labels_and_groups_can_be_chosen_and_text_stays_text() {
     );
     assert_eq!(resources[2]["spec"]["allow"]["kubernetes_labels"], labels);
 }
+
+#[tokio::test]
+async fn teleports_operator_gets_the_same_specs_and_keeps_them_after_a_prune() {
+    let world = crate::world().start().await;
+    let for_tctl = resources(&world, &[]).await;
+    let for_operator = resources(&world, &["--format=operator"]).await;
+
+    assert_eq!(for_operator.len(), for_tctl.len());
+    for (custom, plain) in for_operator.iter().zip(&for_tctl) {
+        let (api_version, kind) = match plain["kind"].as_str().unwrap() {
+            "role" => ("resources.teleport.dev/v1", "TeleportRoleV7"),
+            "bot" => ("resources.teleport.dev/v1", "TeleportBotV1"),
+            _ => ("resources.teleport.dev/v2", "TeleportProvisionToken"),
+        };
+        let metadata = json!({
+            "name": plain["metadata"]["name"],
+            "annotations": {"teleport.dev/keep": "true"},
+        });
+        let expected = json!({
+            "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": plain["spec"],
+        });
+        assert_eq!(*custom, expected);
+    }
+}
