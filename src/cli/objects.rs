@@ -10,8 +10,8 @@ use crate::{
     api::{Field, Installer, Key, Kind, ReleaseKind, kind},
     kubernetes::{self, Client, ErrorKind, Query},
     model::{
-        Cluster, ClusterObject, Grant, GrantObject, Listed, ListedReleases, ReleaseObject,
-        WholeObject,
+        Cluster, ClusterObject, Grant, GrantObject, Listed, ListedReleases, OwnObject,
+        ReleaseObject, Stored, WholeObject,
     },
 };
 
@@ -26,12 +26,22 @@ pub async fn clusters(
     resource: &ApiResource,
     query: Query<'_>,
 ) -> Result<Vec<Cluster>, Error> {
-    let objects: Vec<ClusterObject> = client.list(resource, query).await?;
-    Ok(Vec::from_iter(
-        objects
-            .into_iter()
-            .map(|object| object.summary(&[], Utc::now())),
-    ))
+    let summarise = |object: ClusterObject| object.summary(&[], Utc::now());
+    Ok(client.list_summaries(resource, query, summarise).await?)
+}
+
+/// Keeps less of each ClusterAccess than [`of_kind`] does, for commands that only read them.
+pub async fn accesses(client: &Client, query: Query<'_>) -> Result<Vec<Stored>, Error> {
+    let kind = Kind::ClusterAccess;
+    let summarise = |object: OwnObject| object.summary(kind);
+    match client
+        .list_summaries(&kind.resource(), query, summarise)
+        .await
+    {
+        // The CRD may be gone after an uninstall.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        listed => Ok(listed?),
+    }
 }
 
 /// `resource` is the version of `kind` that the server has.

@@ -35,19 +35,19 @@ impl Output {
         result: &T,
         as_text: impl FnOnce(&T) -> String,
     ) -> Result<(), Error> {
-        print(self.render(result, as_text))
+        print(self.render(result, as_text)?)
     }
 
     pub fn render<T: Serialize + ?Sized>(
         self,
         result: &T,
         as_text: impl FnOnce(&T) -> String,
-    ) -> String {
-        match self.output {
+    ) -> io::Result<String> {
+        Ok(match self.output {
             Format::Text | Format::Wide => as_text(result),
-            Format::Json => format!("{:#}\n", serde_json::json!(result)),
+            Format::Json => serde_json::to_string_pretty(result)? + "\n",
             Format::Yaml => yaml::render(&result),
-        }
+        })
     }
 }
 

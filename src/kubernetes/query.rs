@@ -53,6 +53,17 @@ impl Client {
         resource: &ApiResource,
         query: Query<'_>,
     ) -> Result<Vec<T>, Error> {
+        self.list_summaries(resource, query, std::convert::identity)
+            .await
+    }
+
+    /// Summarises each page before it reads the next, so that only one page is ever held whole.
+    pub async fn list_summaries<T: DeserializeOwned, S>(
+        &self,
+        resource: &ApiResource,
+        query: Query<'_>,
+        summarise: impl Fn(T) -> S,
+    ) -> Result<Vec<S>, Error> {
         #[derive(Deserialize)]
         struct Page<T> {
             metadata: ListMeta,
@@ -79,7 +90,7 @@ impl Client {
                 collection.list(&params)
             };
             let page: Page<T> = self.call(action, request).await?;
-            all.extend(page.items.into_iter().flatten());
+            all.extend(page.items.into_iter().flatten().map(&summarise));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(all);

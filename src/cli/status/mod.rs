@@ -7,11 +7,11 @@ mod watch;
 
 use std::collections::HashMap;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 
 use self::{
     grants::GrantReport,
-    report::Report,
+    report::{Filter, Report},
     text::{Table, timeline},
 };
 use super::{
@@ -22,21 +22,28 @@ use super::{
     output::{Format, Output, note},
     value,
 };
-use crate::{api::Kind, kubernetes::Query};
+use crate::{
+    api::Key,
+    kubernetes::{Client, Query},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Show this Cluster's timeline, its grants, and the next step to take
-    #[arg(value_parser = value::any_name, conflicts_with_all = ["all_namespaces", "selector"])]
+    /// Show this Cluster's timeline, its grants, and the next step to take. With -A, show each
+    /// Cluster of this name
+    #[arg(value_parser = value::any_name, conflicts_with_all = ["selector", "unhealthy"])]
     name: Option<String>,
     /// Show this KubeconfigGrant
     #[arg(long, value_parser = value::any_name, value_name = "NAME")]
-    #[arg(conflicts_with_all = ["name", "all_namespaces", "selector", "watch"])]
+    #[arg(conflicts_with_all = ["name", "all_namespaces", "selector", "unhealthy", "watch"])]
     grant: Option<String>,
 
     /// Show only Clusters whose labels match, as in env=prod,team!=a
     #[arg(short = 'l', long)]
     selector: Option<String>,
+    /// Show only Clusters that are not known to be healthy
+    #[arg(long)]
+    unhealthy: bool,
     /// Keep running, and show a Cluster again whenever it changes
     #[arg(short, long)]
     watch: bool,
@@ -49,11 +56,11 @@ pub struct Args {
 }
 
 #[derive(serde::Serialize)]
-struct WithGrants<'a> {
+struct WithGrants {
     #[serde(flatten)]
-    report: &'a Report,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    grants: &'a [GrantReport],
+    report: Report,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<GrantReport>,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
@@ -68,61 +75,87 @@ pub async fn run(args: Args) -> Result<(), Error> {
             grants::render(std::slice::from_ref(report), now)
         });
     }
-    let of_accesses = args.namespaces.query(&usual, args.name.as_deref());
     let query = Query {
         labels: args.selector.as_deref(),
-        ..of_accesses
+        ..args.namespaces.query(&usual, args.name.as_deref())
     };
-    let mut table = Table::new(query, args.output.output);
+    let filter = if args.unhealthy {
+        Filter::Unhealthy
+    } else {
+        Filter::All
+    };
+    let output = args.output;
+    let mut table = Table::new(query, output.output);
     if args.watch {
-        return watch::run(&client, query, args.output, table).await;
+        return watch::run(&client, query, output, table, filter).await;
     }
-    let resource = objects::cluster_resource(&client).await?;
-    let (clusters, accesses) = futures::try_join!(
-        objects::clusters(&client, &resource, query),
-        objects::of_kind(&client, Kind::ClusterAccess, of_accesses)
-    )?;
-    let accesses: HashMap<_, _> = accesses
-        .iter()
-        .map(|access| (&access.at, &**access))
+    let mut reports = reports(&client, query).await?;
+    let now = Utc::now();
+    if query.name.is_some() && reports.is_empty() {
+        return Err(Error::Failed(no_cluster(query)));
+    }
+    if query.name.is_some() && output.output != Format::Wide {
+        let mut details = Vec::new();
+        for report in reports {
+            details.push(WithGrants::read(&client, report, now).await?);
+        }
+        return match (query.namespace, details.as_slice()) {
+            (Some(_), [only]) => output.print(only, |only| only.text(now)),
+            (_, all) => output.print(all, |all| {
+                let texts: Vec<_> = all.iter().map(|one| one.text(now)).collect();
+                texts.join("\n")
+            }),
+        };
+    }
+    let total = reports.len();
+    reports.retain(|report| filter.admits(report));
+    if total == 0 {
+        note(no_cluster(query));
+    } else if reports.is_empty() {
+        note("every Cluster is healthy");
+    }
+    output.print(&*reports, |reports| table.rows(reports, now))
+}
+
+async fn reports(client: &Client, query: Query<'_>) -> Result<Vec<Report>, Error> {
+    // A ClusterAccess does not carry its Cluster's labels.
+    let unselected = Query {
+        labels: None,
+        ..query
+    };
+    let clusters = async {
+        let resource = objects::cluster_resource(client).await?;
+        objects::clusters(client, &resource, query).await
+    };
+    let (clusters, accesses) = futures::try_join!(clusters, objects::accesses(client, unselected))?;
+    let mut accesses: HashMap<_, _> = accesses
+        .into_iter()
+        .map(|access| (access.at.clone(), access))
         .collect();
     let now = Utc::now();
-    let reports: Vec<_> = clusters
-        .iter()
-        .map(|cluster| Report::new(cluster, accesses.get(&cluster.key).copied(), now))
-        .collect();
-    match (&args.name, reports.as_slice()) {
-        (Some(_), [report]) => {
-            let grants = objects::grants_of(&client, &clusters[0].key).await?;
-            let grants: Vec<_> = grants
-                .iter()
-                .map(|grant| GrantReport::new(grant, now))
-                .collect();
-            let whole = WithGrants {
-                report,
-                grants: &grants,
-            };
-            args.output.print(&whole, |_| {
-                if args.output.output == Format::Wide {
-                    table.rows(&reports, now)
-                } else if grants.is_empty() {
-                    timeline(report, now)
-                } else {
-                    format!(
-                        "{}\n{}",
-                        timeline(report, now),
-                        grants::render(&grants, now)
-                    )
-                }
-            })
+    // Each ClusterAccess is dropped once its report exists, so that no status is held twice.
+    let reports = clusters
+        .into_iter()
+        .map(|cluster| Report::new(&cluster, accesses.remove(&cluster.key).as_ref(), now));
+    Ok(reports.collect())
+}
+
+impl WithGrants {
+    async fn read(client: &Client, report: Report, now: DateTime<Utc>) -> Result<Self, Error> {
+        let cluster = Key::new(&*report.namespace, &*report.name);
+        let grants = objects::grants_of(client, &cluster).await?;
+        let grants = grants
+            .iter()
+            .map(|grant| GrantReport::new(grant, now))
+            .collect();
+        Ok(Self { report, grants })
+    }
+
+    fn text(&self, now: DateTime<Utc>) -> String {
+        let timeline = timeline(&self.report, now);
+        if self.grants.is_empty() {
+            return timeline;
         }
-        (Some(_), _) => Err(Error::Failed(no_cluster(query))),
-        (None, reports) => {
-            if reports.is_empty() {
-                note(no_cluster(query));
-            }
-            args.output
-                .print(reports, |reports| table.rows(reports, now))
-        }
+        format!("{timeline}\n{}", grants::render(&self.grants, now))
     }
 }

@@ -27,6 +27,20 @@ pub struct Report {
     pub status: Status,
 }
 
+/// Which Clusters a list shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    All,
+    /// This includes the Clusters whose health is unknown.
+    Unhealthy,
+}
+
+impl Filter {
+    pub fn admits(self, report: &Report) -> bool {
+        self == Self::All || report.healthy != Some(true)
+    }
+}
+
 impl Report {
     pub fn new(cluster: &Cluster, access: Option<&Stored>, now: DateTime<Utc>) -> Self {
         let status = access.and_then(|access| access.status_for(cluster));

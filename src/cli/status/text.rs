@@ -5,7 +5,10 @@ use chrono::{DateTime, Utc};
 use super::report::Report;
 use crate::{
     api::{Stage, Truth},
-    cli::output::{Format, coloured, continued_table, plain, row, span, table},
+    cli::{
+        output::{Format, coloured, continued_table, plain, row, span, table},
+        value,
+    },
     kubernetes::Query,
 };
 
@@ -75,6 +78,7 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
         row([&"State:", &coloured(&report.reason, report.ready)]),
         row([&"Health:", &health(report)]),
         row([&"Teleport name:", &or_dash(status.teleport_name.as_deref())]),
+        row([&"For people:", &login(report)]),
         row([&"Secret:", &secret(report)]),
         row([&"Kubeconfig:", &left(status.kubeconfig_expires_at, now)]),
         row([&"Tokens:", &left(status.tokens_expire_at, now)]),
@@ -124,6 +128,14 @@ fn health(report: &Report) -> String {
     match report.health_reason.as_ref().zip(report.healthy) {
         Some((reason, is_healthy)) => coloured(reason, is_healthy).to_string(),
         None => "-".into(),
+    }
+}
+
+/// Readers paste this line into a shell, and a tenant can write the status. So the name is checked.
+fn login(report: &Report) -> String {
+    match report.status.teleport_name.as_deref().map(value::any_name) {
+        Some(Ok(name)) => format!("tsh kube login {name}"),
+        _ => "-".into(),
     }
 }
 

@@ -1,10 +1,16 @@
 //! `berth status --watch`: every Cluster once, then each again whenever its report changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+};
 
 use chrono::Utc;
 
-use super::{report::Report, text::Table};
+use super::{
+    report::{Filter, Report},
+    text::Table,
+};
 use crate::{
     api::Key,
     cli::{
@@ -22,6 +28,7 @@ pub async fn run(
     query: Query<'_>,
     output: Output,
     mut table: Table,
+    filter: Filter,
 ) -> Result<(), Error> {
     // A ClusterAccess does not carry its Cluster's labels.
     let unselected = Query {
@@ -49,18 +56,25 @@ pub async fn run(
                 continue;
             };
             let report = Report::new(cluster, accesses.get(&key), now);
-            if shown.insert(key, report.clone()).as_ref() != Some(&report) {
+            let is_listed = filter.admits(&report);
+            let earlier = if is_listed {
+                shown.insert(key, report.clone())
+            } else {
+                shown.remove(&key)
+            };
+            // A Cluster that has recovered is shown once more, so that the reader learns of it.
+            if earlier.map_or(is_listed, |earlier| earlier != report) {
                 updated.push(report);
             }
         }
         let document = |report| output.render(report, |_| String::new());
         let text: String = match output.output {
             Format::Text | Format::Wide => table.rows(&updated, now),
-            Format::Json => updated.iter().map(document).collect(),
+            Format::Json => updated.iter().map(document).collect::<io::Result<_>>()?,
             Format::Yaml => updated
                 .iter()
-                .map(|report| format!("---\n{}", document(report)))
-                .collect(),
+                .map(|report| document(report).map(|text| format!("---\n{text}")))
+                .collect::<io::Result<_>>()?,
         };
         if print_while_read(text)?.is_break() {
             return Ok(());

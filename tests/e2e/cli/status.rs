@@ -184,3 +184,64 @@ async fn a_watch_follows_the_status_of_a_cluster_that_comes_later() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn it_lists_only_the_unhealthy_and_a_watch_shows_their_recovery() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    world.ready_cluster("fine").await.condition("Healthy").await;
+    let line = ["status", "--unhealthy", "-n", &world.tenant];
+    let none = world.cli().output(&line).await;
+    assert_mentions(failure(&none, 0), &["every Cluster is healthy"]);
+    assert_eq!(none.stdout, "");
+
+    let stuck = world.create_cluster("stuck").await;
+    let table = world.cli().output(&line).await.success();
+    assert_eq!(table.lines().count(), 2, "{table}");
+    assert_eq!(row(&table, "stuck")[1], "False");
+
+    let watch = world.cli().args(["-w"]).spawn(&line);
+    eventually("a row", async || watch.process.stdout().contains("stuck")).await;
+    stuck.join().await;
+    eventually("the recovery", async || {
+        watch.process.stdout().ends_with(" Healthy\n")
+    })
+    .await;
+    assert!(!watch.process.stdout().contains("fine"));
+}
+
+#[tokio::test]
+async fn a_name_is_found_in_every_namespace() {
+    let world = crate::world().start().await;
+    // Other tests' Clusters are on this API server too.
+    let name = format!("{}-prod", world.id);
+    let status = async |format| world.cli().output(&["status", &name, "-A", format]).await;
+    assert_mentions(failure(&status("-otext").await, 1), &["no Cluster"]);
+
+    world.create_cluster(&name).await;
+    world.create_cluster("another").await;
+    let reports = json_of(&status("-ojson").await.success());
+    assert_eq!(reports.as_array().unwrap().len(), 1);
+
+    let other = world.create_namespace("other").await;
+    world.cluster_in(&other, &name).create().await;
+    let text = status("-otext").await.success();
+    for namespace in [&world.tenant, &other] {
+        assert_mentions(&text, &[&format!("{namespace}/{name}")]);
+    }
+}
+
+#[tokio::test]
+async fn a_forged_name_does_not_reach_the_line_that_people_paste() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("a").await;
+    berth.stop().await;
+    let line = ["status", "a", "-n", &world.tenant];
+    let status = async || world.cli().output(&line).await.success();
+    assert_mentions(&status().await, &["tsh kube login"]);
+
+    let forged = json!({"teleportName": "a; echo forged"});
+    cluster.access().patch_status(forged).await;
+    assert!(!status().await.contains("tsh kube login"));
+}
