@@ -55,9 +55,23 @@ impl Connection {
 
     pub async fn open_in_namespace(&self) -> Result<(Client, String), Error> {
         let config = config::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
-        let client = Client::new(&config, REQUEST_TIMEOUT, Arc::new(Metrics::new()))?;
-        Ok((client.with_retries(), config.default_namespace))
+        Ok((client(&config)?, config.default_namespace))
     }
+
+    /// Returns the kubeconfig files and the context that are in use. In a pod there may be neither.
+    pub fn files_and_context(&self) -> Result<(Vec<PathBuf>, Option<String>), Error> {
+        let files = config::files(self.kubeconfig.as_deref())?;
+        let context = match &self.context {
+            Some(name) if !name.is_empty() => Some(name.clone()),
+            _ => config::current_context(&files)?,
+        };
+        Ok((files, context))
+    }
+}
+
+pub fn client(config: &kube::Config) -> Result<Client, Error> {
+    let client = Client::new(config, REQUEST_TIMEOUT, Arc::new(Metrics::new()))?;
+    Ok(client.with_retries())
 }
 
 impl Namespace {

@@ -1,9 +1,10 @@
 //! Wording and judgements about Clusters that several commands share. No I/O.
 
 use crate::{
-    api::{Condition, ConditionType, Key, Status},
+    api::{Condition, ConditionType, Key, State, Status},
+    credential::Kubeconfig,
     kubernetes::Query,
-    model::Cluster,
+    model::{Cluster, Stored},
 };
 
 /// What to do about a Cluster that has no status, and no [`Inactive`] to explain that.
@@ -71,4 +72,12 @@ pub fn fatal(status: &Status, kind: ConditionType) -> Option<&Condition> {
 
 pub fn explain(condition: &Condition) -> String {
     format!("{}: {}", condition.reason, condition.message)
+}
+
+pub fn ready_kubeconfig(secret: &Stored) -> Option<&Kubeconfig> {
+    if secret.is_in_state(State::Ready) {
+        secret.kubeconfig()
+    } else {
+        None
+    }
 }

@@ -350,13 +350,21 @@ fn flags_of(container: &Container) -> Option<Flags> {
     Some(flags)
 }
 
+/// Names the flags that `--help` leaves out because the Deployment usually has them.
+pub fn overrides_help() -> String {
+    let mut text = "These flags of `berth run` override the Deployment's settings:".to_owned();
+    for line in SHARED_FLAGS.chunks(4) {
+        text += &format!("\n  --{}", line.join(", --"));
+    }
+    text
+}
+
 fn run_command() -> Command {
     run::Args::augment_args(Command::new("run"))
 }
 
 impl Args for Overrides {
     fn augment_args(command: Command) -> Command {
-        const HEADING: &str = "Settings (default: those of the Deployment)";
         let deployment = Arg::new(DEPLOYMENT)
             .long(DEPLOYMENT)
             .value_name("NAME")
@@ -372,10 +380,10 @@ impl Args for Overrides {
                 .clone()
                 .required(false)
                 .default_value(Resettable::Reset);
-            let flag = optional.help_heading(HEADING);
+            let flag = optional.help_heading(Resettable::Reset);
             Some(match name {
                 NAMESPACE => flag.short('n').help("berth's own namespace"),
-                _ => flag,
+                _ => flag.hide(true),
             })
         });
         command.arg(deployment).args(shared)

@@ -4,6 +4,7 @@ use chrono::Utc;
 
 use super::{
     connection::Connection,
+    credential::kubeconfig_with_plugin,
     error::Error,
     fleet::no_cluster,
     output::print,
@@ -24,6 +25,10 @@ pub struct Args {
     #[command(flatten)]
     target: target::Args,
 
+    /// Print a kubeconfig that holds no credential, and calls `berth credential` for the current one
+    #[arg(long)]
+    exec: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -38,6 +43,11 @@ pub async fn run(args: Args) -> Result<(), Error> {
         }
     };
     match progress {
+        Progress::Done { secret, kubeconfig } if args.exec => print(kubeconfig_with_plugin(
+            &kubeconfig,
+            &secret,
+            &args.connection,
+        )?),
         Progress::Done { kubeconfig, .. } => print(kubeconfig.bytes()),
         Progress::Failed(why) => Err(Error::Permanent(format!("{target}: {why}"))),
         Progress::Waiting(what) => Err(Error::Failed(format!(

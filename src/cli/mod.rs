@@ -6,9 +6,11 @@ mod change;
 mod check;
 mod connection;
 mod crds;
+mod credential;
 mod error;
 mod fleet;
 mod gc;
+mod help;
 mod infer;
 mod installation;
 mod instance;
@@ -57,28 +59,43 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the operator
+    #[command(after_help = help::RUN)]
     Run(Box<run::Args>),
     /// Print the CustomResourceDefinitions
+    #[command(after_help = help::CRDS)]
     Crds,
     /// Wait until the kubeconfig of a Cluster or a grant is usable
+    #[command(after_help = help::WAIT)]
     Wait(wait::Args),
     /// Print the kubeconfig of a Cluster or a grant
+    #[command(after_help = help::KUBECONFIG)]
     Kubeconfig(kubeconfig::Args),
+    /// Print the current certificate and key, as kubectl's exec plugin
+    #[command(after_help = help::CREDENTIAL)]
+    Credential(credential::Args),
     /// Show the fleet, or one Cluster's timeline and the next step to take
+    #[command(after_help = help::STATUS)]
     Status(status::Args),
     /// Renew tokens and kubeconfigs now, and wait for the result
+    #[command(after_help = help::RENEW)]
     Renew(renew::Args),
     /// Lock the kubeconfigs of a Cluster, a grant, a namespace or the fleet, and issue new ones
+    #[command(after_help = help::REVOKE)]
     Revoke(revoke::Args),
-    /// Print the Teleport roles, bots and join tokens, for `tctl create`
+    /// Print the Teleport roles, bots and join tokens that berth needs
+    #[command(after_help = help::BOOTSTRAP)]
     Bootstrap(bootstrap::Args),
     /// Test an installation, and say how to fix each failure
+    #[command(after_help = help::check())]
     Check(check::Args),
     /// List what berth has left behind, in Kubernetes and Teleport, and remove it
+    #[command(after_help = help::gc())]
     Gc(gc::Args),
     /// Let go of the Clusters, for an uninstall or to go back to teleport-operator
+    #[command(after_help = help::RELEASE)]
     Release(release::Args),
     /// Print the completion script for a shell
+    #[command(after_help = help::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -89,6 +106,7 @@ impl Command {
             Self::Crds => Ok(print(crds::manifest())?),
             Self::Wait(args) => Ok(wait::run(args).await?),
             Self::Kubeconfig(args) => Ok(kubeconfig::run(args).await?),
+            Self::Credential(args) => Ok(credential::run(args).await?),
             Self::Status(args) => Ok(status::run(args).await?),
             Self::Renew(args) => Ok(renew::run(args).await?),
             Self::Revoke(args) => Ok(revoke::run(args).await?),

@@ -1,14 +1,19 @@
 //! How far a grant has got, judged from it, its Secret and its Cluster.
 
 use chrono::{DateTime, Utc};
+use serde::Deserialize;
 
-use super::progress::Progress;
+use super::progress::{Progress, REVOCATION, is_being_revoked};
 use crate::{
-    api::{Condition, ConditionType, Key, Kind, Reason, State, Truth},
-    cli::{error::Error, fleet::explain, objects},
+    api::{Condition, ConditionType, Key, Kind, Level, Reason, Truth},
+    cli::{
+        error::Error,
+        fleet::{explain, ready_kubeconfig},
+        objects,
+    },
     credential::Kubeconfig,
     kubernetes::{Client, Query},
-    model::{Grant, Stored},
+    model::{Cluster, Grant, Metadata, OpenLevels, Stored},
 };
 
 const UNSEEN_GRANT: &str =
@@ -24,27 +29,85 @@ pub async fn look(client: &Client, key: &Key) -> Result<Progress, Error> {
     confirm(client, grant.as_ref(), secret.as_deref()).await
 }
 
-/// Also checks that the Secret is not for an earlier Cluster of this name. A job that may read only
-/// its grant and its Secret has to go without that check.
+/// Also checks that the verdict is no older than the Cluster and the namespace's labels. A job that
+/// may read only its grant and its Secret has to go without those checks.
 pub async fn confirm(
     client: &Client,
     grant: Option<&Grant>,
     secret: Option<&Stored>,
 ) -> Result<Progress, Error> {
     let progress = judge(grant, secret, Utc::now());
-    let (Progress::Done { .. }, Some(grant), Some(secret)) = (&progress, grant, secret) else {
+    let Some(grant) = grant else {
         return Ok(progress);
     };
-    let resource = objects::cluster_resource(client).await?;
-    let clusters = match objects::clusters(client, &resource, Query::only(&grant.cluster)).await {
-        Err(error) if error.is_denied() => return Ok(progress),
-        listed => listed?,
-    };
-    if clusters.iter().any(|cluster| secret.belongs_to(cluster)) {
+    if matches!(progress, Progress::Waiting(_)) || grant.terminating {
         return Ok(progress);
     }
-    Ok(Progress::Waiting(
-        "berth to see that the Cluster has changed; is it running?".into(),
+    let (clusters, levels) = tokio::join!(
+        clusters_named(client, &grant.cluster),
+        open_levels(client, &grant.key.namespace)
+    );
+    let ready = grant.status.condition(ConditionType::Ready);
+    let problem = ready.and_then(Condition::problem);
+    if let Some(clusters) = unless_denied(clusters)?
+        && !agrees_with_cluster(problem, secret, clusters.first())
+    {
+        return Ok(unseen_change("the Cluster has"));
+    }
+    if let Some(levels) = unless_denied(levels)?
+        && !agrees_with_level(problem, levels.contains(&grant.spec.level))
+    {
+        return Ok(unseen_change("the namespace's labels have"));
+    }
+    Ok(progress)
+}
+
+async fn clusters_named(client: &Client, key: &Key) -> Result<Vec<Cluster>, Error> {
+    let resource = objects::cluster_resource(client).await?;
+    objects::clusters(client, &resource, Query::only(key)).await
+}
+
+async fn open_levels(client: &Client, namespace: &str) -> Result<Vec<Level>, Error> {
+    #[derive(Deserialize)]
+    struct Namespace {
+        metadata: Metadata,
+    }
+    // A Role can allow this request, but not a list of namespaces.
+    let path = format!("/api/v1/namespaces/{namespace}");
+    let namespace: Namespace = client.get_path(&path).await?;
+    Ok(OpenLevels::of(&namespace.metadata).levels)
+}
+
+fn unless_denied<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    objects::or_empty_if_denied(result.map(Some))
+}
+
+/// `problem` is the reason why the grant is not ready, or `None` if it is ready.
+fn agrees_with_cluster(
+    problem: Option<Reason>,
+    secret: Option<&Stored>,
+    cluster: Option<&Cluster>,
+) -> bool {
+    match problem {
+        None => secret
+            .zip(cluster)
+            .is_some_and(|(secret, cluster)| secret.belongs_to(cluster)),
+        Some(Reason::Deleting) => cluster.is_some_and(|cluster| cluster.deleted_at.is_some()),
+        Some(_) => true,
+    }
+}
+
+fn agrees_with_level(problem: Option<Reason>, is_open: bool) -> bool {
+    match problem {
+        None => is_open,
+        Some(Reason::LevelClosed) => !is_open,
+        Some(_) => true,
+    }
+}
+
+fn unseen_change(subject: &str) -> Progress {
+    Progress::Waiting(format!(
+        "berth to see that {subject} changed; is it running?"
     ))
 }
 
@@ -66,8 +129,9 @@ fn judge(grant: Option<&Grant>, secret: Option<&Stored>, now: DateTime<Utc>) -> 
     if ready.status != Truth::True {
         return Progress::Waiting(format!("Ready: {}", explain(ready)));
     }
-    if is_being_revoked(grant) {
-        return Progress::Waiting("berth.dev/revoke to be carried out".into());
+    let revoked = status.condition(ConditionType::Revoked);
+    if is_being_revoked(&grant.revoke, &status.observed_revoke, revoked) {
+        return Progress::Waiting(REVOCATION.into());
     }
     match secret.and_then(|secret| kubeconfig(secret, grant)) {
         Some(kubeconfig) if kubeconfig.not_after() > now => Progress::Done {
@@ -81,18 +145,9 @@ fn judge(grant: Option<&Grant>, secret: Option<&Stored>, now: DateTime<Utc>) -> 
     }
 }
 
-/// A request that berth has given up on, as with a kubeconfig from tbot, is not waited for.
-fn is_being_revoked(grant: &Grant) -> bool {
-    let revoked = grant.status.condition(ConditionType::Revoked);
-    let is_given_up = revoked
-        .and_then(Condition::problem)
-        .is_some_and(Reason::is_fatal);
-    grant.revoke.is_some() && grant.revoke != grant.status.observed_revoke && !is_given_up
-}
-
 fn kubeconfig(secret: &Stored, grant: &Grant) -> Option<Kubeconfig> {
-    if secret.is_in_state(State::Ready) && grant.owns(secret) {
-        secret.kubeconfig().cloned()
+    if grant.owns(secret) {
+        ready_kubeconfig(secret).cloned()
     } else {
         None
     }

@@ -1,5 +1,6 @@
 //! `berth wait`: blocks until the kubeconfig of a Cluster or a grant is usable.
 
+mod failure;
 pub(super) mod grant;
 pub(super) mod progress;
 pub(super) mod reading;
@@ -12,11 +13,13 @@ use kube::core::ApiResource;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{
+    failure::StandingFailure,
     progress::{Progress, Seen},
     reading::Reading,
 };
 use super::{
     connection::Connection,
+    credential::kubeconfig_with_plugin,
     error::Error,
     objects,
     output::{note, plain, print, span},
@@ -45,6 +48,9 @@ pub struct Args {
     /// Write the kubeconfig, and nothing else, to stdout
     #[arg(long)]
     print: bool,
+    /// Print a kubeconfig that holds no credential, and calls `berth credential` for the current one
+    #[arg(long, requires = "print")]
+    exec: bool,
     /// Also wait until a request through Teleport has succeeded
     #[arg(long, conflicts_with = "grant")]
     reachable: bool,
@@ -99,6 +105,13 @@ pub async fn run(args: Args) -> Result<(), Error> {
             display.waiting_for
         ))
     })??;
+    if args.exec {
+        return print(kubeconfig_with_plugin(
+            &kubeconfig,
+            &secret,
+            &args.connection,
+        )?);
+    }
     if args.print {
         return print(kubeconfig.bytes());
     }
@@ -166,6 +179,7 @@ async fn follow(
     let mut accesses = OwnObjects::accesses(client, Query::only(key)).await?;
     // Only the status says where the Secret is.
     let mut secrets = SecretWatch::default();
+    let mut failure = StandingFailure::default();
     loop {
         let cluster = clusters.get(key);
         let status = cluster
@@ -194,10 +208,11 @@ async fn follow(
                 Utc::now(),
             );
         }
-        if let Some(outcome) = display.progress(target, progress) {
+        if let Some(outcome) = display.progress(target, failure.hold_back(progress)) {
             return outcome;
         }
         tokio::select! {
+            why = failure.confirmed() => return Err(permanent(target, &why)),
             changed = clusters.changed() => changed,
             changed = accesses.changed() => changed,
             changed = secrets.changed() => changed,
@@ -212,21 +227,26 @@ async fn follow_grant(
 ) -> Result<(Key, Kubeconfig), Error> {
     let mut grants = Grants::watch(client, target.key()).await?;
     let mut secrets = SecretWatch::default();
+    let mut failure = StandingFailure::default();
     loop {
         let grant = grants.get(target.key());
         let secret = secrets
             .at(client, grant.map(|grant| grant.secret.clone()))
             .await?;
-        if let Some(outcome) =
-            display.progress(target, grant::confirm(client, grant, secret).await?)
-        {
+        let progress = grant::confirm(client, grant, secret).await?;
+        if let Some(outcome) = display.progress(target, failure.hold_back(progress)) {
             return outcome;
         }
         tokio::select! {
+            why = failure.confirmed() => return Err(permanent(target, &why)),
             changed = grants.changed() => changed,
             changed = secrets.changed() => changed,
         }?;
     }
+}
+
+fn permanent(target: &Target, why: &str) -> Error {
+    Error::Permanent(format!("{target}: {why}"))
 }
 
 impl Display {
@@ -254,7 +274,7 @@ impl Display {
                 self.waiting(what);
                 None
             }
-            Progress::Failed(why) => Some(Err(Error::Permanent(format!("{target}: {why}")))),
+            Progress::Failed(why) => Some(Err(permanent(target, &why))),
             Progress::Done { secret, kubeconfig } => Some(Ok((secret, kubeconfig))),
         }
     }

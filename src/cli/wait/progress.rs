@@ -3,11 +3,13 @@
 use chrono::{DateTime, Utc};
 
 use crate::{
-    api::{ConditionType, Key, Reason, State, Status, Truth, names::IGNORE_LABEL},
-    cli::fleet::{Inactive, UNSEEN, explain, fatal},
+    api::{Condition, ConditionType, Key, Reason, Status, Truth, names::IGNORE_LABEL},
+    cli::fleet::{Inactive, UNSEEN, explain, fatal, ready_kubeconfig},
     credential::Kubeconfig,
     model::{Cluster, Stored},
 };
+
+pub const REVOCATION: &str = "berth.dev/revoke to be carried out";
 
 #[derive(Debug, PartialEq)]
 pub enum Progress {
@@ -67,6 +69,10 @@ fn by_status(
     if let Some(&goal) = goals.iter().find(|&&goal| !status.is(goal)) {
         return Progress::Waiting(blocker(status, goal));
     }
+    let revoked = status.condition(ConditionType::Revoked);
+    if is_being_revoked(&cluster.revoke, &status.observed_revoke, revoked) {
+        return Progress::Waiting(REVOCATION.into());
+    }
     match seen
         .secret
         .and_then(|secret| Some((secret.at.clone(), kubeconfig(secret, cluster)?)))
@@ -79,6 +85,18 @@ fn by_status(
         }
         None => Progress::Waiting("the kubeconfig Secret to be filled; is berth running?".into()),
     }
+}
+
+/// A request that berth has given up on, as with a kubeconfig from tbot, is not waited for.
+pub fn is_being_revoked(
+    request: &Option<String>,
+    carried_out: &Option<String>,
+    revoked: Option<&Condition>,
+) -> bool {
+    let is_given_up = revoked
+        .and_then(Condition::problem)
+        .is_some_and(Reason::is_fatal);
+    request.is_some() && request != carried_out && !is_given_up
 }
 
 /// `Ready` copies the reason of the stuck condition, so the reason identifies that condition.
@@ -97,8 +115,8 @@ fn blocker(status: &Status, goal: ConditionType) -> String {
 
 /// A tenant can point the status at any Secret, so only the Secret's own labels say whose it is.
 pub fn kubeconfig(secret: &Stored, cluster: &Cluster) -> Option<Kubeconfig> {
-    if secret.is_in_state(State::Ready) && secret.belongs_to(cluster) {
-        secret.kubeconfig().cloned()
+    if secret.belongs_to(cluster) {
+        ready_kubeconfig(secret).cloned()
     } else {
         None
     }

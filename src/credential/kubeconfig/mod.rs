@@ -13,7 +13,7 @@ use base64::{
 };
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::file::File;
 pub use self::{error::KubeconfigError, file::Connection};
@@ -79,25 +79,11 @@ impl Kubeconfig {
         certificate_pem: &str,
         key_pem: &str,
     ) -> Result<Self, KubeconfigError> {
-        let name = format!("{teleport_cluster}-{kube_cluster}");
-        let mut cluster = json!({
-            "server": endpoint.server,
-            "certificate-authority-data": BASE64_STANDARD.encode(host_cas_pem),
+        let user = json!({
+            "client-certificate-data": BASE64_STANDARD.encode(certificate_pem),
+            "client-key-data": BASE64_STANDARD.encode(key_pem),
         });
-        if let Some(server_name) = &endpoint.tls_server_name {
-            cluster["tls-server-name"] = json!(server_name);
-        }
-        let content = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "clusters": [{"name": name, "cluster": cluster}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "users": [{"name": name, "user": {
-                "client-certificate-data": BASE64_STANDARD.encode(certificate_pem),
-                "client-key-data": BASE64_STANDARD.encode(key_pem),
-            }}],
-        });
+        let content = document(endpoint, teleport_cluster, kube_cluster, host_cas_pem, user);
         let bytes = yaml::render(&content).into();
         let file =
             serde_json::from_value(content).map_err(|_| YamlError::from(yaml::Cause::WrongType))?;
@@ -106,6 +92,22 @@ impl Kubeconfig {
             return Err(KubeconfigError::PinnedElsewhere);
         }
         Ok(kubeconfig)
+    }
+
+    /// Returns a kubeconfig of the same cluster that holds no credential, and runs `exec` for one.
+    pub fn with_plugin(&self, exec: Value) -> Result<String, KubeconfigError> {
+        let connection = self.connection()?;
+        let endpoint = KubeEndpoint {
+            server: connection.server,
+            tls_server_name: connection.tls_server_name,
+        };
+        Ok(yaml::render(&document(
+            &endpoint,
+            self.teleport_cluster(),
+            self.pinned_to(),
+            &connection.ca_pem,
+            json!({"exec": exec}),
+        )))
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -142,6 +144,32 @@ impl Kubeconfig {
     pub fn connection(&self) -> Result<Connection, KubeconfigError> {
         yaml::parse::<File>(&self.0.bytes)?.connection()
     }
+}
+
+/// Returns a kubeconfig with one cluster, one user and one context.
+fn document(
+    endpoint: &KubeEndpoint,
+    teleport_cluster: &str,
+    kube_cluster: &str,
+    host_cas_pem: &str,
+    user: Value,
+) -> Value {
+    let name = format!("{teleport_cluster}-{kube_cluster}");
+    let mut cluster = json!({
+        "server": endpoint.server,
+        "certificate-authority-data": BASE64_STANDARD.encode(host_cas_pem),
+    });
+    if let Some(server_name) = &endpoint.tls_server_name {
+        cluster["tls-server-name"] = json!(server_name);
+    }
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": cluster}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "users": [{"name": name, "user": user}],
+    })
 }
 
 /// Splits a server's URL into its address and its path, which has no trailing slash.

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 pub mod check;
+mod credential;
 mod deep;
 mod fixes;
 mod gc;
@@ -11,6 +12,7 @@ mod kubeconfig;
 mod kubeconfig_files;
 mod release;
 mod renew;
+mod stale_verdicts;
 mod status;
 mod wait;
 

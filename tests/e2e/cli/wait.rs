@@ -85,7 +85,7 @@ async fn a_time_out_names_the_stuck_stage() {
 }
 
 #[tokio::test]
-async fn a_permanent_failure_ends_it_at_once() {
+async fn a_permanent_failure_ends_it_before_the_time_out() {
     let world = crate::world().start().await;
     let _berth = world.start_berth().await;
     let other = world.create_namespace("other").await;
@@ -116,6 +116,8 @@ async fn an_earlier_clusters_kubeconfig_is_never_accepted() {
     let waiting = wait(&world, &["a", "--print"]);
     waiting.logged(&["waiting for a status"]).await;
     let _berth = world.start_berth().await;
+    cluster.reason("Ready", "AgentNotJoined").await;
+    cluster.join().await;
 
     let printed = waiting.output().await.success();
     assert_ne!(printed, earlier);
