@@ -2,8 +2,11 @@
 
 mod connecting;
 mod every_page;
+mod gitops;
+mod long_running;
 mod operating;
 pub mod page;
+mod people;
 mod site;
 mod tbot;
 mod teams;

@@ -56,9 +56,16 @@ impl Page {
         }
     }
 
-    /// The README, the changelog, and every page under `docs`.
+    /// The README, the other pages outside `docs`, and every page under `docs`.
     pub fn all() -> Vec<Self> {
-        let mut pages = vec![Self::read("README.md"), Self::read("CHANGELOG.md")];
+        let named = [
+            "README.md",
+            "CHANGELOG.md",
+            "CONTRIBUTING.md",
+            "SECURITY.md",
+            "charts/berth/README.md",
+        ];
+        let mut pages = Vec::from(named.map(Self::read));
         let mut paths = vec![Path::new(ROOT).join("docs")];
         while let Some(path) = paths.pop() {
             if path.is_dir() {
