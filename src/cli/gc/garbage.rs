@@ -1,5 +1,7 @@
 //! What `gc` removes, what it keeps and why, and how both are shown. No I/O.
 
+use std::fmt::Display;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
@@ -50,53 +52,56 @@ pub struct Line {
 
 impl Garbage<'_> {
     pub fn lines(&self) -> Vec<Line> {
-        let named = |kind: String, name: String, cluster: String, reason| Line {
-            kind,
-            cluster,
+        let mut lines = Vec::new();
+        for (_, registration) in &self.tokens {
+            lines.push(Line::of_token(registration));
+        }
+        for (found, cause) in &self.objects {
+            lines.push(Line::of_object(found.object, &found.cluster, *cause));
+        }
+        for (export, cause) in &self.credentials {
+            lines.push(Line::named(
+                "Credentials",
+                &export.object.at,
+                &export.cluster,
+                *cause,
+            ));
+        }
+        for (cluster, secret) in &self.tbot_outputs {
+            lines.push(Line::of_object(secret, cluster, Cause::ClusterGone));
+        }
+        for (cluster, cause) in &self.finalizers {
+            lines.push(Line::named("Finalizer", FINALIZER, &cluster.key, *cause));
+        }
+        lines
+    }
+}
+
+impl Line {
+    fn named(kind: &str, name: impl Display, cluster: impl Display, reason: Cause) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            cluster: cluster.to_string(),
             reason,
-            name: Some(name),
+            name: Some(name.to_string()),
             roles: None,
             expires_at: None,
-        };
-        let object = |it: &Listed, cluster, reason| {
-            named(format!("{:?}", it.kind), it.at.to_string(), cluster, reason)
-        };
-        let tokens = self.tokens.iter().map(|(_, registration)| Line {
+        }
+    }
+
+    fn of_object(object: &Listed, cluster: impl Display, reason: Cause) -> Self {
+        Self::named(object.kind.name(), &object.at, cluster, reason)
+    }
+
+    fn of_token(registration: &Registration) -> Self {
+        Self {
             kind: "Token".into(),
             cluster: registration.cluster.clone().unwrap_or_default(),
             reason: Cause::Unclaimed,
             name: None,
             roles: registration.roles.map(String::from),
             expires_at: registration.expires_at,
-        });
-        let objects = self
-            .objects
-            .iter()
-            .map(|(it, cause)| object(it.object, it.cluster.to_string(), *cause));
-        let credentials = self.credentials.iter().map(|(export, cause)| {
-            named(
-                "Credentials".into(),
-                export.object.at.to_string(),
-                export.cluster.to_string(),
-                *cause,
-            )
-        });
-        let outputs = (self.tbot_outputs.iter())
-            .map(|&(cluster, secret)| object(secret, cluster.into(), Cause::ClusterGone));
-        let finalizers = self.finalizers.iter().map(|&(cluster, cause)| {
-            named(
-                "Finalizer".into(),
-                FINALIZER.into(),
-                cluster.key.to_string(),
-                cause,
-            )
-        });
-        (tokens
-            .chain(objects)
-            .chain(credentials)
-            .chain(outputs)
-            .chain(finalizers))
-        .collect()
+        }
     }
 }
 

@@ -66,7 +66,8 @@ impl Registry {
 
 impl Inventory {
     pub async fn read(client: &Client, layout: &Layout) -> Result<Self, Error> {
-        let (all, selector) = (Query::default(), format!("!{}", Field::Role.key()));
+        let all = Query::default();
+        let selector = format!("!{}", Field::Role.key());
         let mut managed = objects::managed(client, all).await?;
         managed.extend(objects::installers_objects(client, &managed).await?);
         let unlabelled = Query {
@@ -114,14 +115,19 @@ async fn token_secrets(
     layout: &Layout,
     among: &[Listed],
 ) -> Result<Vec<Stored>, Error> {
-    let (kind, nameless) = (Kind::Secret, Key::new("", ""));
-    let suffixes = [Role::NodeToken, Role::AgentToken]
+    let nameless = Key::new("", "");
+    let endings = [Role::NodeToken, Role::AgentToken]
         .map(|role| role.place(layout, Naming::Global, &nameless, "").name);
-    let named = (among.iter().map(|it| it.at.clone()))
-        .filter(|at| suffixes.iter().any(|it| at.name.ends_with(&**it)));
-    let reads = stream::iter(named).map(async |at| client.get(&kind.resource(), &at).await);
+    let candidates = among
+        .iter()
+        .map(|secret| secret.at.clone())
+        .filter(|at| endings.iter().any(|ending| at.name.ends_with(&**ending)));
+    let secrets = Kind::Secret.resource();
+    let reads = stream::iter(candidates).map(async |at| client.get(&secrets, &at).await);
     let found: Vec<Option<OwnObject>> = reads.buffered(CONCURRENCY).try_collect().await?;
-    Ok((found.into_iter().flatten())
-        .map(|object| object.summary(kind))
-        .collect())
+    let summaries = found
+        .into_iter()
+        .flatten()
+        .map(|secret| secret.summary(Kind::Secret));
+    Ok(summaries.collect())
 }

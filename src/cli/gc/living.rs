@@ -26,34 +26,44 @@ pub fn add_old_places<'a>(
     installation: &Installation,
 ) {
     let settings = &installation.options.settings;
-    let served: HashSet<_> = (inventory.clusters.iter().filter(|it| scope.serves(it)))
-        .map(|it| it.key.clone())
+    let served: HashSet<_> = inventory
+        .clusters
+        .iter()
+        .filter(|cluster| scope.serves(cluster))
+        .map(|cluster| &cluster.key)
         .collect();
-    let (current, former): (Vec<_>, Vec<_>) = (inventory.managed.iter())
-        .filter(|it| {
-            it.instance()
-                .is_some_and(|instance| settings.is_own_instance(instance))
+    let (current, former): (Vec<_>, Vec<_>) = inventory
+        .managed
+        .iter()
+        .filter(|object| {
+            object
+                .instance()
+                .is_some_and(|maker| settings.is_own_instance(maker))
         })
-        .filter_map(|it| it.locate(&settings.layout))
-        .filter(|it| served.contains(&it.cluster))
-        .partition(|it| it.place == Place::Current);
-    let created = |it: &Recognised| it.object.created_at;
-    let successors: HashMap<_, _> = (current.iter())
-        .map(|it| ((&it.cluster, it.role), created(it)))
+        .filter_map(|object| object.locate(&settings.layout))
+        .filter(|found| served.contains(&found.cluster))
+        .partition(|found| found.place == Place::Current);
+    let successors: HashMap<_, _> = current
+        .iter()
+        .map(|found| ((&found.cluster, found.role), found.object.created_at))
         .collect();
     // Without the Deployment's flags, a forgotten flag makes a current object look outdated.
     let is_sure = installation.deployment.is_some();
     let readers = Readers::new(inventory, settings);
-    for it in former {
-        let is_replaced = match successors.get(&(&it.cluster, it.role)) {
-            Some(successor) => is_sure || *successor >= created(&it),
-            None => is_sure && !it.role.is_beside_cluster() && !settings.uses(it.role),
+    for found in former {
+        let is_replaced = match successors.get(&(&found.cluster, found.role)) {
+            Some(successor) => is_sure || *successor >= found.object.created_at,
+            None => is_sure && !found.role.is_beside_cluster() && !settings.uses(found.role),
         };
-        let unreplaced =
-            || "it is not where these settings put it, but nothing newer is there".into();
-        match readers.of(&it).or_else(|| (!is_replaced).then(unreplaced)) {
-            Some(why) => garbage.kept.push(format!("{}: {why}", it.object)),
-            None => garbage.objects.push((it, Cause::OldPlace)),
+        if let Some(why) = readers.of(&found) {
+            garbage.kept.push(format!("{}: {why}", found.object));
+        } else if is_replaced {
+            garbage.objects.push((found, Cause::OldPlace));
+        } else {
+            garbage.kept.push(format!(
+                "{}: it is not where these settings put it, but nothing newer is there",
+                found.object
+            ));
         }
     }
 }
@@ -65,25 +75,26 @@ pub fn out_of_scope<'a>(
     settings: &Settings,
     now: DateTime<Utc>,
 ) -> Garbage<'a> {
-    let (mut garbage, readers) = (Garbage::default(), Readers::new(inventory, settings));
+    let mut garbage = Garbage::default();
+    let readers = Readers::new(inventory, settings);
     for unserved in scope.unserved(&inventory.clusters, &inventory.managed) {
         let cause = match unserved.exclusion {
             Exclusion::Ignored => Cause::Ignored,
             Exclusion::OutOfScope | Exclusion::NoInstance(_) => Cause::OutOfScope,
         };
-        for it in unserved.objects {
+        for found in unserved.objects {
             // What others read may lose its credentials, but it must stay while its Cluster runs.
-            if policy(&Phase::Ignored, it.role) == Policy::Withdraw
-                && !matches!(it.role, Role::Grant(_))
+            if policy(&Phase::Ignored, found.role) == Policy::Withdraw
+                && !matches!(found.role, Role::Grant(_))
             {
-                if it.object.fields.holds_key() {
-                    garbage.credentials.push((it, cause));
+                if found.object.fields.holds_key() {
+                    garbage.credentials.push((found, cause));
                 }
                 continue;
             }
-            match readers.of(&it).or_else(|| why_ledger_stays(&it, now)) {
-                Some(why) => garbage.kept.push(format!("{}: {why}", it.object)),
-                None => garbage.objects.push((it, cause)),
+            match readers.of(&found).or_else(|| why_ledger_stays(&found, now)) {
+                Some(why) => garbage.kept.push(format!("{}: {why}", found.object)),
+                None => garbage.objects.push((found, cause)),
             }
         }
         if unserved.cluster.is_enrolled() {
@@ -93,8 +104,8 @@ pub fn out_of_scope<'a>(
     garbage
 }
 
-fn why_ledger_stays(it: &Recognised, now: DateTime<Utc>) -> Option<String> {
-    match it.object.claimed_ledger()? {
+fn why_ledger_stays(found: &Recognised, now: DateTime<Utc>) -> Option<String> {
+    match found.object.claimed_ledger()? {
         Err(LedgerError::Damaged) => None,
         Err(newer) => Some(newer.to_string()),
         Ok(recorded) => ledger::need(&recorded, now).map(|need| need.to_string()),
@@ -110,32 +121,45 @@ struct Readers<'a> {
 
 impl<'a> Readers<'a> {
     fn new(inventory: &'a Inventory, settings: &Settings) -> Self {
-        let releases = (inventory.releases.iter().map(|(_, release)| &**release))
-            .filter(|it| it.maker == Maker::Berth || !settings.manage_references);
-        let proxies = (inventory.managed.iter()).filter(|it| it.claims(Role::HelmChartProxy));
+        let releases = inventory
+            .releases
+            .iter()
+            .map(|(_, release)| (&release.at, &**release))
+            .filter(|(_, release)| release.maker == Maker::Berth || !settings.manage_references)
+            .collect();
+        let with_caaph = inventory
+            .managed
+            .iter()
+            .filter(|object| object.claims(Role::HelmChartProxy))
+            .filter_map(|proxy| proxy.labelled_cluster())
+            .collect();
         Self {
-            releases: releases.map(|it| (&it.at, it)).collect(),
-            with_caaph: proxies.filter_map(|it| it.labelled_cluster()).collect(),
+            releases,
+            with_caaph,
         }
     }
 
     /// Why the object has to stay.
-    fn of(&self, it: &Recognised) -> Option<String> {
-        let at = it.object.at.clone();
-        let release = match it.role {
+    fn of(&self, found: &Recognised) -> Option<String> {
+        let at = found.object.at.clone();
+        let release = match found.role {
             Role::HelmRelease | Role::HelmChartProxy => {
                 return Some("deleting it would uninstall the agent".into());
             }
-            Role::JoinManifests | Role::ResourceSet if self.with_caaph.contains(&it.cluster) => {
+            Role::JoinManifests | Role::ResourceSet if self.with_caaph.contains(&found.cluster) => {
                 return Some("it takes the token to the agent that CAAPH installed".into());
             }
-            Role::HelmRepository => self.releases.get(&at).filter(|it| it.maker == Maker::Berth),
+            Role::HelmRepository => self
+                .releases
+                .get(&at)
+                .filter(|release| release.maker == Maker::Berth),
             Role::AgentConfig | Role::AgentToken | Role::AgentDefaults => {
                 let reference = Reference {
-                    kind: it.object.kind,
+                    kind: found.object.kind,
                     name: at.name,
                 };
-                (self.releases.get(&it.object.release()?)).filter(|it| it.refers_to(&reference))
+                let reader = self.releases.get(&found.object.release()?);
+                reader.filter(|release| release.refers_to(&reference))
             }
             _ => None,
         };

@@ -5,15 +5,15 @@ mod garbage;
 mod inventory;
 mod living;
 mod orphans;
-
-use std::collections::HashSet;
+mod remove;
+mod uses;
 
 use chrono::Utc;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use self::{
-    garbage::{Cause, Garbage, render},
+    garbage::{Garbage, render},
     inventory::{Inventory, Registry},
+    remove::remove,
 };
 use super::{
     change,
@@ -21,16 +21,10 @@ use super::{
     error::Error,
     fleet::key_of,
     installation::{Installation, Overrides},
-    objects,
     output::{Output, count, note},
     scope::Scope,
 };
-use crate::{
-    api::{Key, Role, names},
-    kubernetes::Client,
-    model::{Change, Edits, ListedReleases, Maker},
-    teleport,
-};
+use crate::{api::Key, kubernetes::Client, teleport};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -54,12 +48,14 @@ pub async fn run(args: Args) -> Result<(), Error> {
     if let Some(deployment) = &installation.deployment {
         check_namespace(&key_of(&deployment.metadata), &installation, args.yes)?;
     }
-    let asked = match args.out_of_scope {
-        true => Ok(None),
-        false => ask_teleport(&client, &installation).await.map(Some),
+    let asked = if args.out_of_scope {
+        Ok(None)
+    } else {
+        ask_teleport(&client, &installation).await.map(Some)
     };
     let answer = asked.as_ref().ok().and_then(Option::as_ref);
-    let (teleport, registry) = (answer.map(|it| &it.0), answer.map(|it| &it.1));
+    let teleport = answer.map(|(teleport, _)| teleport);
+    let registry = answer.map(|(_, registry)| registry);
     let settings = &installation.options.settings;
 
     let mut listed = None;
@@ -70,14 +66,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         let garbage = if args.out_of_scope {
             living::out_of_scope(&inventory, &scope, settings, Utc::now())
         } else {
-            let mut garbage = orphans::find(&inventory, registry, settings, Utc::now());
-            living::add_old_places(&mut garbage, &inventory, &scope, &installation);
-            garbage.kept.extend(
-                registry
-                    .into_iter()
-                    .flat_map(|it| agents::kept(&inventory, it, &settings.layout, Utc::now())),
-            );
-            garbage
+            orphans_and_old_places(&inventory, registry, &scope, &installation)
         };
         if listed.is_none() {
             let lines = garbage.lines();
@@ -87,10 +76,10 @@ pub async fn run(args: Args) -> Result<(), Error> {
             }
             listed = Some(lines.len());
         }
-        match args.yes {
-            true => remove(&client, teleport, &garbage, &inventory.releases).await,
-            false => Ok(()),
+        if args.yes {
+            remove(&client, teleport, &garbage, &inventory.releases).await?;
         }
+        Ok(())
     })
     .await?;
     let noun = if args.out_of_scope {
@@ -98,13 +87,33 @@ pub async fn run(args: Args) -> Result<(), Error> {
     } else {
         "orphan"
     };
-    note(match (listed.unwrap_or_default(), args.yes) {
-        (0, _) => format!("found no {noun}s"),
-        (found, true) => format!("removed {}", count(found, noun)),
-        (found, false) => format!("found {}; add --yes to remove", count(found, noun)),
-    });
+    let found = listed.unwrap_or_default();
+    if found == 0 {
+        note(format!("found no {noun}s"));
+    } else if args.yes {
+        note(format!("removed {}", count(found, noun)));
+    } else {
+        note(format!("found {}; add --yes to remove", count(found, noun)));
+    }
     let unasked = |error| Error::Failed(format!("tokens and ledgers were left out: {error}"));
     asked.map(drop).map_err(unasked)
+}
+
+fn orphans_and_old_places<'a>(
+    inventory: &'a Inventory,
+    registry: Option<&Registry>,
+    scope: &Scope,
+    installation: &Installation,
+) -> Garbage<'a> {
+    let settings = &installation.options.settings;
+    let now = Utc::now();
+    let mut garbage = orphans::find(inventory, registry, settings, now);
+    living::add_old_places(&mut garbage, inventory, scope, installation);
+    if let Some(registry) = registry {
+        let agents = agents::kept(inventory, registry, &settings.layout, now);
+        garbage.kept.extend(agents);
+    }
+    garbage
 }
 
 /// Anyone can name a Deployment `berth`, so its settings are trusted only for its own namespace.
@@ -133,71 +142,4 @@ async fn ask_teleport(
     let teleport = installation.teleport(installation.identity(client).await?)?;
     let registry = Registry::read(&teleport).await?;
     Ok((teleport, registry))
-}
-
-/// Revokes tokens before it deletes their ledger, and removes references before their targets.
-async fn remove(
-    client: &Client,
-    teleport: Option<&teleport::Client>,
-    garbage: &Garbage<'_>,
-    releases: &ListedReleases,
-) -> Result<(), Error> {
-    if let Some(teleport) = teleport {
-        let revoking = stream::iter(&garbage.tokens).map(|(token, _)| teleport.delete_token(token));
-        revoking
-            .buffer_unordered(change::CONCURRENCY)
-            .try_collect::<()>()
-            .await?;
-    }
-    // Our own releases keep their references, or Helm would upgrade the agent with no values.
-    let mut users = releases.clone();
-    users.retain(|(_, release)| release.maker == Maker::User);
-    let mut references = Edits::new(&users);
-    for (it, _) in &garbage.objects {
-        references.remove(it.object);
-    }
-    let mut refused = change::apply(client, &references.changes()).await;
-
-    let (last, objects): (Vec<_>, Vec<_>) = (garbage.objects.iter())
-        .partition(|(it, cause)| it.role == Role::Ledger && *cause != Cause::ClusterGone);
-    let is_named = |release| refused.iter().any(|edit| edit.at == release);
-    let (named, free): (Vec<_>, Vec<_>) = (objects.into_iter().map(|(it, _)| it))
-        .partition(|it| it.object.release().is_some_and(is_named));
-    let outputs = (garbage.tbot_outputs.iter()).map(|(_, secret)| secret.deletion());
-    let deletions: Vec<_> = free
-        .iter()
-        .map(|it| it.object.deletion())
-        .chain(outputs)
-        .chain(
-            garbage
-                .credentials
-                .iter()
-                .map(|(export, _)| export.object.withdrawal()),
-        )
-        .collect();
-    refused.extend(change::apply(client, &deletions).await);
-
-    // The finalizer and the ledger go last, so that `berth check` warns while anything is left.
-    let stuck = (free.iter()).filter(|it| refused.iter().any(|change| change.at == it.object.at));
-    let mut unfinished: HashSet<_> = named
-        .iter()
-        .chain(stuck)
-        .map(|it| it.cluster.clone())
-        .collect();
-    let cluster_resource = objects::cluster_resource(client).await?;
-    let finalizers = (garbage.finalizers.iter())
-        .filter(|(cluster, _)| !unfinished.contains(&cluster.key))
-        .map(|(cluster, _)| {
-            let kept = cluster.finalizers_without(names::FINALIZER);
-            Change::finalizers(&cluster_resource, cluster, "remove the finalizer of", &kept)
-        });
-    let unreleased = change::apply(client, &Vec::from_iter(finalizers)).await;
-    unfinished.extend(unreleased.iter().map(|change| change.at.clone()));
-    refused.extend(unreleased);
-    let ledgers = (last
-        .iter()
-        .filter(|(it, _)| !unfinished.contains(&it.cluster)))
-    .map(|(it, _)| it.object.deletion());
-    refused.extend(change::apply(client, &Vec::from_iter(ledgers)).await);
-    change::conflict_or_report(refused)
 }

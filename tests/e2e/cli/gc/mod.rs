@@ -5,6 +5,7 @@ mod old_places;
 mod orphans;
 mod out_of_scope;
 
+use serde_json::json;
 use testbed::World;
 use testbed::agent::REPLICAS;
 use testbed::process::Output;
@@ -23,8 +24,20 @@ async fn gc(world: &World, args: &[&str]) -> Output {
     output
 }
 
-/// It goes unseen by berth, with its token Secrets and its agent.
+/// Moves these times of the ledger into the past.
+async fn let_pass(ledger: &Object, times: &[&str]) {
+    let mut content = ledger.exists().await.yaml("ledger.json");
+    for time in times {
+        content[time] = "2020-01-01T00:00:00Z".into();
+    }
+    ledger
+        .patch(json!({"stringData": {"ledger.json": content.to_string()}}))
+        .await;
+}
+
+/// It goes unseen by berth, with its token Secrets and its agent, and its kubeconfig expires.
 async fn vanish(world: &World, cluster: &Cluster<'_>) {
+    let_pass(&cluster.ledger().await, &["unlockableUntil"]).await;
     cluster.force_delete().await;
     cluster.gone().await;
     cluster.node_token().delete().await;

@@ -4,8 +4,10 @@ use serde_json::json;
 use testbed::proxy::Match;
 use testbed::teleport::Token;
 
-use super::{assert_exist, gc, vanish};
+use super::{assert_exist, gc, let_pass, vanish};
 use crate::cli::{assert_mentions, failure, installed, json_of};
+
+const INSTALLATION: &str = "berth.dev/installation";
 
 fn token(name: &str, cluster: &str, management_cluster: &str) -> Token {
     Token::new(name, &["Node"])
@@ -78,11 +80,14 @@ async fn what_may_be_someone_elses_is_kept() {
     vanish(&world, &theirs).await;
 
     let restored = world.create_cluster("gc-no-ledger").await;
+    let made_by_berth = world.teleport.tokens().remove(0);
+    let ours = made_by_berth.label(INSTALLATION).unwrap();
     for token in [
-        token("secret-of-no-ledger", "mc-gc-no-ledger", "mc"),
+        token("secret-of-no-ledger", "mc-gc-no-ledger", "mc").labelled(INSTALLATION, ours),
+        token("secret-of-another-installation", "mc-gc-lost", "mc").labelled(INSTALLATION, "other"),
         token("secret-of-another-fleet", "mc-gc-lost", "other"),
         Token::new("secret-of-the-old-operator", &["Node"]).labelled("cluster", "mc-gc-lost"),
-        token("secret-of-nobody", "mc-gc-lost", "mc"),
+        token("secret-of-nobody", "mc-gc-lost", "mc").labelled(INSTALLATION, ours),
     ] {
         world.teleport.insert_token(token);
     }
@@ -153,19 +158,19 @@ async fn a_ledger_outlives_gc_while_it_reserves_a_name() {
     berth.stop().await;
 
     gc(&world, &["--yes"]).await.success();
-    let mut reservation = json_of(&ledger.get().await.unwrap().data("ledger.json").unwrap());
+    assert!(ledger.get().await.is_some(), "its kubeconfig works");
 
-    reservation["exportedUntil"] = json!("2020-01-01T00:00:00Z");
-    ledger
-        .patch(json!({"stringData": {"ledger.json": reservation.to_string()}}))
-        .await;
+    let_pass(&ledger, &["unlockableUntil"]).await;
     gc(&world, &["--yes"]).await.success();
-    assert!(
-        ledger.get().await.is_some(),
-        "its agent is still in Teleport"
-    );
+    assert!(ledger.get().await.is_some(), "its agent may return");
 
     agent.leave(&world.teleport);
+    let mut evicted = ledger.exists().await.yaml("ledger.json");
+    evicted["evictions"] = json!([]);
+    ledger
+        .patch(json!({"stringData": {"ledger.json": evicted.to_string()}}))
+        .await;
+    let_pass(&ledger, &["agentsWatchedUntil"]).await;
     gc(&world, &["--yes"]).await.success();
     assert_eq!(ledger.get().await, None);
 }

@@ -42,6 +42,7 @@ async fn only_this_flag_takes_what_excluded_clusters_have() {
         .label(WORLD_LABEL, None)
         .await;
     ignored.label(IGNORE, Some("true")).await;
+    super::let_pass(&outside.ledger().await, &["unlockableUntil"]).await;
     let mut objects = Vec::new();
     for it in [&outside, &ignored] {
         objects.extend([it.secret(), it.access(), it.ledger().await]);
@@ -156,7 +157,7 @@ async fn a_running_berth_leaves_the_removal_to_it_and_makes_nothing_again() {
     let ignored = world.ready_cluster("ignored").await;
     world.namespace(&other).label(WORLD_LABEL, None).await;
     ignored.label(IGNORE, Some("true")).await;
-    let is_out = |now: &Snapshot| now["status"]["health"]["reason"] == "OutOfScope";
+    let is_out = |now: &Snapshot| now.condition("Healthy")["reason"] == "OutOfScope";
     outside.access().until("is out of scope", is_out).await;
     ignored.secret().gone().await;
     let mut objects = vec![outside.secret(), outside.access()];
@@ -174,7 +175,11 @@ async fn a_running_berth_leaves_the_removal_to_it_and_makes_nothing_again() {
     gc(&world, &REMOVE).await.success();
 
     world.repaired_sentinel().await;
+    // A ledger reserves its Cluster's global name for as long as the kubeconfig works.
+    let ledgers = [outside.ledger().await, ignored.ledger().await];
+    objects.retain(|object| ledgers.iter().all(|ledger| ledger.name != object.name));
     assert_exist(&objects, false).await;
+    assert_exist(&ledgers[..1], true).await;
     assert!(!outside.exists().await.has_finalizer(FINALIZER));
     for it in [&outside, &ignored] {
         assert_eq!(world.teleport.tokens_of(&it.teleport_name()).len(), 2);

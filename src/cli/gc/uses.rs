@@ -1,0 +1,135 @@
+//! The signs that a token, or an absent Cluster, is still in use. No I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, Utc};
+
+use super::inventory::{Inventory, Registry};
+use crate::{
+    api::{Entry, Ledger, LedgerError},
+    credential::{Registration, Token},
+    model::{Listed, Recognised, Stored},
+    plan::ledger,
+};
+
+pub struct Uses<'a> {
+    pub registry: &'a Registry,
+    now: DateTime<Utc>,
+    pub listed: HashSet<&'a Token>,
+    /// Tokens whose Cluster berth saw being deleted, and whose revocation failed.
+    revoking: HashSet<&'a Token>,
+    /// The object that holds each live token, apart from those in `revoking`.
+    holders: HashMap<Token, &'a Stored>,
+}
+
+impl<'a> Uses<'a> {
+    /// `ledgers` are those of absent Clusters.
+    pub fn new(
+        inventory: &'a Inventory,
+        registry: &'a Registry,
+        ledgers: &'a [Ledger],
+        now: DateTime<Utc>,
+    ) -> Self {
+        let mut revoking = HashSet::new();
+        // Teleport's list may lack a token that was just created, so the ledgers count too.
+        let mut recorded = HashSet::new();
+        for ledger in ledgers {
+            revoking.extend(ledger.revoked_tokens.iter().map(|entry| &entry.token));
+            for entry in ledger.all_tokens() {
+                if ledger.is_deleted() {
+                    revoking.insert(&entry.token);
+                }
+                if entry.expires_at > now {
+                    recorded.insert(&entry.token);
+                }
+            }
+        }
+        let listed: HashSet<_> = registry
+            .tokens
+            .iter()
+            .filter(|(_, registration)| is_alive(registration, now))
+            .map(|(token, _)| token)
+            .collect();
+
+        let mut holders = HashMap::new();
+        let managed = inventory.managed.iter().map(|object| &**object);
+        for object in managed.chain(&inventory.unmanaged) {
+            for token in possible_tokens(object) {
+                let is_live = listed.contains(&token) || recorded.contains(&token);
+                if is_live && !revoking.contains(&token) {
+                    holders.insert(token, object);
+                }
+            }
+        }
+        Self {
+            registry,
+            now,
+            listed,
+            revoking,
+            holders,
+        }
+    }
+
+    pub fn of_token(&self, token: &Token, teleport_name: &str) -> Option<String> {
+        match self.holders.get(token) {
+            Some(holder) => Some(format!("{holder} holds it")),
+            None if self.revoking.contains(token) => None,
+            None => self.agent(teleport_name),
+        }
+    }
+
+    pub fn of_cluster(&self, teleport_name: &str, objects: &[Recognised]) -> Option<String> {
+        for found in objects {
+            if possible_tokens(found.object).any(|token| self.holders.contains_key(&token)) {
+                return Some(format!(
+                    "{} holds a live token, as in a restore. \
+                     Delete it if the Cluster is not coming back",
+                    found.object
+                ));
+            }
+        }
+        let ledgers = Vec::from_iter(objects.iter().filter_map(|found| readable(found.object)));
+        if !ledgers.is_empty() && ledgers.iter().all(Ledger::is_deleted) {
+            return None;
+        }
+        self.agent(teleport_name)
+    }
+
+    fn agent(&self, teleport_name: &str) -> Option<String> {
+        let has_joined = self.registry.joined.contains(teleport_name);
+        has_joined.then(|| "its agent is in Teleport".into())
+    }
+
+    /// Whether the ledger of a Cluster that is gone may go too.
+    pub fn is_spent(&self, stored: &Result<Ledger, LedgerError>) -> bool {
+        let recorded = match stored {
+            Err(error) => return *error == LedgerError::Damaged,
+            Ok(recorded) => recorded,
+        };
+        let is_held = |entry: &Entry| self.holders.contains_key(&entry.token);
+        // `gc` revokes the tokens itself, before it deletes their ledger.
+        let without_tokens = Ledger {
+            tokens: Vec::new(),
+            kubernetes_token: None,
+            revoked_tokens: Vec::new(),
+            ..recorded.clone()
+        };
+        ledger::need(&without_tokens, self.now).is_none() && !recorded.all_tokens().any(is_held)
+    }
+}
+
+/// Every word of the object's token fields, so that a token is found in any YAML layout.
+fn possible_tokens(object: &Stored) -> impl Iterator<Item = Token> {
+    object.token_texts().flat_map(|text| {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        Vec::from_iter(words.filter_map(|word| word.to_owned().try_into().ok()))
+    })
+}
+
+pub fn readable(object: &Listed) -> Option<Ledger> {
+    object.claimed_ledger()?.ok()
+}
+
+pub fn is_alive(registration: &Registration, now: DateTime<Utc>) -> bool {
+    registration.expires_at.is_none_or(|expiry| expiry > now)
+}
