@@ -5,8 +5,12 @@ metadata:
 spec:
   group: berth.dev
   names:
+    categories:
+      - berth
     kind: ClusterAccess
     plural: clusteraccesses
+    shortNames:
+      - cacc
     singular: clusteraccess
   scope: Namespaced
   versions:
@@ -26,7 +30,7 @@ spec:
         - jsonPath: .status.conditions[?(@.type=="Healthy")].reason
           name: Health
           type: string
-        - jsonPath: .status.conditions[?(@.type=="Ready")].message
+        - jsonPath: .status.conditions[?(@.type=="Healthy")].message
           name: Message
           priority: 1
           type: string
@@ -39,9 +43,37 @@ spec:
               description: "Empty: berth makes one ClusterAccess for each Cluster, and one made by anyone else grants nothing."
               type: object
             status:
+              default:
+                observedGeneration: -1
               description: What berth last observed.
               nullable: true
               properties:
+                agent:
+                  description: The cluster's Teleport agent.
+                  nullable: true
+                  properties:
+                    joinMethod:
+                      description: How the agent is told to join Teleport.
+                      enum:
+                        - token
+                        - kubernetes
+                        - null
+                      nullable: true
+                      type: string
+                    rollout:
+                      description: Set while a fleet-wide change has yet to reach the agent, or the agent has yet to come back.
+                      enum:
+                        - Waiting
+                        - Updating
+                        - Stuck
+                        - null
+                      nullable: true
+                      type: string
+                    version:
+                      description: The version that the agent reports to Teleport. Of several replicas, it is the lowest.
+                      nullable: true
+                      type: string
+                  type: object
                 agentTokenSecretRef:
                   description: The Secret that holds the agent's token.
                   nullable: true
@@ -59,7 +91,7 @@ spec:
                   nullable: true
                   type: string
                 conditions:
-                  description: "`Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; and `Revoked`, once that was asked for."
+                  description: "`Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; `Revoked`, once that was asked for; and `Stalled`, while waiting will not help."
                   items:
                     properties:
                       lastTransitionTime:

@@ -108,19 +108,49 @@ groups:
         annotations:
           summary: "The next {{ $labels.kind }} to expire is close to it, and is not being renewed."
 
+      - alert: BerthTeleportDown
+        expr: max without (instance, pod, kind) (berth_watch_up{kind="teleport"}) == 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: berth has lost Teleport, so nothing is issued or revoked, and kubeconfigs may not work.
+
       # NotFound and AlreadyExists are answers, not failures.
       - alert: BerthTeleportFailing
         expr: |
-          max without (instance, pod, kind) (berth_watch_up{kind="teleport"}) == 0
-          or
-              sum without (instance, pod, method, code) (rate(berth_teleport_request_duration_seconds_count{code!~"Ok|NotFound|AlreadyExists"}[10m]))
-            / sum without (instance, pod, method, code) (rate(berth_teleport_request_duration_seconds_count[10m]))
+          sum without (instance, pod, method, code) (rate(berth_teleport_request_duration_seconds_count{code!~"Ok|NotFound|AlreadyExists"}[10m]))
+          / sum without (instance, pod, method, code) (rate(berth_teleport_request_duration_seconds_count[10m]))
           > 0.25
+          unless max without (instance, pod, kind) (berth_watch_up{kind="teleport"}) == 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: berth cannot watch Teleport, or over a quarter of its calls there fail.
+          summary: Over a quarter of berth's calls to Teleport fail.
+
+      - alert: BerthAgentRolloutHalted
+        expr: max without (instance, pod) (berth_agent_rollout_halted) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: A change to the agents has halted, because those that got it have not come back.
+
+      - alert: BerthAgentStuck
+        expr: max without (instance, pod) (berth_agent_stuck) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} has not come back from a change."
+
+      # A day leaves time for the rollout that follows a major upgrade of Teleport.
+      - alert: BerthAgentsOutdated
+        expr: max without (instance, pod) (berth_outdated_agents) > 0
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} agents are a major version behind, and Teleport's next major version will refuse them."
 
       - alert: BerthNoLeader
         expr: max without (instance, pod) (berth_leader) == 0 or absent(berth_leader)

@@ -104,8 +104,11 @@ agent:
   chart:
     # https:// or oci://. Teleport's own if empty. (--agent-chart-repo)
     repo: ""
-    # One exact version. If empty, Teleport's version when the release is first made. (--agent-chart-version)
-    version: ""
+    # `auto` follows the version that Teleport advertises for agents. Or give one exact version.
+    # (--agent-chart-version)
+    version: auto
+  # The most agents that may be in the middle of a fleet-wide change, as a count or a share. (--agent-rollout)
+  rollout: 10%
   # In the workload cluster. teleport-agent if empty. (--agent-namespace)
   namespace: ""
   # Values of the agent's chart for the whole fleet. They go into a ConfigMap as they are. (--agent-values)

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use chrono::{DateTime, Utc};
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{
     names::Key,
@@ -20,6 +20,8 @@ use super::{
     kind = "ClusterAccess",
     plural = "clusteraccesses",
     doc = "How far the Cluster of the same name has got towards a Teleport kubeconfig.",
+    shortname = "cacc",
+    category = "berth",
     namespaced,
     status = "Status",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
@@ -27,13 +29,14 @@ use super::{
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.kubeconfigExpiresAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Healthy\")].reason"}"#,
-    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Healthy\")].message"}"#
 )]
 pub struct ClusterAccessSpec {}
 
 /// What berth last observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct Status {
     /// The generation of this object that the status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,14 +68,45 @@ pub struct Status {
     /// When the first of the published join tokens expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_expire_at: Option<DateTime<Utc>>,
+    /// The cluster's Teleport agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentStatus>,
     /// When each stage was first reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageTime>,
-    /// `Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; and `Revoked`, once that was asked for.
+    /// `Ready`; one condition for each part of the work; `Healthy`, while the kubeconfig works and is being renewed; `Revoked`, once that was asked for; and `Stalled`, while waiting will not help.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[serde(deserialize_with = "known_conditions")]
+    #[serde(deserialize_with = "known_conditions", serialize_with = "with_stalled")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentStatus {
+    /// The version that the agent reports to Teleport. Of several replicas, it is the lowest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// How the agent is told to join Teleport.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_method: Option<JoinMethod>,
+    /// Set while a fleet-wide change has yet to reach the agent, or the agent has yet to come back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JoinMethod {
+    Token,
+    Kubernetes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutState {
+    Waiting,
+    Updating,
+    Stuck,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -132,6 +166,8 @@ pub enum ConditionType {
     Healthy,
     /// Only once `berth.dev/revoke` has been set.
     Revoked,
+    /// It repeats a fatal reason of `Ready` for Flux and Helm, so it is written and never read.
+    Stalled,
     /// A type that another release of berth, or someone else, has added.
     #[serde(other)]
     Unknown,
@@ -149,11 +185,38 @@ pub(super) fn known_conditions<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<Condition>, D::Error> {
     let mut conditions = Vec::<Condition>::deserialize(deserializer)?;
-    conditions.retain(|condition| condition.kind != ConditionType::Unknown);
+    conditions.retain(|condition| {
+        !matches!(
+            condition.kind,
+            ConditionType::Unknown | ConditionType::Stalled
+        )
+    });
     Ok(conditions)
 }
 
+/// By the rules of kstatus, `Stalled` makes Flux and Helm fail at once instead of waiting.
+pub(super) fn with_stalled<S: Serializer>(
+    conditions: &[Condition],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let ready = conditions
+        .iter()
+        .find(|condition| condition.kind == ConditionType::Ready);
+    let stalled = ready
+        .filter(|ready| ready.problem().is_some_and(Reason::is_fatal))
+        .map(|ready| Condition {
+            kind: ConditionType::Stalled,
+            status: Truth::True,
+            ..ready.clone()
+        });
+    serializer.collect_seq(conditions.iter().chain(&stalled))
+}
+
 impl Status {
+    /// Whether this is more than the default that the API server gives a new object.
+    pub fn is_written(&self) -> bool {
+        self.observed_generation != Some(-1)
+    }
     pub fn compacted(mut self) -> Self {
         self.stages.shrink_to_fit();
         self.conditions.shrink_to_fit();

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::field::Field;
+use super::{field::Field, version::TeleportVersion};
 
 pub const MANAGEMENT_CLUSTER_LABEL: &str = "berth.dev/management-cluster";
+
+/// The number of the last fleet-wide change that an agent has had.
+pub const CHANGE_LABEL: &str = "berth.dev/change";
 
 /// On join tokens, so that `berth gc` revokes only those of its own installation.
 pub const INSTALLATION_LABEL: &str = "berth.dev/installation";
@@ -17,12 +20,14 @@ const RESERVED_PREFIXES: [&str; 4] = [
     "argocd.argoproj.io",
 ];
 
-/// The identifying labels on an agent in Teleport. Older and self-managed agents have none.
+/// What an agent tells Teleport about itself. Older and self-managed agents have none of the labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AgentLabels {
     pub management_cluster: Option<Box<str>>,
     pub namespace: Option<Box<str>>,
     pub uid: Option<Box<str>>,
+    pub change: Option<u32>,
+    pub version: Option<TeleportVersion>,
 }
 
 /// One `--copy-label`.
@@ -42,12 +47,17 @@ pub enum PatternError {
 }
 
 impl AgentLabels {
-    pub fn of(mut labels: HashMap<String, String>) -> Self {
+    pub fn of(mut labels: HashMap<String, String>, version: &str) -> Self {
+        let change = labels
+            .get(CHANGE_LABEL)
+            .and_then(|number| number.parse().ok());
         let mut take = |key| labels.remove(key).map(Into::into);
         Self {
             management_cluster: take(MANAGEMENT_CLUSTER_LABEL),
             namespace: take(Field::ClusterNamespace.key()),
             uid: take(Field::ClusterUid.key()),
+            change,
+            version: TeleportVersion::parse(version),
         }
     }
 }
@@ -67,7 +77,7 @@ pub fn is_tenants_label(key: &str, value: &str) -> bool {
     let is_below = |reserved| {
         prefix
             .strip_suffix(reserved)
-            .is_some_and(|it| it.ends_with('.'))
+            .is_some_and(|host| host.ends_with('.'))
     };
     matches!(key.parse(), Ok(LabelPattern::Key(parsed)) if parsed == key)
         && !RESERVED_PREFIXES.into_iter().any(is_below)

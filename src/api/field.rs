@@ -60,6 +60,8 @@ fields! {
         Grant = "berth.dev/grant",
         /// The data key of a grant's kubeconfig. `Fields` holds it as `Kubeconfig` all the same.
         DataKey = "berth.dev/key",
+        /// Present if the kubeconfig is stored in the format `files`.
+        Format = "berth.dev/format",
         /// On a ledger, asks for all of its certificates to be locked. Removed once that is recorded.
         Revoke = "berth.dev/revoke",
         ExpiresAt = "berth.dev/expires-at",

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    access::{Condition, ConditionType, known_conditions},
+    access::{Condition, ConditionType, known_conditions, with_stalled},
     field::Field,
     level::Level,
 };
@@ -24,6 +24,8 @@ const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-
     kind = "KubeconfigGrant",
     plural = "kubeconfiggrants",
     doc = "Asks for a kubeconfig of a Cluster in this namespace, kept fresh in a Secret beside it.",
+    shortname = "kcg",
+    category = "berth",
     namespaced,
     status = "GrantStatus",
     printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.clusterName"}"#,
@@ -33,7 +35,7 @@ const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.kubeconfigExpiresAt"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Secret","type":"string","priority":1,"jsonPath":".status.secretName"}"#,
-    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Healthy\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct KubeconfigGrantSpec {
@@ -49,9 +51,12 @@ pub struct KubeconfigGrantSpec {
     pub level: Level,
     /// The lifetime of each kubeconfig, such as `1h`: from 10m to berth's --kubeconfig-ttl, which is the default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), pattern(r"^([0-9]+(\.[0-9]+)?[hms])+$"))]
+    #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-validations" = [
-        {"rule": "duration(self) >= duration('10m')", "message": "ttl must be at least 10m"},
+        {
+            "rule": "self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self) >= duration('10m')",
+            "message": "ttl must be 10m or more, in the units h, m and s, such as 24h or 1h30m",
+        },
     ]))]
     pub ttl: Option<String>,
     #[serde(default)]
@@ -62,8 +67,11 @@ pub struct KubeconfigGrantSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name) && self.key == oldSelf.key",
-    "message": "the Secret's name and key cannot be changed; create another grant",
+    "rule": "has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name) && self.key == oldSelf.key && self.format == oldSelf.format",
+    "message": "the Secret's name, key and format cannot be changed; create another grant",
+}, {
+    "rule": "self.format != 'files' || !(self.key in ['ca.crt', 'tls.crt', 'tls.key'])",
+    "message": "with the format files, the keys ca.crt, tls.crt and tls.key are taken",
 }]))]
 pub struct SecretTemplate {
     /// The grant's own name by default.
@@ -73,6 +81,8 @@ pub struct SecretTemplate {
     /// The key that holds the kubeconfig.
     #[schemars(length(max = 253), pattern(r"^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$"))]
     pub key: String,
+    /// With `files`, the kubeconfig names the keys ca.crt, tls.crt and tls.key, which a running client reads again.
+    pub format: SecretFormat,
     /// Labels for the Secret. Those of berth, Teleport and Argo CD are refused.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend(
@@ -86,9 +96,17 @@ pub struct SecretTemplate {
     pub labels: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretFormat {
+    Embedded,
+    Files,
+}
+
 /// What berth last observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct GrantStatus {
     /// The generation of this object that the status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,9 +120,9 @@ pub struct GrantStatus {
     /// When the published kubeconfig expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig_expires_at: Option<DateTime<Utc>>,
-    /// `Ready`; `Healthy`, while the kubeconfig is being renewed; and `Revoked`, once that was asked for.
+    /// `Ready`; `Healthy`, while the kubeconfig is being renewed; `Revoked`, once that was asked for; and `Stalled`, while waiting will not help.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[serde(deserialize_with = "known_conditions")]
+    #[serde(deserialize_with = "known_conditions", serialize_with = "with_stalled")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
@@ -114,6 +132,7 @@ impl Default for SecretTemplate {
         Self {
             name: None,
             key: Field::Kubeconfig.key().into(),
+            format: SecretFormat::Embedded,
             labels: BTreeMap::new(),
         }
     }
@@ -121,6 +140,8 @@ impl Default for SecretTemplate {
 
 impl GrantStatus {
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        self.conditions.iter().find(|it| it.kind == kind)
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
     }
 }

@@ -56,7 +56,9 @@ impl FromStr for Level {
     type Err = InvalidLevel;
 
     fn from_str(text: &str) -> Result<Self, InvalidLevel> {
-        (names::is_dns_label(text).then(|| Self(text.into()))).ok_or(InvalidLevel)
+        names::is_dns_label(text)
+            .then(|| Self(text.into()))
+            .ok_or(InvalidLevel)
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 
+mod chart_values;
 mod field;
 mod grant;
 pub mod kind;
@@ -13,10 +14,12 @@ mod reason;
 mod reserved;
 pub mod retry;
 mod role;
+mod version;
 
 pub use self::{
     access::*,
     agent::*,
+    chart_values::*,
     field::*,
     grant::*,
     kind::{Discovery, Kind, ReleaseKind},
@@ -26,4 +29,5 @@ pub use self::{
     reason::*,
     reserved::*,
     role::*,
+    version::*,
 };

@@ -18,6 +18,7 @@ pub const EXPORT_SELECTOR: &str = "berth.dev/export=true";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const RENEW_ANNOTATION: &str = "berth.dev/renew";
 pub const REVOKE_ANNOTATION: &str = "berth.dev/revoke";
+pub const AGENT_VERSION_ANNOTATION: &str = "berth.dev/agent-version";
 pub const AGENT_JOIN_ANNOTATION: &str = "berth.dev/agent-join";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
@@ -292,9 +293,9 @@ pub fn cluster_of<'a>(
     match rest.split_at_checked(1) {
         None if rest.is_empty() => Some((None, teleport_name)),
         Some(("-", name)) => Some((None, name)),
-        Some((".", stem)) => {
-            (stem.split_once('.')).map(|(namespace, name)| (Some(namespace), name))
-        }
+        Some((".", stem)) => stem
+            .split_once('.')
+            .map(|(namespace, name)| (Some(namespace), name)),
         _ => None,
     }
 }

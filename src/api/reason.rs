@@ -62,6 +62,8 @@ pub enum Reason {
     SigningKeyInvalid,
     HistoryUnknown,
     AnnotationInvalid,
+    AgentVersionRefused,
+    AgentUpdateStuck,
 }
 
 /// The reason of every condition that is true.
@@ -93,6 +95,7 @@ impl Reason {
             | Self::AgentReleaseFailed
             | Self::AgentNotJoined
             | Self::AgentLost
+            | Self::AgentUpdateStuck
             | Self::ExportNotAllowed
             | Self::SecondAgent
             | Self::IdentityMissing
@@ -139,6 +142,7 @@ impl Reason {
             | Self::SigningKeyInvalid
             | Self::HistoryUnknown
             | Self::AnnotationInvalid
+            | Self::AgentVersionRefused
             | Self::TeleportNameConflict => Waiting::Permanent,
         }
     }

@@ -71,7 +71,10 @@ pub enum Installer {
 }
 
 /// How the agent proves itself to Teleport.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum AgentJoin {
     /// With no secret where berth installs the agent and knows the cluster's signing key, and otherwise with a secret token
     Auto,
@@ -167,7 +170,9 @@ impl Role {
     /// Where a Cluster's object of this role lives. Only the ledger's name depends on the UID.
     /// A grant names its own Secret, so of that this gives only the namespace.
     pub fn place(self, layout: &Layout, naming: Naming, cluster: &Key, uid: &str) -> Key {
-        let (name, app, stem) = (&cluster.name, &layout.agent_app, || naming.stem(cluster));
+        let name = &cluster.name;
+        let app = &layout.agent_app;
+        let stem = || naming.stem(cluster);
         let output = |name: String| Key::new(layout.output_namespace.clone(), name);
         match self {
             Self::Kubeconfig => output(names::kubeconfig_secret(&stem())),

@@ -4,15 +4,16 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use chrono::TimeDelta;
 
-use super::{operator::Operator, state::OperatorState};
+use super::{operator::Operator, outage, rollout, state::OperatorState};
 use crate::{
-    api::{ConditionType, HEALTHY, Key, Kind, READY, Reason, State},
+    api::{ConditionType, HEALTHY, Key, Kind, READY, Reason, RolloutState, State, TeleportVersion},
     model::Time,
     plan::{
         Settings,
+        rollout::is_halted,
         status::{Summary, Unhealthy},
     },
-    telemetry::{Fleet, UnhealthyCluster},
+    telemetry::{Agents, Fleet, UnhealthyCluster},
 };
 
 /// The most Clusters that have a series of their own at one time.
@@ -23,27 +24,40 @@ const SCOPE_REPORT_DELAY: Duration = Duration::from_secs(1);
 
 /// Allocates little and loops once, because placeholders wait for the state's lock meanwhile.
 pub fn fleet(operator: &Operator, now: Time) -> Fleet {
-    let (state, settings) = (&*operator.state(), operator.settings());
-    let (mut counts, mut health, mut unhealthy) = (HashMap::new(), HashMap::new(), Vec::new());
-    let (mut pending_since, mut kubeconfig, mut expired, mut token) = (None, None, None, None);
+    let state = &*operator.state();
+    let settings = operator.settings();
+    let mut counts = HashMap::new();
+    let mut health = HashMap::new();
+    let mut unhealthy = Vec::new();
+    let mut pending_since = None;
+    let mut kubeconfig = None;
+    let mut expired = None;
+    let mut token = None;
+    let mut versions = HashMap::new();
+    // An outage has one alert of its own, and none for each Cluster.
+    let is_outage = outage::is_cut_off(state);
     for (key, summary) in summaries(state) {
-        let reason = summary.unhealthy.map(|it| it.reason);
+        let reason = summary.unhealthy.map(|problem| problem.reason);
         *health.entry(reason).or_default() += 1;
         if !summary.is_out_of_scope() {
             *counts.entry((summary.state, summary.reason)).or_default() += 1;
         }
-        let reported = summary
-            .unhealthy
-            .filter(|it| needs_own_series(summary.state, it, now));
-        unhealthy.extend(reported.map(|it| (key, summary.state, it)));
-        if summary.state == State::Pending
-            && !matches!(reason, Some(Reason::Paused | Reason::OutOfScope))
+        if let Some(problem) = summary.unhealthy
+            && needs_own_series(summary.state, &problem, now)
+            && !(is_outage && problem.reason == Reason::TeleportUnreachable)
         {
+            unhealthy.push((key, summary.state, problem));
+        }
+        let is_left_alone = matches!(reason, Some(Reason::Paused | Reason::OutOfScope));
+        if summary.state == State::Pending && !is_left_alone {
             pending_since = earlier(pending_since, Some(summary.since));
         }
         kubeconfig = earlier(kubeconfig, summary.kubeconfig_expires_at);
         expired = earlier(expired, summary.kubeconfig_expired_at);
         token = earlier(token, summary.tokens_expire_at);
+        if let Some(version) = summary.agent_version {
+            *versions.entry(version).or_default() += 1;
+        }
     }
     let expiries = [
         // An expired kubeconfig would hide the next expiry, so it counts only if no other is left.
@@ -51,21 +65,18 @@ pub fn fleet(operator: &Operator, now: Time) -> Fleet {
         ("token", token),
         ("identity", state.teleport.identity_expiry),
     ];
-    let ledgers = state.cache.ledgers().map(|(_, it)| it);
-    let certificates = (ledgers.filter(|it| {
-        !it.certificates().is_empty() && !settings.is_managed_by_another_instance(it)
-    }))
-    .flat_map(|it| it.certificates());
     Fleet {
+        agents: agents(state, settings, versions),
         grants: grants(state, settings),
-        pending_locks: certificates.filter(|it| it.awaits_lock(now)).count(),
+        pending_locks: pending_locks(state, settings, now),
         waiting_joins: operator.joins.waiting(),
         clusters: counts
             .into_iter()
             .map(|((state, reason), count)| ((state.label(), label(reason, READY)), count))
             .collect(),
         out_of_scope: health.get(&Some(Reason::OutOfScope)).copied().unwrap_or(0),
-        health: (health.into_iter())
+        health: health
+            .into_iter()
             .map(|(reason, count)| (label(reason, HEALTHY), count))
             .collect(),
         unnamed: unhealthy.len().saturating_sub(MAX_NAMED),
@@ -80,29 +91,70 @@ pub fn fleet(operator: &Operator, now: Time) -> Fleet {
     }
 }
 
-/// Of the grants that this instance serves. One that could not have its Secret counts as failed.
+fn agents(
+    state: &OperatorState,
+    settings: &Settings,
+    versions: HashMap<TeleportVersion, u64>,
+) -> Agents {
+    let server = state.teleport.server.as_ref();
+    let server = server.and_then(|server| TeleportVersion::parse(&server.version));
+    let mut agents = Agents::default();
+    for (version, count) in versions {
+        if server.is_some_and(|server| version.major < server.major) {
+            agents.outdated += count;
+        }
+        agents.versions.push((version.to_string(), count));
+    }
+
+    let fleet = rollout::standings(state);
+    agents.is_halted = is_halted(settings.agent.rollout, &fleet);
+    for (key, standing) in fleet {
+        match standing.state() {
+            Some(RolloutState::Waiting) => agents.waiting += 1,
+            Some(RolloutState::Updating) => agents.updating += 1,
+            Some(RolloutState::Stuck) => {
+                agents.stuck.push((key.namespace.clone(), key.name.clone()))
+            }
+            None => {}
+        }
+    }
+    agents.stuck.sort_unstable();
+    agents.stuck.truncate(MAX_NAMED);
+    agents
+}
+
+fn pending_locks(state: &OperatorState, settings: &Settings, now: Time) -> usize {
+    let mut pending = 0;
+    for (_, ledger) in state.cache.ledgers() {
+        let certificates = ledger.certificates().iter();
+        let waiting = certificates
+            .filter(|certificate| certificate.awaits_lock(now))
+            .count();
+        if waiting > 0 && !settings.is_managed_by_another_instance(ledger) {
+            pending += waiting;
+        }
+    }
+    pending
+}
+
+/// Counts the grants that this instance serves. One that has no Secret counts as failed.
 fn grants(state: &OperatorState, settings: &Settings) -> HashMap<(&'static str, String), u64> {
     let mut counts = HashMap::new();
     for (_, grant) in state.cache.grants.iter() {
-        let secret =
-            (state.cache.objects(Kind::Secret).get(&grant.secret)).filter(|it| grant.owns(it));
-        let is_ours = secret.map_or_else(
-            || state.cache.is_in_scope(&grant.key.namespace),
-            |it| !settings.is_managed_by_another_instance(it),
-        );
-        if let Some(ready) = grant
-            .status
-            .condition(ConditionType::Ready)
-            .filter(|_| is_ours)
-        {
-            let held =
-                secret.and_then(|it| State::ALL.into_iter().find(|&state| it.is_in_state(state)));
-            *counts
-                .entry((
-                    held.unwrap_or(State::Failed).label(),
-                    label(ready.problem(), READY),
-                ))
-                .or_default() += 1;
+        let secret = state.cache.objects(Kind::Secret).get(&grant.secret);
+        let secret = secret.filter(|secret| grant.owns(secret));
+        let is_ours = match secret {
+            Some(secret) => !settings.is_managed_by_another_instance(secret),
+            None => state.cache.is_in_scope(&grant.key.namespace),
+        };
+        if is_ours && let Some(ready) = grant.status.condition(ConditionType::Ready) {
+            let is_held = |state: &State| secret.is_some_and(|secret| secret.is_in_state(*state));
+            let held = State::ALL
+                .into_iter()
+                .find(is_held)
+                .unwrap_or(State::Failed);
+            let labels = (held.label(), label(ready.problem(), READY));
+            *counts.entry(labels).or_default() += 1;
         }
     }
     counts
@@ -119,7 +171,8 @@ pub async fn report_scope(operator: Arc<Operator>) -> Infallible {
         if count != reported && count > 0 {
             tracing::warn!(
                 count,
-                "enrolled Clusters are out of scope, and are not renewed; correct --watch-filter or --namespace-selector, or run `berth gc --out-of-scope`"
+                "enrolled Clusters are out of scope, and are not renewed; \
+                 correct --watch-filter or --namespace-selector, or run `berth gc --out-of-scope`"
             );
         }
         reported = count;
@@ -135,22 +188,29 @@ fn needs_own_series(state: State, unhealthy: &Unhealthy, now: Time) -> bool {
 }
 
 fn summaries(state: &OperatorState) -> impl Iterator<Item = (&Key, Summary)> {
-    (state.records.iter()).filter_map(|(key, record)| Some((key, record.summary?)))
+    state
+        .records
+        .iter()
+        .filter_map(|(key, record)| Some((key, record.summary?)))
 }
 
 /// Picks round-robin by namespace, so that one team's outage does not crowd out other teams.
 fn to_name(mut clusters: Vec<(&Key, State, Unhealthy)>) -> Vec<UnhealthyCluster> {
-    clusters.sort_unstable_by_key(|(key, _, it)| (&key.namespace, it.since, &key.name));
+    clusters.sort_unstable_by_key(|(key, _, problem)| (&key.namespace, problem.since, &key.name));
     let namespaces = clusters.chunk_by(|one, other| one.0.namespace == other.0.namespace);
-    let mut turns: Vec<_> = namespaces.flat_map(|it| it.iter().enumerate()).collect();
-    turns.sort_by_key(|(turn, (_, _, it))| (*turn, it.since));
-    (turns.into_iter().take(MAX_NAMED))
-        .map(|(_, (key, state, it))| UnhealthyCluster {
+    let mut turns: Vec<_> = namespaces
+        .flat_map(|clusters| clusters.iter().enumerate())
+        .collect();
+    turns.sort_by_key(|(turn, (_, _, problem))| (*turn, problem.since));
+    turns
+        .into_iter()
+        .take(MAX_NAMED)
+        .map(|(_, (key, state, problem))| UnhealthyCluster {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
             state: state.label(),
-            reason: it.reason.to_string(),
-            since: it.since,
+            reason: problem.reason.to_string(),
+            since: problem.since,
         })
         .collect()
 }

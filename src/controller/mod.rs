@@ -9,9 +9,11 @@ mod memory;
 mod observe;
 mod operator;
 mod options;
+mod outage;
 mod pass;
 mod queue;
 mod reconcile;
+mod rollout;
 mod state;
 mod watch;
 
@@ -106,6 +108,8 @@ impl Operator {
         forever(tasks, reconcile::serve(self.clone()));
         forever(tasks, execute::events::serve(self.clone()));
         forever(tasks, gauges::report_scope(self.clone()));
+        forever(tasks, rollout::serve(self.clone()));
+        forever(tasks, outage::serve(self.clone()));
         forever(tasks, execute::tbot::serve_references(self.clone()));
         forever(tasks, execute::tbot::serve_restarts(self.clone()));
         forever(tasks, self.clone().serve_terms(readiness));

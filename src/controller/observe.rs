@@ -94,6 +94,10 @@ impl OperatorState {
             teleport: self.teleport.view(&names.teleport(layout, key)),
             agents_of_deleted: self.agents_of_deleted(layout, key, &other_ledgers),
             locked: self.locked(ledgers),
+            has_rollout_turn: self
+                .records
+                .get(key)
+                .is_some_and(|record| record.has_rollout_turn),
             spare_tokens: [(); 2].map(|()| Token::from_entropy(random::bytes())),
             subject,
             names,

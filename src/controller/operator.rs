@@ -66,6 +66,8 @@ pub struct Operator {
     pub term_began: Notify,
     /// Notified when an enrolled Cluster leaves our scope, or comes back.
     pub scope_changed: Notify,
+    /// Notified when a Cluster's standing in a rollout changes.
+    pub rollout_changed: Notify,
 }
 
 /// Background calls queue here before their timeout starts. Each type has its own limit, so that
@@ -122,6 +124,7 @@ impl Operator {
             availability: Notify::new(),
             term_began: Notify::new(),
             scope_changed: Notify::new(),
+            rollout_changed: Notify::new(),
         }))
     }
 

@@ -133,7 +133,8 @@ async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Requeue>
             });
         }
     }
-    tracing::warn!(cluster = %key, "the Cluster's objects keep changing; is another controller writing them?");
+    tracing::warn!(cluster = %key, "the Cluster's objects keep changing; \
+                is another controller writing them?");
     operator.metrics.reconcile("error", started.elapsed());
     Some(Requeue {
         after: PAUSE_AFTER_MAX_ROUNDS,
@@ -178,6 +179,11 @@ fn keep_summary(operator: &Operator, record: &mut Record, summary: Option<Summar
         |summary: Option<Summary>| summary.is_some_and(|summary| summary.is_out_of_scope());
     if is_outside(record.summary) != is_outside(summary) {
         operator.scope_changed.notify_one();
+    }
+    let standing = summary.and_then(|summary| summary.rollout);
+    if record.summary.and_then(|summary| summary.rollout) != standing {
+        record.has_rollout_turn = false;
+        operator.rollout_changed.notify_one();
     }
     record.summary = summary;
 }

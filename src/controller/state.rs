@@ -28,6 +28,7 @@ pub struct Record {
     pub memory: Memory,
     pub calls: SmallMap<Task, RunningCall>,
     pub summary: Option<Summary>,
+    pub has_rollout_turn: bool,
     /// When an unpublished kubeconfig first became obtainable. Starts the fill timer.
     pub obtainable_since: Option<Instant>,
 }

@@ -44,6 +44,8 @@ pub struct Cluster {
     pub is_initialized: bool,
     /// Its annotation `berth.dev/agent-join`, or else the text there that names no method.
     pub agent_join: Option<Result<AgentJoin, String>>,
+    /// Its annotation `berth.dev/agent-version`.
+    pub agent_version: Option<String>,
     /// Whether its kind of control plane is known to sign tokens with the key in `<cluster>-sa`.
     pub signs_with_known_key: bool,
     /// Cluster API's failure reason and message, if it has failed the Cluster.
@@ -145,6 +147,7 @@ impl ClusterObject {
             agent_join: metadata
                 .request(names::AGENT_JOIN_ANNOTATION)
                 .map(|text| AgentJoin::from_str(text.trim(), true).map_err(|_| text)),
+            agent_version: metadata.request(names::AGENT_VERSION_ANNOTATION),
             signs_with_known_key: control_plane
                 .is_some_and(|reference| KNOWN_SIGNERS.contains(&reference.kind.as_str())),
             paused: spec.is_some_and(|spec| spec.paused == Some(true))

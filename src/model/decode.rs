@@ -9,6 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     conditions,
     fields::{Fields, Owner},
+    files,
     grant::GRANT_KIND,
     metadata::{Metadata, Strings},
     stored::{Content, Stored},
@@ -54,7 +55,10 @@ impl OwnObject {
         }
         if let Some(key) = metadata.annotation(Field::DataKey.key()) {
             // A grant chose this key for its kubeconfig. Nothing else in the data is berth's.
-            let kubeconfig = data.remove(key);
+            let kubeconfig = match metadata.annotation(Field::Format.key()) {
+                Some(_) => files::join(key, &data),
+                None => data.remove(key),
+            };
             data.clear();
             if let Some(kubeconfig) = kubeconfig {
                 data.insert(Field::Kubeconfig.key().into(), kubeconfig);
@@ -90,6 +94,7 @@ impl OwnObject {
                 generation: metadata.generation.unwrap_or(1),
                 status: status
                     .and_then(|status| serde_json::from_str(status.get()).ok())
+                    .filter(Status::is_written)
                     .map(Status::compacted)
                     .map(Box::new),
             },

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::{
     cluster::Cluster,
     fields::{Fields, Owner},
+    files,
     grant::{GRANT_API_VERSION, GRANT_KIND, Grant},
     metadata::Revision,
     stored::Stored,
@@ -180,6 +181,12 @@ fn set(object: &mut Value, kind: Kind, holder: &Fields, field: Field, value: Opt
         Field::Kubeconfig => holder.text(Field::DataKey).unwrap_or(field.key()),
         _ => field.key(),
     };
+    if field == Field::Kubeconfig && holder.has(Field::Format) {
+        for (file, content) in files::split(key, value) {
+            section[file] = content;
+        }
+        return;
+    }
     section[key] = json!(value.map(|value| stored_text(kind, field, value)));
 }
 

@@ -129,7 +129,7 @@ impl Fields {
 
     /// Keeps only what says whose it is, and sets `state`.
     pub fn emptied(&self, state: State) -> Self {
-        const KEPT: [Field; 11] = [
+        const KEPT: [Field; 12] = [
             Field::Role,
             Field::ClusterName,
             Field::ClusterNamespace,
@@ -140,6 +140,7 @@ impl Fields {
             Field::GrantUid,
             Field::Grant,
             Field::DataKey,
+            Field::Format,
             Field::CopiedLabels,
         ];
         let kept = self.iter().filter(|(field, _)| KEPT.contains(field));

@@ -5,12 +5,13 @@ use serde_json::{json, value::RawValue};
 
 use super::{
     fields::{Fields, Owner, digest},
+    files,
     metadata::{Metadata, Revision, Time},
     stored::Stored,
 };
 use crate::api::{
-    Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, Uid, is_tenants_label,
-    names,
+    Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, SecretFormat, Uid,
+    is_tenants_label, names,
 };
 
 pub const GRANT_KIND: &str = "KubeconfigGrant";
@@ -59,10 +60,12 @@ impl Grant {
         let mut labels = self.spec.secret.labels.clone();
         labels.retain(|key, value| is_tenants_label(key, value));
         let labels = (!labels.is_empty()).then(|| json!(labels).to_string());
+        let is_files = self.spec.secret.format == SecretFormat::Files;
         let mut fields = fields
             .with(Field::Grant, &*self.key.name)
             .with(Field::GrantUid, &*self.revision.uid)
             .with(Field::DataKey, &self.spec.secret.key)
+            .with_optional(Field::Format, is_files.then_some(files::FORMAT))
             .with_optional(Field::CopiedLabels, labels.as_deref());
         fields.owner = Some(Owner {
             uid: self.revision.uid.clone(),

@@ -8,6 +8,7 @@ mod decode;
 mod edits;
 pub mod encode;
 mod fields;
+mod files;
 mod grant;
 mod installation;
 mod intern;

@@ -21,6 +21,8 @@ pub struct UserValues {
     pub key: Option<String>,
     pub digest: String,
     pub roles: RoleRequest,
+    /// `None` if they say nothing of Teleport's updater.
+    pub uses_updater: Option<bool>,
     /// The values as JSON, only for an installer that cannot read them by itself.
     pub json: Option<String>,
     /// Those of [`POD_LISTS`] that it sets, to which berth may have to add.
@@ -70,6 +72,7 @@ impl UserValues {
             key: Some(key.clone()),
             digest: digest([text]),
             roles: RoleRequest::of(&values),
+            uses_updater: super::values::uses_updater(&values),
             json,
         })
     }

@@ -87,3 +87,8 @@ pub fn dropped_keys(old: &str, new: &str) -> Vec<String> {
 pub fn tbot_config(teleport_name: &str, output: &str) -> String {
     yaml::render(&json!({ "outputs": { teleport_name: output } }))
 }
+
+/// Whether the values turn Teleport's own updater on or off, if they do either.
+pub fn uses_updater(values: &Value) -> Option<bool> {
+    values["updater"]["enabled"].as_bool()
+}

@@ -5,10 +5,10 @@ use super::{
     ClusterPlan, Desired, Input, Part, Phase, Progress, Task,
     agent::{self, presence},
     finalizer,
-    join::{self, Tokens},
+    join::{self, AgentToken, Tokens},
     kubeconfig::{self, Obtained, export},
     ledger::{self, Ledgers, Wanted, WantedTokens},
-    naming,
+    naming, rollout,
     status::{Report, Secrets},
     teardown,
 };
@@ -90,6 +90,7 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
 
 fn leave_as_it_is(input: &Input, certificates: Vec<Certificate>) -> Enrolment {
     let mut report = Report::new(State::Pending);
+    report.rollout = rollout::standing_while_paused(input);
     report.tokens_expire_at = input.status().tokens_expire_at;
     Enrolment {
         part: Part::done(),
@@ -98,6 +99,7 @@ fn leave_as_it_is(input: &Input, certificates: Vec<Certificate>) -> Enrolment {
             &Wanted {
                 certificates,
                 tokens: None,
+                agent: None,
             },
         ),
         report,
@@ -109,6 +111,7 @@ fn enrol(input: &Input, cluster: &Cluster, certificates: Vec<Certificate>) -> En
     let finalizer = finalizer::add(input, cluster);
     let choices = agent::tenants_choices(input);
     let method = join::choose_method(input, cluster);
+    let rollout = rollout::plan(input, cluster);
     let renewal = cluster.renew_digest();
 
     let wanted_tokens = WantedTokens {
@@ -123,6 +126,7 @@ fn enrol(input: &Input, cluster: &Cluster, certificates: Vec<Certificate>) -> En
         &Wanted {
             certificates,
             tokens: Some(wanted_tokens),
+            agent: rollout.release,
         },
     );
     let tokens = Tokens::in_ledger(input, &method, &ledgers);
@@ -135,8 +139,10 @@ fn enrol(input: &Input, cluster: &Cluster, certificates: Vec<Certificate>) -> En
         ConditionType::TokensReady,
         published.and(tokens.validity(&agent.roles)),
     );
-    let configured = agent.configured.and(finalizer);
+    let configured = agent.configured.and(rollout.part).and(finalizer);
     report.set(ConditionType::AgentConfigured, configured.progress.clone());
+    report.rollout = rollout.standing;
+    report.join_method = tokens.agent.as_ref().map(AgentToken::method);
     report.tokens_remark = method.remark();
     report.tokens_expire_at = tokens.expiry(input);
 

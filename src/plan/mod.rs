@@ -19,6 +19,7 @@ mod phase;
 mod policy;
 pub mod reverts;
 mod revocation;
+pub mod rollout;
 pub mod schedule;
 mod scope;
 mod settings;

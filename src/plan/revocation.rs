@@ -85,7 +85,15 @@ pub fn grants_history_unknown_until(
 ) -> Option<Time> {
     // The ledger of a later Cluster says nothing about a doubt that the grant has from before it.
     let revoked = grant.status.condition(ConditionType::Revoked);
-    let doubted = revoked.filter(|revoked| revoked.problem() == Some(Reason::HistoryUnknown));
+    let doubted = revoked.filter(|revoked| match revoked.problem() {
+        Some(Reason::HistoryUnknown) => true,
+        // The request is still open, and the ledger of the Cluster that it was meant for has gone.
+        Some(_) => {
+            let is_later = |cluster: &Cluster| cluster.created_at > revoked.last_transition_time;
+            ledgers.earlier.is_empty() && input.cluster().is_some_and(is_later)
+        }
+        None => false,
+    });
     let of_grant = doubted.map(|revoked| {
         schedule::after(revoked.last_transition_time, input.settings.kubeconfig_ttl)
     });

@@ -61,7 +61,9 @@ pub struct AgentSettings {
     pub join: AgentJoin,
     pub installer: Installer,
     pub chart_repo: String,
+    /// `None` follows the version that Teleport advertises for agents.
     pub chart_version: Option<String>,
+    pub rollout: super::rollout::Limit,
     /// The agent's namespace in the workload cluster.
     pub namespace: String,
     /// The mapping in `--agent-values`.

@@ -46,6 +46,7 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
         &Wanted {
             certificates,
             tokens: None,
+            agent: None,
         },
     );
 

@@ -24,6 +24,7 @@ pub struct Fleet {
     /// How many Clusters have each state and reason.
     pub clusters: HashMap<(&'static str, String), u64>,
     pub grants: HashMap<(&'static str, String), u64>,
+    pub agents: Agents,
     pub pending_locks: usize,
     pub waiting_joins: usize,
     /// How many Clusters have each reason in the condition `Healthy`.
@@ -35,6 +36,19 @@ pub struct Fleet {
     pub oldest_pending: Duration,
     /// The earliest expiry of each kind of credential.
     pub next_expiry: Vec<(&'static str, DateTime<Utc>)>,
+}
+
+#[derive(Default)]
+pub struct Agents {
+    /// How many agents report each version.
+    pub versions: Vec<(String, u64)>,
+    /// How many are a major version behind Teleport.
+    pub outdated: u64,
+    pub waiting: u64,
+    pub updating: u64,
+    /// The namespace and name of each Cluster whose agent has not come back from a change.
+    pub stuck: Vec<(Arc<str>, Arc<str>)>,
+    pub is_halted: bool,
 }
 
 pub struct UnhealthyCluster {
@@ -249,6 +263,7 @@ impl Fleet {
         let registry = Registry::new();
         self.register_counts(&registry);
         self.register_times(&registry);
+        self.register_agents(&registry);
         self.register_totals(&registry);
         registry
     }
@@ -274,6 +289,35 @@ impl Fleet {
         let health = gauge(registry, "berth_cluster_health", help, &["reason"]);
         for (reason, count) in &self.health {
             health.with_label_values(&[reason]).set(*count as f64);
+        }
+    }
+
+    fn register_agents(&self, registry: &Registry) {
+        let agents = &self.agents;
+        let help = "Agents, by the version that they report.";
+        let versions = gauge(registry, "berth_agents", help, &["version"]);
+        for (version, count) in &agents.versions {
+            versions.with_label_values(&[version]).set(*count as f64);
+        }
+
+        let help = "Agents that wait for a fleet-wide change, or are in the middle of one.";
+        let rollout = gauge(registry, "berth_agent_rollout", help, &["state"]);
+        rollout
+            .with_label_values(&["waiting"])
+            .set(agents.waiting as f64);
+        rollout
+            .with_label_values(&["updating"])
+            .set(agents.updating as f64);
+
+        let help = "1 for each Cluster whose agent has not come back from a fleet-wide change.";
+        let stuck = gauge(
+            registry,
+            "berth_agent_stuck",
+            help,
+            &["cluster_namespace", "cluster_name"],
+        );
+        for (namespace, name) in &agents.stuck {
+            stuck.with_label_values(&[&**namespace, &**name]).set(1.0);
         }
     }
 
@@ -318,6 +362,16 @@ impl Fleet {
             "berth_pending_locks",
             "Certificates that are revoked, and that Teleport has not locked yet.",
             self.pending_locks as f64,
+        );
+        set(
+            "berth_outdated_agents",
+            "Agents that are a major version behind Teleport.",
+            self.agents.outdated as f64,
+        );
+        set(
+            "berth_agent_rollout_halted",
+            "1 while agents wait only because others have not come back.",
+            self.agents.is_halted.into(),
         );
         set(
             "berth_waiting_joins",

@@ -5,4 +5,4 @@ pub mod logging;
 mod metrics;
 
 pub use http::Readiness;
-pub use metrics::{DroppedEvent, Fleet, Metrics, UnhealthyCluster};
+pub use metrics::{Agents, DroppedEvent, Fleet, Metrics, UnhealthyCluster};

@@ -182,7 +182,7 @@ pub(super) fn agent(server: KubernetesServerV3) -> Option<Agent> {
         Some(Agent {
             cluster: cluster.name,
             host: spec.host_id,
-            labels: AgentLabels::of(cluster.labels),
+            labels: AgentLabels::of(cluster.labels, &spec.version),
             expires_at,
         })
     });

@@ -22,6 +22,14 @@ struct Found {
     #[serde(default)]
     server_version: String,
     edition: Option<String>,
+    #[serde(default)]
+    auto_update: AutoUpdate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AutoUpdate {
+    agent_version: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +56,8 @@ pub struct Description {
     /// The Teleport cluster's name.
     pub cluster_name: String,
     pub version: String,
+    /// The version that agents should run, which can be lower than `version`.
+    pub agent_version: String,
     pub edition: Option<String>,
 }
 
@@ -98,7 +108,12 @@ impl Found {
             (false, true) => tracing::warn!("{DISABLED}, if kubeconfigs do not work"),
             (false, false) => return Err(unusable(DISABLED)),
         }
+        let agent_version = match self.auto_update.agent_version.trim_start_matches('v') {
+            "" => self.server_version.clone(),
+            advertised => advertised.to_owned(),
+        };
         Ok(Description {
+            agent_version,
             endpoint: self.proxy.kube_endpoint(dialed),
             cluster_name: self.cluster_name,
             version: self.server_version,

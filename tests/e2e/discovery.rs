@@ -46,7 +46,7 @@ async fn every_crd_may_arrive_late_and_cluster_api_may_be_old() {
 
     world.plane.install(Crd::ClusterV1beta1).await.unwrap();
     let cluster = world.cluster("alpha").v1beta1().create().await;
-    world.teleport.force_join(&cluster.teleport_name(), "agent");
+    cluster.force_join().await;
     cluster.state("ready").await;
     berth.ready().await;
     uses_only(&world, "v1beta1");

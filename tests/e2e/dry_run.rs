@@ -66,9 +66,9 @@ async fn each_cluster_is_listed_with_what_would_be_done_for_it() {
     for object in [new.secret(), new.node_token(), new.agent_config()] {
         assert_says(&printed, &["create", &object.name]);
     }
-    assert_says(&printed, &["create a token"]);
+    assert_says(&printed, &["create 2 tokens"]);
     assert_says(&printed, &["certificate", "mc-new"]);
-    assert_says(&printed, &["revoke a token"]);
+    assert_says(&printed, &["revoke 2 tokens"]);
     assert_says(&printed, &["delete", &deleted.secret().name]);
     assert!(!printed.contains(&healthy.secret().name), "{printed}");
 }
@@ -113,7 +113,9 @@ async fn an_adoption_can_be_rehearsed() {
         "{printed}"
     );
     assert_says(&printed, &["finalizers", "berth.dev/cleanup"]);
-    assert!(!printed.contains("create a token"), "{printed}");
+    for creation in ["create a token", "create 2 tokens"] {
+        assert!(!printed.contains(creation), "{printed}");
+    }
 }
 
 #[tokio::test]

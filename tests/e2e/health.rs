@@ -175,3 +175,26 @@ async fn an_event_that_cannot_be_written_is_counted() {
         .metric("berth_events_dropped_total", &refused, |count| count > 0.0)
         .await;
 }
+
+#[tokio::test]
+async fn an_outage_of_teleport_shows_on_every_cluster_and_names_none_in_the_metrics() {
+    let world = crate::world().start().await;
+    let berth = world.start_berth().await;
+    let mut clusters = Vec::new();
+    for name in ["a", "b", "c", "d", "e"] {
+        let cluster = world.ready_cluster(name).await;
+        has_health(&cluster, "Healthy").await;
+        clusters.push(cluster);
+    }
+
+    world.teleport.go_down();
+    for cluster in &clusters {
+        has_health(cluster, "TeleportUnreachable").await;
+    }
+    assert_eq!(berth.metrics().await.get(NAMED, &[]), None);
+
+    world.teleport.come_up();
+    for cluster in &clusters {
+        has_health(cluster, "Healthy").await;
+    }
+}

@@ -5,8 +5,12 @@ metadata:
 spec:
   group: berth.dev
   names:
+    categories:
+      - berth
     kind: KubeconfigGrant
     plural: kubeconfiggrants
+    shortNames:
+      - kcg
     singular: kubeconfiggrant
   scope: Namespaced
   versions:
@@ -33,7 +37,7 @@ spec:
           name: Secret
           priority: 1
           type: string
-        - jsonPath: .status.conditions[?(@.type=="Ready")].message
+        - jsonPath: .status.conditions[?(@.type=="Healthy")].message
           name: Message
           priority: 1
           type: string
@@ -61,9 +65,17 @@ spec:
                   type: string
                 secret:
                   default:
+                    format: embedded
                     key: kubeconfig.yaml
                   description: The Secret that holds the kubeconfig. The grant owns it.
                   properties:
+                    format:
+                      default: embedded
+                      description: With `files`, the kubeconfig names the keys ca.crt, tls.crt and tls.key, which a running client reads again.
+                      enum:
+                        - embedded
+                        - files
+                      type: string
                     key:
                       default: kubeconfig.yaml
                       description: The key that holds the kubeconfig.
@@ -89,26 +101,29 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
-                    - message: the Secret's name and key cannot be changed; create another grant
-                      rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name) && self.key == oldSelf.key
+                    - message: the Secret's name, key and format cannot be changed; create another grant
+                      rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name) && self.key == oldSelf.key && self.format == oldSelf.format
+                    - message: with the format files, the keys ca.crt, tls.crt and tls.key are taken
+                      rule: self.format != 'files' || !(self.key in ['ca.crt', 'tls.crt', 'tls.key'])
                 ttl:
                   description: "The lifetime of each kubeconfig, such as `1h`: from 10m to berth's --kubeconfig-ttl, which is the default."
                   maxLength: 32
                   nullable: true
-                  pattern: ^([0-9]+(\.[0-9]+)?[hms])+$
                   type: string
                   x-kubernetes-validations:
-                    - message: ttl must be at least 10m
-                      rule: duration(self) >= duration('10m')
+                    - message: ttl must be 10m or more, in the units h, m and s, such as 24h or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self) >= duration('10m')
               required:
                 - clusterName
               type: object
             status:
+              default:
+                observedGeneration: -1
               description: What berth last observed.
               nullable: true
               properties:
                 conditions:
-                  description: "`Ready`; `Healthy`, while the kubeconfig is being renewed; and `Revoked`, once that was asked for."
+                  description: "`Ready`; `Healthy`, while the kubeconfig is being renewed; `Revoked`, once that was asked for; and `Stalled`, while waiting will not help."
                   items:
                     properties:
                       lastTransitionTime:

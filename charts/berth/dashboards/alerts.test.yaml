@@ -162,6 +162,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'berth_watch_up{job="unreachable", kind="teleport"}', values: 0x30}
+      - {series: 'berth_teleport_request_duration_seconds_count{job="unreachable", code="Unavailable"}', values: 0+1x30}
       - {series: 'berth_teleport_request_duration_seconds_count{job="refused", code="PermissionDenied"}', values: 0+1x30}
       - {series: 'berth_teleport_request_duration_seconds_count{job="refused", code="Ok"}', values: 0+1x30}
       - {series: 'berth_watch_up{job="healthy", pod="leader", kind="teleport"}', values: 1x30}
@@ -173,10 +174,40 @@ tests:
       - alertname: BerthTeleportFailing
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, job: unreachable}
-            exp_annotations: &teleport {summary: "berth cannot watch Teleport, or over a quarter of its calls there fail."}
           - exp_labels: {severity: warning, job: refused}
-            exp_annotations: *teleport
+            exp_annotations: {summary: "Over a quarter of berth's calls to Teleport fail."}
+      - {alertname: BerthTeleportDown, eval_time: 2m, exp_alerts: []}
+      - alertname: BerthTeleportDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: unreachable}
+            exp_annotations: {summary: "berth has lost Teleport, so nothing is issued or revoked, and kubeconfigs may not work."}
+
+  - name: a halted rollout alerts at once and names its agents, and old agents alert after a day
+    interval: 5m
+    input_series:
+      - {series: 'berth_agent_rollout_halted{pod="leader"}', values: 0 1x3}
+      - {series: 'berth_agent_stuck{pod="leader", cluster_namespace="org-acme", cluster_name="prod"}', values: _ 1x3}
+      - {series: 'berth_outdated_agents{pod="leader"}', values: 2x310}
+    alert_rule_test:
+      - {alertname: BerthAgentRolloutHalted, eval_time: 1m, exp_alerts: []}
+      - alertname: BerthAgentRolloutHalted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A change to the agents has halted, because those that got it have not come back."}
+      - {alertname: BerthAgentStuck, eval_time: 1m, exp_alerts: []}
+      - alertname: BerthAgentStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: org-acme, cluster_name: prod}
+            exp_annotations: {summary: "The agent of org-acme/prod has not come back from a change."}
+      - {alertname: BerthAgentsOutdated, eval_time: 23h, exp_alerts: []}
+      - alertname: BerthAgentsOutdated
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "2 agents are a major version behind, and Teleport's next major version will refuse them."}
 
   - name: no leader alerts, and so does no berth, but a handover does not
     interval: 1m

@@ -30,6 +30,7 @@
   "install-agent" .agent.install
   "agent-chart-repo" .agent.chart.repo
   "agent-chart-version" .agent.chart.version
+  "agent-rollout" .agent.rollout
   "agent-namespace" .agent.namespace
   "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $root)))
   "agent-roles" (join "," .agent.roles)

@@ -28,8 +28,8 @@ teleport.{{ $key }} must be a host and a port such as teleport.example.com:443, 
 {{- if and .agent.chart.repo (not (regexMatch `^(https|oci)://[^@?\s]+$` .agent.chart.repo)) }}
 agent.chart.repo must be a URL that begins with https:// or oci://, with no user, password or query
 {{- end }}
-{{- if and .agent.chart.version (not (regexMatch `^v?[0-9]+\.[0-9]+\.[0-9]+([-+]\S+)?$` .agent.chart.version)) }}
-agent.chart.version is {{ quote .agent.chart.version }}, but it must be one exact version such as 18.7.6, not a range
+{{- if and .agent.chart.version (not (regexMatch `^(auto|v?[0-9]+\.[0-9]+\.[0-9]+([-+]\S+)?)$` .agent.chart.version)) }}
+agent.chart.version is {{ quote .agent.chart.version }}, but it must be auto or one exact version such as 18.7.6, not a range
 {{- end }}
 {{- range $path, $lifetime := dict
   "teleport.tokenTTL" .teleport.tokenTTL
@@ -81,7 +81,7 @@ readers get no rights while rbac.create is false: bind them yourself, and leave 
 {{- define "berth.mistakes.agent" }}
 {{- with .Values.agent }}
 {{- if eq .install "none" }}
-{{- $forInstallers := dict "chart.repo" .chart.repo "chart.version" .chart.version "values" .values }}
+{{- $forInstallers := dict "chart.repo" .chart.repo "chart.version" (.chart.version | default "" | trimPrefix "auto") "values" .values }}
 {{- /* An agent that joins with no secret is admitted by its namespace, whoever installs it. */}}
 {{- if and (ne .join "kubernetes") (ne (toString .namespace) "teleport-agent") }}
 {{- $_ := set $forInstallers "namespace" .namespace }}

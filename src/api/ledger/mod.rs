@@ -1,6 +1,7 @@
 //! The record of a Cluster's join tokens and certificates. Each is written here before Teleport or
 //! a tenant gets it, so that nothing is out that berth does not know of.
 
+mod agent;
 mod certificate;
 mod eviction;
 mod format;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub use self::{certificate::*, eviction::*, format::LedgerError, token::*};
+pub use self::{agent::*, certificate::*, eviction::*, format::LedgerError, token::*};
 use super::names::{Names, Uid};
 use crate::credential::Token;
 
@@ -30,6 +31,10 @@ pub struct Ledger {
     /// The agents that had the cluster's name in Teleport before this Cluster had a token.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_hosts: Vec<Arc<str>>,
+
+    /// Set while berth installs the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Box<AgentRelease>>,
 
     /// The secret tokens, oldest first, and any token that is named after a former UID.
     pub tokens: Vec<Entry>,

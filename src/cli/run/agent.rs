@@ -11,10 +11,13 @@ use crate::{
     credential::AgentRoles,
     input::helm,
     model::RoleRequest,
-    plan::AgentSettings,
+    plan::{AgentSettings, rollout::Limit},
 };
 
 const DEFAULT_REPO: &str = "https://charts.releases.teleport.dev";
+const AUTO: &str = "auto";
+/// Every ledger holds a copy, and must fit in its Secret.
+const MAX_VALUES_BYTES: usize = 256 << 10;
 pub const AGENTS: &str = "Agents";
 const DEFAULT_NAMESPACE: &str = "teleport-agent";
 
@@ -34,10 +37,14 @@ pub struct Args {
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_CHART_REPO")]
     #[arg(value_name = "URL", default_value = DEFAULT_REPO, value_parser = chart_repo)]
     agent_chart_repo: String,
-    /// The chart's version. Without it, a release stays at Teleport's version of the day it was made
+    /// The chart's version, or `auto` for the version that Teleport advertises for agents
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_CHART_VERSION")]
-    #[arg(value_name = "VERSION", value_parser = chart_version)]
-    agent_chart_version: Option<String>,
+    #[arg(value_name = "VERSION", default_value = AUTO, value_parser = version_or_auto)]
+    agent_chart_version: String,
+    /// The most agents that may be in the middle of a fleet-wide change, as a count or a share
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_ROLLOUT")]
+    #[arg(value_name = "LIMIT", default_value = "10%")]
+    agent_rollout: Limit,
     /// Where the agent is installed in the workload cluster
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_NAMESPACE")]
     #[arg(value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
@@ -55,7 +62,7 @@ impl Args {
     pub fn settings(&self) -> Result<AgentSettings, clap::Error> {
         let for_an_installer = [
             ("agent-chart-repo", self.agent_chart_repo != DEFAULT_REPO),
-            ("agent-chart-version", self.agent_chart_version.is_some()),
+            ("agent-chart-version", self.agent_chart_version != AUTO),
             (
                 "agent-namespace",
                 self.agent_namespace != DEFAULT_NAMESPACE
@@ -77,7 +84,8 @@ impl Args {
             join: self.agent_join,
             installer: self.install_agent,
             chart_repo: self.agent_chart_repo.clone(),
-            chart_version: self.agent_chart_version.clone(),
+            chart_version: Some(self.agent_chart_version.clone()).filter(|version| version != AUTO),
+            rollout: self.agent_rollout,
             namespace: self.agent_namespace.clone(),
             fleet_values: self.fleet_values()?,
         })
@@ -93,9 +101,21 @@ impl Args {
         };
         let bytes = fs::read(path).map_err(|error| invalid(&error))?;
         let values = helm::parse(&bytes).map_err(|error| invalid(&error))?;
+        if values.to_string().len() > MAX_VALUES_BYTES {
+            return Err(invalid(&format_args!(
+                "the values may come to {MAX_VALUES_BYTES} bytes at most"
+            )));
+        }
         match RoleRequest::of(&values).within(self.agent_roles).refusal {
             Some(refusal) => Err(invalid(&refusal.message)),
             None => Ok(values),
         }
     }
+}
+
+fn version_or_auto(text: &str) -> Result<String, &'static str> {
+    if text.trim().eq_ignore_ascii_case(AUTO) {
+        return Ok(AUTO.to_owned());
+    }
+    chart_version(text)
 }

@@ -279,18 +279,18 @@ impl Args {
 
     fn peers(&self) -> Result<Vec<String>, clap::Error> {
         let mut peers = BTreeSet::from_iter(self.shards.iter().cloned());
-        match peers.is_empty()
-            || self
-                .watch_filter
-                .as_ref()
-                .is_some_and(|own| peers.remove(own))
-        {
-            true => Ok(Vec::from_iter(peers)),
-            false => Err(clap::Error::raw(
+        let is_sharded = !peers.is_empty();
+        let is_listed = self
+            .watch_filter
+            .as_ref()
+            .is_some_and(|own| peers.remove(own));
+        if is_sharded && !is_listed {
+            return Err(clap::Error::raw(
                 ErrorKind::ArgumentConflict,
                 "'--shards' must include the value of '--watch-filter'",
-            )),
+            ));
         }
+        Ok(Vec::from_iter(peers))
     }
 
     fn layout(&self) -> Result<Layout, clap::Error> {

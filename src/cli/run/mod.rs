@@ -39,7 +39,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         )?);
     }
 
-    let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
+    let readiness = Readiness::default();
+    let shutdown = CancellationToken::new();
     let signals = signals(shutdown.clone())?;
     let metrics_server = Server::metrics(&args.metrics_bind_address, metrics.clone()).await?;
     let probe_server = Server::probes(&args.health_probe_bind_address, readiness.clone()).await?;
@@ -62,10 +63,8 @@ async fn check_selector(
         return Ok(());
     };
     let client = kubernetes::Client::new(config, SELECTOR_CHECK_TIMEOUT, metrics.clone())?;
-    let (namespaces, own) = (
-        ApiResource::erase::<Namespace>(&()),
-        &options.settings.layout.namespace,
-    );
+    let namespaces = ApiResource::erase::<Namespace>(&());
+    let own = &options.settings.layout.namespace;
     match client.exists_with_labels(&namespaces, own, selector).await {
         Err(error) if error.kind() == kubernetes::ErrorKind::BadRequest => {
             let message = format!("invalid value for '--namespace-selector': {error}");

@@ -36,18 +36,25 @@ impl Agents {
             return was_last;
         }
         let records = self.live.get_mut(&agent.cluster);
-        let mut known = records.into_iter().flatten();
+        let mut listed = records.into_iter().flatten();
         // Nearly all updates are heartbeats, which matter only where two kinds of agent share a name.
-        if let Some(record) = known.find(|it| *it.host == agent.host && *it.labels == agent.labels)
+        if let Some(record) =
+            listed.find(|known| *known.host == agent.host && *known.labels == agent.labels)
         {
             record.expires_at = agent.expires_at;
-            return (self.of(&agent.cluster).iter()).any(|it| *it.labels != agent.labels);
+            return self
+                .of(&agent.cluster)
+                .iter()
+                .any(|known| *known.labels != agent.labels);
         }
         let lost_labels = self.remove(agent);
         let records = self.live.entry(agent.cluster.clone()).or_default();
-        let sibling = records.iter().find(|it| *it.labels == agent.labels);
+        let sibling = records.iter().find(|known| *known.labels == agent.labels);
         let is_changed = lost_labels || sibling.is_none();
-        let labels = sibling.map_or_else(|| Arc::new(agent.labels.clone()), |it| it.labels.clone());
+        let labels = sibling.map_or_else(
+            || Arc::new(agent.labels.clone()),
+            |known| known.labels.clone(),
+        );
         records.reserve_exact(1);
         records.push(AgentRecord {
             host: agent.host.as_str().into(),
@@ -60,7 +67,7 @@ impl Agents {
     /// Returns whether it was the last replica with its labels.
     pub fn remove(&mut self, agent: &Agent) -> bool {
         if let Some(records) = self.expired.get_mut(&agent.cluster) {
-            records.retain(|it| *it.host != agent.host);
+            records.retain(|known| *known.host != agent.host);
             if records.is_empty() {
                 self.expired.remove(&agent.cluster);
             }
@@ -68,8 +75,11 @@ impl Agents {
         let Some(records) = self.live.get_mut(&agent.cluster) else {
             return false;
         };
-        let gone = records.extract_if(.., |it| *it.host == agent.host).last();
-        let was_last = gone.is_some_and(|gone| records.iter().all(|it| it.labels != gone.labels));
+        let gone = records
+            .extract_if(.., |known| *known.host == agent.host)
+            .last();
+        let was_last =
+            gone.is_some_and(|gone| records.iter().all(|known| known.labels != gone.labels));
         if records.is_empty() {
             self.live.remove(&agent.cluster);
         }
@@ -78,8 +88,10 @@ impl Agents {
 
     /// Whether `other` has the same kinds of agent under this name, however many replicas of each.
     fn agrees_with(&self, other: &Self, name: &str) -> bool {
-        let covers = |one: &[AgentRecord], other: &[AgentRecord]| {
-            (other.iter()).all(|record| one.iter().any(|it| it.labels == record.labels))
+        let covers = |these: &[AgentRecord], those: &[AgentRecord]| {
+            those
+                .iter()
+                .all(|that| these.iter().any(|this| this.labels == that.labels))
         };
         covers(self.of(name), other.of(name)) && covers(other.of(name), self.of(name))
     }
@@ -87,15 +99,19 @@ impl Agents {
     /// The names whose agents differ from those in `other`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let names = self.live.keys().chain(other.live.keys());
-        (names.filter(|name| !self.agrees_with(other, name)).cloned()).collect()
+        names
+            .filter(|name| !self.agrees_with(other, name))
+            .cloned()
+            .collect()
     }
 
     /// Returns the names that lost a record.
     pub fn drop_expired(&mut self, now: Time) -> Vec<String> {
         let mut names = Vec::new();
         self.live.retain(|name, records| {
-            let expired =
-                Vec::from_iter(records.extract_if(.., |it| has_expired(it.expires_at, now)));
+            let expired = Vec::from_iter(
+                records.extract_if(.., |record| has_expired(record.expires_at, now)),
+            );
             if !expired.is_empty() {
                 names.push(name.clone());
                 self.expired

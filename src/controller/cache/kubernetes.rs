@@ -114,9 +114,12 @@ impl Cache {
         role: Role,
         naming: Naming,
     ) -> Option<&Arc<Stored>> {
-        let store = Some(self.objects(role.kind())).filter(|it| !it.is_empty())?;
-        (store.get(&role.place(layout, naming, key, "")))
-            .filter(|it| it.claims(role) && it.made_for(&key.name).as_ref() == Some(key))
+        let store = Some(self.objects(role.kind())).filter(|store| !store.is_empty())?;
+        store
+            .get(&role.place(layout, naming, key, ""))
+            .filter(|object| {
+                object.claims(role) && object.made_for(&key.name).as_ref() == Some(key)
+            })
     }
 
     /// `remembered` is the Cluster's ledger from memory, for the time that its Secret is damaged.
@@ -161,7 +164,7 @@ impl Cache {
 
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Key> {
         let Namesakes { clusters, ledgers } = self.namesakes(name);
-        clusters.iter().chain(ledgers.iter().map(|(it, _)| it))
+        clusters.iter().chain(ledgers.iter().map(|(key, _)| key))
     }
 
     pub fn token_holder(&self, token: &Token) -> Option<&Key> {
@@ -184,7 +187,7 @@ impl Cache {
             .into_iter()
             .flat_map(|kind| self.objects(kind).iter())
             .filter_map(|(_, stored)| stored.labelled_cluster())
-            .chain(self.grants.iter().map(|(_, it)| it.cluster.clone()));
+            .chain(self.grants.iter().map(|(_, grant)| grant.cluster.clone()));
         let departed: HashSet<_> = owners
             .filter(|key| self.clusters.get(key).is_none())
             .collect();
@@ -194,7 +197,9 @@ impl Cache {
     }
 
     fn oldest_first(&self, is_wanted: impl Fn(&Cluster) -> bool) -> Vec<Key> {
-        let mut clusters: Vec<_> = (self.clusters.iter())
+        let mut clusters: Vec<_> = self
+            .clusters
+            .iter()
             .filter(|(_, cluster)| is_wanted(cluster))
             .map(|(key, cluster)| (cluster.created_at, key))
             .collect();
@@ -239,10 +244,8 @@ impl Cache {
                 .recognise(layout)
                 .map(|(role, cluster)| (role, cluster, stored.clone()))
         };
-        let (old, new) = (
-            old.as_ref().and_then(recognise),
-            new.as_ref().and_then(recognise),
-        );
+        let old = old.as_ref().and_then(recognise);
+        let new = new.as_ref().and_then(recognise);
         if let Some((Role::Ledger, cluster, stored)) = &old {
             self.edit_namesakes(&cluster.name, |namesakes| {
                 namesakes.ledgers.retain(|(_, ledger)| ledger.at != at)
@@ -259,10 +262,15 @@ impl Cache {
             self.index_ledger(&cluster.namespace, &at, Some(stored));
         }
         // Two ledgers may hold one token, so the index is refilled from all ledgers of this name.
-        let ledgers = old.iter().chain(&new).filter(|it| it.0 == Role::Ledger);
+        let ledgers = old
+            .iter()
+            .chain(&new)
+            .filter(|claim| claim.0 == Role::Ledger);
         for namesakes in ledgers.filter_map(|(_, cluster, _)| self.by_name.get(&cluster.name)) {
             for (holder, stored) in &namesakes.ledgers {
-                let held = stored.tokens().map(|it| (it.token.clone(), holder.clone()));
+                let held = stored
+                    .tokens()
+                    .map(|entry| (entry.token.clone(), holder.clone()));
                 self.token_holders.extend(held);
             }
         }
@@ -281,13 +289,11 @@ impl Cache {
                 Role::TbotOutput | Role::Kubeconfig | Role::Grant(_) => Lane::Urgent,
                 _ => Lane::Routine,
             };
-            match role.is_beside_cluster() {
-                true => vec![(cluster, lane)],
-                false => {
-                    let naming = stored.naming(layout, role, &cluster);
-                    self.with_rivals(cluster, naming.unwrap_or_default(), lane)
-                }
+            if role.is_beside_cluster() {
+                return vec![(cluster, lane)];
             }
+            let naming = stored.naming(layout, role, &cluster);
+            self.with_rivals(cluster, naming.unwrap_or_default(), lane)
         };
         old.into_iter().chain(new).flat_map(wakes).collect()
     }
@@ -311,8 +317,11 @@ impl Cache {
                 let changed = old
                     .symmetric_difference(&new)
                     .filter_map(|entry| names::cluster_name_of_tbot_config(&entry.name));
-                let of_stem =
-                    |stem| (self.named(stem).cloned()).chain(names::cluster_of_stem(stem));
+                let of_stem = |stem| {
+                    self.named(stem)
+                        .cloned()
+                        .chain(names::cluster_of_stem(stem))
+                };
                 changed.flat_map(of_stem).collect()
             }
             _ => self.everyone(),
@@ -335,10 +344,10 @@ impl Cache {
                 Lane::Routine,
             )
         };
-        (inside
+        inside
             .flat_map(woken)
-            .chain(routine(self.granting(&change.at.name))))
-        .collect()
+            .chain(routine(self.granting(&change.at.name)))
+            .collect()
     }
 
     fn with_rivals(&self, key: Key, naming: Naming, lane: Lane) -> Wakes {

@@ -23,6 +23,7 @@ pub struct TeleportState {
     pub server: Option<Arc<Server>>,
     pub client: Option<Client>,
     pub link: Link,
+    pub is_proxy_down: bool,
     pub levels: Arc<LevelRoles>,
     /// `None` until the agents have been listed once.
     pub agents: Option<Agents>,
@@ -38,6 +39,7 @@ impl Default for TeleportState {
             server: None,
             client: None,
             link: Link::Connecting,
+            is_proxy_down: false,
             levels: Arc::default(),
             agents: None,
             locks: Locks::default(),
@@ -70,6 +72,7 @@ impl TeleportState {
             identities: self.identities.clone(),
             server: self.server.clone(),
             link: self.link.clone(),
+            is_proxy_down: self.is_proxy_down,
             levels: self.levels.clone(),
             agents: agents.map(|agents| agents.of(teleport_name).to_vec()),
         }
@@ -84,7 +87,9 @@ impl TeleportState {
 
     pub fn connect(&mut self, description: &Description) {
         self.link = Link::Up(Arc::new(description.endpoint.clone()));
+        self.is_proxy_down = false;
         self.server = Some(Arc::new(Server {
+            agent_version: description.agent_version.clone(),
             version: description.version.clone(),
             edition: description.edition.as_deref().map(Edition::parse),
         }));

@@ -8,7 +8,7 @@ use tokio::{sync::watch, task::AbortHandle};
 
 use tracing::Instrument;
 
-use super::{eviction, failure, issue, request::grant_span};
+use super::{eviction, failure, issue, journal, request::grant_span};
 use crate::{
     api::{EvictionState, Key, Reason, Uid},
     controller::{
@@ -89,6 +89,9 @@ async fn run_and_report(
         Lane::Routine
     };
     let task = call.task();
+    let is_issue = matches!(call, Call::Issue(_));
+    let step = &call.into();
+    journal::record(&key, step, &outcome);
 
     let mut state = operator.state();
     let record = state.record(&key);
@@ -102,10 +105,9 @@ async fn run_and_report(
     };
     let is_for_this_cluster = running.uid.as_ref() == record.memory.uid();
     record.calls.remove(&task);
-    if matches!(call, Call::Issue(_)) && outcome.issued.is_none() {
+    if is_issue && outcome.issued.is_none() {
         record.obtainable_since = None;
     }
-    let step = &call.into();
     failure::log(&key, step, &outcome, &record.memory);
     let feedback = if is_for_this_cluster {
         Feedback::Finished(step, outcome, random::fraction())
@@ -211,7 +213,7 @@ async fn revoke(
                 .lock(instance, *until, &message)
                 .await
                 .map_err(failed)?;
-            tracing::info!(cluster = %key, instance = &*instance.0, "locked a kubeconfig");
+
             operator.state().teleport.locks.made(instance);
             outcome.locked.push(instance.clone());
         }

@@ -44,19 +44,21 @@ pub fn announce(operator: &Operator, access: &Stored, status: &Status) {
     }
     let clusters = operator.state().cache.served.get("Cluster").cloned();
     let cluster = clusters.zip(status.cluster_uid.as_deref().map(Uid::from));
-    let accesses = Arc::new(Kind::ClusterAccess.resource());
-    let subjects = [(accesses, access.revision.uid.clone())].into_iter();
-    for (resource, uid) in subjects.chain(cluster.filter(|_| *concerns_cluster)) {
-        let (at, transition) = (access.at.clone(), transition.clone());
-        send(
-            operator,
-            Notice {
-                at,
-                resource,
-                uid,
-                transition,
-            },
-        );
+    let mut subjects = vec![(
+        Arc::new(Kind::ClusterAccess.resource()),
+        access.revision.uid.clone(),
+    )];
+    if *concerns_cluster {
+        subjects.extend(cluster);
+    }
+    for (resource, uid) in subjects {
+        let notice = Notice {
+            at: access.at.clone(),
+            resource,
+            uid,
+            transition: transition.clone(),
+        };
+        send(operator, notice);
     }
 }
 
@@ -132,7 +134,8 @@ async fn write(operator: &Operator, notice: Notice) -> Arc<str> {
 }
 
 fn event(at: &Key, notice: &Notice) -> Value {
-    let (resource, transition) = (&notice.resource, &notice.transition);
+    let resource = &notice.resource;
+    let transition = &notice.transition;
     json!({
         "metadata": {"namespace": at.namespace, "name": at.name},
         "eventTime": Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),

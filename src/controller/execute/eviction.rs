@@ -18,10 +18,13 @@ pub async fn run(
     evicted: &mut Vec<(Arc<str>, EvictionState)>,
 ) -> Result<(), Error> {
     // The cache may be behind, and has no agent of another fleet.
-    let listed = match due.iter().any(|it| it.state == EvictionState::Returned) {
-        true => client.list_agents().await?,
-        false => Vec::new(),
-    };
+    let mut listed = Vec::new();
+    if due
+        .iter()
+        .any(|eviction| eviction.state == EvictionState::Returned)
+    {
+        listed = client.list_agents().await?;
+    }
     for eviction in due {
         let state = evict(operator, client, cluster, eviction, &listed).await?;
         evicted.push((eviction.host.clone(), state));
@@ -40,15 +43,16 @@ async fn evict(
     if eviction.state == EvictionState::Returned {
         let names = listed
             .iter()
-            .filter(|it| it.host == host)
-            .map(|it| &*it.cluster);
+            .filter(|agent| agent.host == host)
+            .map(|agent| &*agent.cluster);
         match verdict(cluster, &Vec::from_iter(names)) {
             Verdict::HasNotReturned => return Ok(EvictionState::Deleted),
             Verdict::ServesAnother => {
                 tracing::warn!(
                     cluster,
                     host,
-                    "not locking the agent of a deleted Cluster, since its host serves another cluster too"
+                    "not locking the agent of a deleted Cluster, \
+                     since its host serves another cluster too"
                 );
                 return Ok(EvictionState::Spared);
             }

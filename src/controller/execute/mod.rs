@@ -6,6 +6,7 @@ mod eviction;
 mod executor;
 mod failure;
 mod issue;
+mod journal;
 mod read;
 mod request;
 pub mod tbot;

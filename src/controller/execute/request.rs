@@ -9,7 +9,7 @@ use chrono::Utc;
 use futures::{StreamExt, stream};
 use tracing::{Instrument, Span};
 
-use super::{executor::Executor, failure};
+use super::{executor::Executor, failure, journal};
 use crate::{
     api::{Field, Key, Role, Stage},
     controller::{
@@ -93,16 +93,15 @@ async fn send(operator: &Operator, client: &Client, key: &Key, request: &Request
     }
     let record = state.record(key);
     let step = &request.clone().into();
-    if ended == Ended::Done && request.fills() {
-        if let Some(since) = record.obtainable_since.take() {
-            operator
-                .metrics
-                .fill(operator.settings().source.label(), since.elapsed());
-        }
-        tracing::info!(cluster = %key, "published a kubeconfig");
-    } else {
-        failure::log(key, step, &outcome, &record.memory);
+    if ended == Ended::Done
+        && request.fills()
+        && let Some(since) = record.obtainable_since.take()
+    {
+        let source = operator.settings().source.label();
+        operator.metrics.fill(source, since.elapsed());
     }
+    journal::record(key, step, &outcome);
+    failure::log(key, step, &outcome, &record.memory);
     record.memory.apply(
         Feedback::Finished(step, outcome, random::fraction()),
         Utc::now(),

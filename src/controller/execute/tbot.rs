@@ -32,7 +32,8 @@ pub async fn serve_references(operator: Arc<Operator>) -> Infallible {
 }
 
 pub async fn serve_restarts(operator: Arc<Operator>) -> Infallible {
-    let (settings, deployments) = (operator.settings(), ApiResource::erase::<Deployment>(&()));
+    let settings = operator.settings();
+    let deployments = ApiResource::erase::<Deployment>(&());
     loop {
         let (_, replies) = operator.tbot.restarts.batch().await;
         let annotations = json!({"kubectl.kubernetes.io/restartedAt": Utc::now()});

@@ -75,7 +75,8 @@ impl Executor<'_> {
         current: &Stored,
         status: &Status,
     ) -> Result<(), Failure> {
-        let (resource, at) = (Kind::ClusterAccess.resource(), &current.at);
+        let resource = Kind::ClusterAccess.resource();
+        let at = &current.at;
         let object = encode::status(&resource, current, status);
         let written = self.client.replace_status(&resource, at, &object).await;
         self.store_written(key, Role::Access, at, written).await?;
@@ -121,9 +122,15 @@ impl Executor<'_> {
         role: Role,
         current: &Stored,
     ) -> Result<(), Failure> {
-        let (resource, at) = (self.resource(current.kind)?, &current.at);
-        let (uid, version) = (&current.revision.uid, current.revision.version);
-        if let Err(error) = (self.client.delete(&resource, at, uid, &version.to_string())).await {
+        let resource = self.resource(current.kind)?;
+        let at = &current.at;
+        let uid = &current.revision.uid;
+        let version = current.revision.version;
+        if let Err(error) = self
+            .client
+            .delete(&resource, at, uid, &version.to_string())
+            .await
+        {
             return Err(self.reread(key, role, at, error).await);
         }
         self.apply(&Own(current.kind), Update::gone(at.clone(), version));
@@ -139,8 +146,11 @@ impl Executor<'_> {
         fields: &Fields,
     ) -> Result<(), Failure> {
         if current.terminating {
-            return Err(Failure::Other(Reason::ObjectConflict.because(format_args!("{current} is immutable, and a finalizer keeps it from being replaced. Remove that \
-                 finalizer."))));
+            let message = format!(
+                "{current} is immutable, and a finalizer keeps it from being replaced. \
+                 Remove that finalizer."
+            );
+            return Err(Failure::Other(Reason::ObjectConflict.because(message)));
         }
         let resource = self.resource(current.kind)?;
         let at = &current.at;
@@ -173,7 +183,8 @@ impl Executor<'_> {
         grant: &Grant,
         status: &GrantStatus,
     ) -> Result<(), Failure> {
-        let (resource, object) = (kind::GRANT.preferred(), encode::grant_status(grant, status));
+        let resource = kind::GRANT.preferred();
+        let object = encode::grant_status(grant, status);
         match self
             .client
             .replace_status(&resource, &grant.key, &object)
@@ -195,7 +206,8 @@ impl Executor<'_> {
         cluster: &Cluster,
         patch: &Value,
     ) -> Result<ClusterObject, Failure> {
-        let (resource, key) = (self.served("Cluster")?, &cluster.key);
+        let resource = self.served("Cluster")?;
+        let key = &cluster.key;
         match self.client.merge_patch(&resource, key, patch).await {
             Err(error) if is_outdated(&error) => {
                 self.refresh(&Clusters, &resource, key).await?;
@@ -209,7 +221,8 @@ impl Executor<'_> {
         let Release {
             kind, at, revision, ..
         } = &*edit.release;
-        let (watched, resource) = (UsersReleases(*kind), self.served(kind.name())?);
+        let watched = UsersReleases(*kind);
+        let resource = self.served(kind.name())?;
         let error = match self
             .client
             .json_patch::<ReleaseObject>(&resource, at, &edit.patch())

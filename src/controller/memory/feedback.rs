@@ -91,7 +91,10 @@ impl Memory {
                 gathered.uncached.insert(role, object);
                 self.retries.count_read(Task::Read(role), now);
             }
-            Feedback::Cached(role) => gathered.uncached.remove(&role),
+            Feedback::Cached(role) => {
+                gathered.uncached.remove(&role);
+                self.retries.count_read(Task::Read(role), now);
+            }
             Feedback::UserValues(values) => gathered.user_values = Some(values),
             Feedback::SigningKey(key) => gathered.signing_key = Some(Box::new(key)),
             // A secret token is never made twice, so the news of its deletion is final.

@@ -193,7 +193,8 @@ impl Retries {
                 || (*task == Task::Confirm && !wanted.is_empty())
         };
         self.backoffs.retain(|task, _| is_wanted(task));
-        self.polls.retain(|task, _| is_remembered(*task));
+        self.polls
+            .retain(|task, _| is_remembered(*task) || is_wanted(task));
         self.throttle.observe(wanted, now);
 
         let is_restart =

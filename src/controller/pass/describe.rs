@@ -49,29 +49,37 @@ impl fmt::Display for Request {
 fn describe_call(call: &Call) -> String {
     match call {
         Call::Tokens(calls) => {
-            let verb = |call: &TokenCall| match call {
-                TokenCall::Create(..) => "create a token",
-                TokenCall::LookUp(_) => "look up a token",
-            };
-            format!(
-                "{} in Teleport",
-                calls.iter().map(verb).collect::<Vec<_>>().join(", ")
-            )
+            let is_creation = |call: &&TokenCall| matches!(call, TokenCall::Create(..));
+            let created = calls.iter().filter(is_creation).count();
+            in_teleport([
+                ("create", created, "token"),
+                ("look up", calls.len() - created, "token"),
+            ])
         }
         Call::Issue(request) => format!("have a certificate issued for {}", request.cluster),
-        Call::Revoke(Revocations { instances, tokens }) => {
-            format!(
-                "revoke {} certificates and {} tokens in Teleport",
-                instances.len(),
-                tokens.len()
-            )
-        }
+        Call::Revoke(Revocations { instances, tokens }) => in_teleport([
+            ("lock", instances.len(), "kubeconfig"),
+            ("revoke", tokens.len(), "token"),
+        ]),
         Call::Evict(name, _) => format!("remove the agents of {name} from Teleport"),
         Call::Probe(..) => "probe the cluster through Teleport".into(),
         Call::Tbot(TbotChange::Refer(config)) => format!("add {} to tbot", config.name),
         Call::Tbot(TbotChange::Unrefer(config)) => format!("take {} out of tbot", config.name),
         Call::Tbot(TbotChange::Restart { .. }) => "restart tbot".into(),
     }
+}
+
+/// Each action is a verb, a count and a noun, as in "revoke 2 tokens".
+fn in_teleport(actions: [(&str, usize, &str); 2]) -> String {
+    let mut phrases = Vec::new();
+    for (verb, count, noun) in actions {
+        match count {
+            0 => {}
+            1 => phrases.push(format!("{verb} a {noun}")),
+            _ => phrases.push(format!("{verb} {count} {noun}s")),
+        }
+    }
+    format!("{} in Teleport", phrases.join(" and "))
 }
 
 fn describe_edit(edit: &ReferenceEdit) -> String {

@@ -14,7 +14,10 @@ use super::memory::{Hold, Memory, Planned, Provenance};
 use crate::{
     api::{Role, Stage},
     model::Time,
-    plan::{self, Call, Desired, Input, Observed, Settings, Task, Verdict, adoption},
+    plan::{
+        self, Call, Desired, Input, Observed, Settings, Task, Verdict, adoption,
+        rollout::settings_in_force,
+    },
 };
 
 /// Far more rounds than a Cluster needs. At this limit the pass ends so that other Clusters get a
@@ -45,8 +48,9 @@ pub struct PlanOutcome {
 }
 
 /// The steps count as started when this returns.
-pub fn next_round(settings: &Settings, seen: &Observed, memory: &mut Memory, now: Time) -> Round {
-    let input = input(settings, seen, memory, now);
+pub fn next_round(flags: &Settings, seen: &Observed, memory: &mut Memory, now: Time) -> Round {
+    let in_force = settings_in_force(flags, seen, &memory.remembered);
+    let input = input(flags, &in_force, seen, memory, now);
     let reads = gather::reads(&input, memory);
     // A read that has failed, or that only polls, does not hold the plan back.
     let first_reads: Vec<_> = reads
@@ -104,13 +108,9 @@ pub fn next_round(settings: &Settings, seen: &Observed, memory: &mut Memory, now
 }
 
 /// The placeholders that the plan wants, apart from those that have failed before.
-pub fn placeholders(
-    settings: &Settings,
-    seen: &Observed,
-    memory: &Memory,
-    now: Time,
-) -> Vec<Request> {
-    let input = input(settings, seen, memory, now);
+pub fn placeholders(flags: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Vec<Request> {
+    let in_force = settings_in_force(flags, seen, &memory.remembered);
+    let input = input(flags, &in_force, seen, memory, now);
     let desired = plan::plan(&input).desired;
     let placeholders = desired
         .iter()
@@ -126,12 +126,14 @@ pub fn placeholders(
 }
 
 /// Whether nobody has worked on the Cluster before, so that its placeholder is timed.
-pub fn is_untouched(settings: &Settings, seen: &Observed, memory: &Memory, now: Time) -> bool {
-    let input = input(settings, seen, memory, now);
+pub fn is_untouched(flags: &Settings, seen: &Observed, memory: &Memory, now: Time) -> bool {
+    let in_force = settings_in_force(flags, seen, &memory.remembered);
+    let input = input(flags, &in_force, seen, memory, now);
     provenance(&input) == Provenance::New && !input.last_good.stages.has(&Stage::Placeholder)
 }
 
 fn input<'a>(
+    flags: &'a Settings,
     settings: &'a Settings,
     seen: &'a Observed,
     memory: &'a Memory,
@@ -139,6 +141,7 @@ fn input<'a>(
 ) -> Input<'a> {
     let objects = ownership::of_all(settings, seen, &memory.remembered);
     Input::new(
+        flags,
         settings,
         seen,
         &memory.remembered,

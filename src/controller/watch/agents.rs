@@ -11,7 +11,8 @@ use crate::{
 };
 
 pub fn of_fleet(operator: &Operator, list: &[Agent]) -> Agents {
-    let (mut agents, now) = (Agents::default(), Utc::now());
+    let mut agents = Agents::default();
+    let now = Utc::now();
     for agent in list.iter().filter(|agent| is_in_fleet(operator, agent)) {
         agents.put(agent, now);
     }
@@ -40,7 +41,7 @@ pub fn left(operator: &Operator, agent: &Agent) {
 pub fn drop_expired(operator: &Operator) {
     let mut state = operator.state();
     let agents = state.teleport.agents.as_mut();
-    for name in agents.map_or_else(Vec::new, |it| it.drop_expired(Utc::now())) {
+    for name in agents.map_or_else(Vec::new, |agents| agents.drop_expired(Utc::now())) {
         changed(operator, &mut state, &name);
     }
 }
@@ -57,7 +58,7 @@ fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) 
         names::cluster_of(&operator.settings().layout, teleport_name).unwrap_or_default();
     let wakes: Vec<_> = names::with_and_without_suffix(name)
         .flat_map(|name| state.cache.named(name))
-        .filter(|key| namespace.is_none_or(|it| *it == *key.namespace))
+        .filter(|key| namespace.is_none_or(|named| *named == *key.namespace))
         .map(|key| (key.clone(), Lane::Urgent))
         .collect();
     for (key, _) in &wakes {

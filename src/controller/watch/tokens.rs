@@ -15,7 +15,9 @@ const MAX_AUDIT_PAUSE: Duration = Duration::from_secs(300);
 pub fn token_deleted(operator: &Operator, token: Token) {
     let mut state = operator.state();
     let holder = state.cache.token_holder(&token).cloned();
-    if let Some(key) = holder.filter(|_| operator.queue.is_open()) {
+    if let Some(key) = holder
+        && operator.queue.is_open()
+    {
         state.learn(&key, Feedback::TokenDeleted(token));
         operator.wake(&state, vec![(key, Lane::Routine)]);
     }

@@ -44,6 +44,9 @@ pub struct AgentPlan {
 }
 
 impl TenantsChoices {
+    pub fn uses_updater(&self) -> Option<bool> {
+        self.user_values.uses_updater
+    }
     pub fn roles(&self) -> Roles {
         Roles::Agent(self.granted.roles)
     }

@@ -6,7 +6,7 @@
 use chrono::TimeDelta;
 
 use crate::{
-    api::{ConditionType, Ledger, Problem, Reason, Role},
+    api::{ConditionType, Ledger, Problem, Reason, Role, TeleportVersion},
     input::relay,
     plan::{AgentRecord, Input, Link, Progress, ledger},
 };
@@ -26,6 +26,17 @@ enum Serves {
 /// Uses the last known agents, also while Teleport is unreachable.
 pub fn has_agent(input: &Input) -> bool {
     find(input, Serves::ThisCluster).is_some()
+}
+
+pub fn own_records<'a>(input: &'a Input) -> impl Iterator<Item = &'a AgentRecord> {
+    records(input).filter(|record| serves(input, record) == Serves::ThisCluster)
+}
+
+/// The lowest version among the agent's replicas.
+pub fn version(input: &Input) -> Option<TeleportVersion> {
+    own_records(input)
+        .filter_map(|record| record.labels.version)
+        .min()
 }
 
 /// Whether a first kubeconfig would open, or might open, another cluster than this one.

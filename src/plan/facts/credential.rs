@@ -47,7 +47,8 @@ pub enum Origin {
 impl Credential {
     /// `None` if the Secret holds no kubeconfig, or one that someone else has put there.
     pub fn of(secret: &Stored) -> Option<Self> {
-        let (fields, kubeconfig) = (&secret.fields, secret.kubeconfig()?);
+        let fields = &secret.fields;
+        let kubeconfig = secret.kubeconfig()?;
         let issued_at = fields
             .text(Field::IssuedAt)
             .and_then(|text| text.parse().ok());

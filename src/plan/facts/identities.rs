@@ -34,7 +34,10 @@ struct Arrival {
 impl IdentityHistory {
     pub fn record(&mut self, identity: &Identity, now: Time) {
         let recent = &self.0[self.0.len().saturating_sub(MAX_IDENTITIES - 1)..];
-        let alive = recent.iter().copied().filter(|it| it.not_after > now);
+        let alive = recent
+            .iter()
+            .copied()
+            .filter(|identity| identity.not_after > now);
         let arrival = Arrival {
             at: now,
             not_after: identity.not_after(),
@@ -46,10 +49,14 @@ impl IdentityHistory {
     /// Whether identities began to come from another user CA after a certificate was issued. During
     /// a CA rotation the certificate can have the new CA first, which is no reason to renew.
     pub fn has_moved_on(&self, issuer: Issuer, issued_at: Time) -> bool {
-        let Some(latest) = self.0.last().filter(|it| it.issuer != issuer) else {
+        let Some(latest) = self.0.last().filter(|identity| identity.issuer != issuer) else {
             return false;
         };
-        let run = (self.0.iter().rev()).take_while(|it| it.issuer == latest.issuer);
+        let run = self
+            .0
+            .iter()
+            .rev()
+            .take_while(|identity| identity.issuer == latest.issuer);
         run.last()
             .is_some_and(|first| first.at > issued_at + ISSUE_TIME_PRECISION)
     }
@@ -59,7 +66,11 @@ impl IdentityHistory {
     /// do not move the time.
     pub fn renewal(&self, issued_at: Time, not_after: Time, spread: f64) -> Time {
         let half_life = half_life(issued_at, not_after, spread);
-        let due = match self.0.iter().find(|it| it.not_after > not_after) {
+        let due = match self
+            .0
+            .iter()
+            .find(|identity| identity.not_after > not_after)
+        {
             Some(first) if first.at > half_life => between(first.at, not_after, 0.25 * spread),
             _ => half_life,
         };

@@ -10,7 +10,10 @@ use crate::{
 };
 
 pub struct Input<'a> {
+    /// The flags, as far as a rollout has brought them to this Cluster.
     pub settings: &'a Settings,
+    /// The flags as they were given.
+    pub flags: &'a Settings,
     pub seen: &'a Observed,
     pub gathered: &'a Gathered,
     pub results: &'a CallResults,
@@ -25,6 +28,7 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(
+        flags: &'a Settings,
         settings: &'a Settings,
         seen: &'a Observed,
         remembered: &'a Remembered,
@@ -33,6 +37,7 @@ impl<'a> Input<'a> {
         now: Time,
     ) -> Self {
         let mut input = Self {
+            flags,
             settings,
             seen,
             gathered: &remembered.gathered,

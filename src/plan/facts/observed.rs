@@ -51,6 +51,8 @@ pub struct Observed {
     pub agents_of_deleted: BTreeMap<String, Vec<AgentRecord>>,
     /// The instances, among those of the ledgers' certificates, on which Teleport has a lock.
     pub locked: Vec<BotInstance>,
+    /// Whether its agent may have the next fleet-wide change.
+    pub has_rollout_turn: bool,
     /// Fresh random values, in case the plan needs a node token and an agent token.
     pub spare_tokens: [Token; 2],
 }

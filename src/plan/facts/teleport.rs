@@ -14,6 +14,8 @@ pub struct Teleport {
     pub identity: Result<Arc<Identity>, Problem>,
     pub identities: IdentityHistory,
     pub link: Link,
+    /// Whether probes have shown that the kubeconfigs fail too, while the link is down.
+    pub is_proxy_down: bool,
     /// The roles in each level's newest kubeconfig. A level is missing until this process has had one.
     pub levels: Arc<LevelRoles>,
     /// This and `agents` keep their last known values while the link is down. They are `None` until
@@ -28,6 +30,8 @@ pub type LevelRoles = BTreeMap<Level, Arc<[String]>>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     pub version: String,
+    /// The version that Teleport advertises for agents, or else its own.
+    pub agent_version: String,
     /// `None` if the proxy has not said.
     pub edition: Option<Edition>,
 }

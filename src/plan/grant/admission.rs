@@ -3,7 +3,10 @@
 use std::{fmt::Display, time::Duration};
 
 use crate::{
-    api::{Certificate, Problem, Reason, Source, clusters_that_need, is_tenants_label, names},
+    api::{
+        Certificate, Level, Problem, Reason, SecretFormat, Source, clusters_that_need,
+        is_tenants_label, names,
+    },
     input::duration,
     model::{Cluster, Grant},
     plan::{Input, ObservedGrant, Progress, agent::presence, kubeconfig::Request},
@@ -41,13 +44,17 @@ pub fn reserved_name(input: &Input, observed: &ObservedGrant) -> Option<Problem>
 /// Set if the namespace is known to lack the level's label. The kubeconfig is then withdrawn.
 pub fn closed_level(input: &Input, grant: &Grant) -> Option<Problem> {
     let level = &grant.spec.level;
-    input.seen.grants.is_closed(level).then(|| {
-        Reason::LevelClosed.because(format_args!(
+    if !input.seen.grants.is_closed(level) {
+        return None;
+    }
+    // No label helps with a level that does not exist.
+    unavailable_level(input, grant).or_else(|| {
+        Some(Reason::LevelClosed.because(format_args!(
             "The level {level} is not open to this namespace. An administrator opens it with \
              `kubectl label namespace {} {}=true`.",
             grant.key.namespace,
             level.label()
-        ))
+        )))
     })
 }
 
@@ -60,6 +67,7 @@ pub fn request<'a>(
     let grant = &*observed.grant;
     let ttl = valid_ttl(input, grant)?;
     let refusal = invalid_label(grant)
+        .or_else(|| invalid_format(input, grant))
         .or_else(|| unavailable_level(input, grant))
         .or_else(|| too_many(input, observed));
     if let Some(problem) = refusal {
@@ -147,12 +155,30 @@ fn invalid_label(grant: &Grant) -> Option<Problem> {
     )))
 }
 
+fn invalid_format(input: &Input, grant: &Grant) -> Option<Problem> {
+    let is_copy = input.settings.source == Source::Tbot && grant.spec.level.is_default();
+    (is_copy && grant.spec.secret.format == SecretFormat::Files).then(|| {
+        Reason::GrantInvalid.because(
+            "With --credentials=tbot the level default is a copy of tbot's kubeconfig, so create \
+             the grant without spec.secret.format.",
+        )
+    })
+}
+
 fn unavailable_level(input: &Input, grant: &Grant) -> Option<Problem> {
     let level = &grant.spec.level;
     (!level.is_default() && !input.settings.can_lock(level)).then(|| {
+        let mut levels = vec![Level::default().to_string()];
+        let others = input
+            .settings
+            .levels
+            .keys()
+            .filter(|level| !level.is_default());
+        levels.extend(others.map(Level::to_string));
         Reason::LevelUnavailable.because(format_args!(
-            "berth has no level {level}. An administrator adds it by running berth with \
-             --join-token and --access-level={level}=TOKEN."
+            "berth has no level {level}, only: {}. An administrator adds one by running berth with \
+             --join-token and --access-level={level}=TOKEN.",
+            levels.join(", ")
         ))
     })
 }

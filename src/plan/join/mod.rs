@@ -9,7 +9,7 @@ use super::{
     want,
 };
 use crate::{
-    api::{Entry, EntryState, Field, KubernetesToken, Ledger, Reason, Role, TokenKind},
+    api::{Entry, EntryState, Field, JoinMethod, KubernetesToken, Ledger, Reason, Role, TokenKind},
     model::Time,
 };
 
@@ -32,6 +32,12 @@ pub enum AgentToken {
 }
 
 impl AgentToken {
+    pub fn method(&self) -> JoinMethod {
+        match self {
+            Self::Secret(_) => JoinMethod::Token,
+            Self::Kubernetes(_) => JoinMethod::Kubernetes,
+        }
+    }
     pub fn entry(&self) -> &Entry {
         match self {
             Self::Secret(entry) | Self::Kubernetes(KubernetesToken { entry, .. }) => entry,

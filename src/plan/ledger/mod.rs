@@ -23,7 +23,7 @@ pub(super) use self::{
 };
 use super::{Call, Input, Ownership, Part, Phase, Progress, Revocations, Task, schedule, want};
 use crate::{
-    api::{Certificate, CertificateState, Field, Ledger, LedgerError, Reason, Role},
+    api::{AgentRelease, Certificate, CertificateState, Field, Ledger, LedgerError, Reason, Role},
     model::{Cluster, Content, Time},
 };
 
@@ -36,6 +36,8 @@ pub(super) struct Wanted<'a> {
     pub certificates: Vec<Certificate>,
     /// `None` unless the Cluster is live.
     pub tokens: Option<WantedTokens<'a>>,
+    /// It is recorded only together with `tokens`, that is while the Cluster is live.
+    pub agent: Option<AgentRelease>,
 }
 
 pub(super) struct Ledgers {
@@ -119,6 +121,7 @@ fn next(input: &Input, record: &Record, wanted: &Wanted) -> Option<Ledger> {
     }
     if let Some(wanted_tokens) = &wanted.tokens {
         ledger = tokens::rotated(input, ledger, wanted_tokens);
+        ledger.agent = wanted.agent.clone().map(Box::new);
     }
     ledger = certificates::with_new(input, ledger, &wanted.certificates);
     ledger = certificates::with_revocation_state(input, ledger);

@@ -100,7 +100,20 @@ pub(super) fn rotated(input: &Input, mut ledger: Ledger, wanted: &WantedTokens) 
             .tokens
             .extend(successor(input, &before, &ledger, roles, for_agent, wanted));
     }
-    without_surplus(input, ledger)
+    without_surplus(input, without_former_name(input, ledger))
+}
+
+/// A restored Cluster inherits the token that is named after its former UID. Only this ledger knows
+/// of that token, so it goes as soon as the agent has the new UID, and not with the Cluster.
+fn without_former_name(input: &Input, mut ledger: Ledger) -> Ledger {
+    let uid = input.cluster().map(|cluster| &*cluster.revision.uid);
+    let mut agents = input.seen.teleport.agents.iter().flatten();
+    if agents.any(|agent| agent.labels.uid.as_deref() == uid) {
+        let is_former = |entry: &mut Entry| !entry.token.is_secret() && !is_in_use(input, entry);
+        let former = ledger.tokens.extract_if(.., is_former);
+        ledger.revoked_tokens.extend(former);
+    }
+    ledger
 }
 
 /// Makes in Teleport the tokens that the stored ledger records, and looks up those in doubt.

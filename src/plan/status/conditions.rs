@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     api::{
-        Condition, ConditionType, HEALTHY, Problem, READY, Reason, Role, Stage, StageTime, Status,
-        Truth,
+        AgentStatus, Condition, ConditionType, HEALTHY, Problem, READY, Reason, Role, Stage,
+        StageTime, Status, Truth, with_chart_values,
     },
     model::{Cluster, Stored, Time},
-    plan::{Input, Progress},
+    plan::{Input, Progress, agent::presence, rollout::Standing},
 };
 
 /// An Event's note may hold 1 kB.
@@ -101,12 +101,27 @@ pub fn next(
             .as_ref()
             .map(|held| held.kubeconfig.not_after()),
         tokens_expire_at: report.tokens_expire_at,
+        agent: agent_status(input, report),
         stages: Stage::ALL
             .into_iter()
             .filter_map(|stage| stage_time(input, report, stage))
             .collect(),
         conditions,
     }
+}
+
+fn agent_status(input: &Input, report: &Report) -> Option<AgentStatus> {
+    let before = input.status().agent.clone().unwrap_or_default();
+    // After a restart the last values stay until Teleport has answered.
+    if input.seen.teleport.agents.is_none() && input.status().agent.is_some() {
+        return Some(before);
+    }
+    let status = AgentStatus {
+        version: presence::version(input).map(|version| version.to_string()),
+        join_method: report.join_method.or(before.join_method),
+        rollout: report.rollout.and_then(Standing::state),
+    };
+    (status != AgentStatus::default()).then_some(status)
 }
 
 fn stage_time(input: &Input, report: &Report, stage: Stage) -> Option<StageTime> {
@@ -142,6 +157,7 @@ fn first_stuck_stage(conditions: &[Condition]) -> Option<Problem> {
         | ConditionType::Exported
         | ConditionType::Healthy
         | ConditionType::Revoked
+        | ConditionType::Stalled
         | ConditionType::Unknown => false,
     };
     conditions
@@ -166,7 +182,7 @@ pub fn condition(
         (Progress::Blocked(problem), _) => (
             Truth::False,
             problem.reason.to_string().into(),
-            problem.message,
+            with_chart_values(&problem.message),
         ),
         (Progress::Pending, Some(before)) if !before.problem().is_some_and(Reason::is_fatal) => {
             (before.status, before.reason.clone(), before.message.clone())

@@ -29,8 +29,11 @@ pub fn judge(input: &Input, conditions: &[Condition], unhealthy: Option<&Problem
         .or(failed_probe);
 
     match (&input.seen.teleport.link, cause) {
-        // A brief loss of the connection must not rewrite the status of the whole fleet.
-        (Link::Down(outage), None) if outage.reason == Reason::TeleportUnreachable => {
+        // The kubeconfigs may well work without berth's own connection, until a probe shows otherwise.
+        (Link::Down(outage), None)
+            if outage.reason == Reason::TeleportUnreachable
+                && !input.seen.teleport.is_proxy_down =>
+        {
             Progress::Done
         }
         (Link::Down(outage), _) => outage.clone().into(),

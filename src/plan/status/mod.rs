@@ -7,7 +7,9 @@ mod summary;
 mod transition;
 
 pub use self::{conditions::condition, report::*, summary::*, transition::*};
-use super::{Desired, Input, Part, Policy, Verdict, ledger::Ledgers, revocation, want};
+use super::{
+    Desired, Input, Part, Policy, Verdict, agent::presence, ledger::Ledgers, revocation, want,
+};
 use crate::{
     api::{Condition, ConditionType, Problem, Role, Stage, State, Status},
     model::Cluster,
@@ -82,5 +84,7 @@ fn summary(input: &Input, cluster: &Cluster, report: &Report, status: &Status) -
         kubeconfig_expired_at,
         kubeconfig_expires_at: status.kubeconfig_expires_at,
         tokens_expire_at: status.tokens_expire_at,
+        agent_version: presence::version(input),
+        rollout: report.rollout,
     }
 }

@@ -1,9 +1,9 @@
 //! The progress of each feature after a plan, before it is worded as a status.
 
 use crate::{
-    api::{ConditionType, Key, Problem, Reason, Role, Stage, State},
+    api::{ConditionType, JoinMethod, Key, Problem, Reason, Role, Stage, State},
     model::Time,
-    plan::{Credential, Input, Progress},
+    plan::{Credential, Input, Progress, rollout::Standing},
 };
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Report {
     pub tokens_remark: Option<String>,
     /// The value of `berth.dev/renew`, once it has been carried out.
     pub renewed: Option<String>,
+    pub join_method: Option<JoinMethod>,
+    pub rollout: Option<Standing>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +52,8 @@ impl Report {
             tokens_expire_at: None,
             tokens_remark: None,
             renewed: None,
+            join_method: None,
+            rollout: None,
         }
     }
 

@@ -1,8 +1,9 @@
 //! How a Cluster counts in the fleet's gauges.
 
 use crate::{
-    api::{Reason, State},
+    api::{Reason, State, TeleportVersion},
     model::Time,
+    plan::rollout::Standing,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +18,9 @@ pub struct Summary {
     pub kubeconfig_expired_at: Option<Time>,
     pub kubeconfig_expires_at: Option<Time>,
     pub tokens_expire_at: Option<Time>,
+    pub agent_version: Option<TeleportVersion>,
+    /// `None` unless berth installs the agent.
+    pub rollout: Option<Standing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +32,6 @@ pub struct Unhealthy {
 impl Summary {
     pub fn is_out_of_scope(&self) -> bool {
         self.unhealthy
-            .is_some_and(|it| it.reason == Reason::OutOfScope)
+            .is_some_and(|problem| problem.reason == Reason::OutOfScope)
     }
 }

@@ -20,9 +20,10 @@ pub enum Severity {
 /// An Event is due for a new reason of `Ready` or of health, or for any new fatal reason.
 pub fn transition(before: &Status, after: &Status) -> Option<Transition> {
     let blank = Status::default();
-    let before = match before.cluster_uid == after.cluster_uid {
-        true => before,
-        false => &blank,
+    let before = if before.cluster_uid == after.cluster_uid {
+        before
+    } else {
+        &blank
     };
     let earlier = || before.conditions.iter();
     let was_ready = before.is(ConditionType::Ready);
@@ -87,7 +88,7 @@ pub fn grants_transition(before: &GrantStatus, after: &GrantStatus) -> Option<Tr
     };
     let is_fault = changed
         .problem()
-        .is_some_and(|it| it.waiting() != Waiting::Watched);
+        .is_some_and(|reason| reason.waiting() != Waiting::Watched);
     Some(Transition {
         severity: if is_fault {
             Severity::Warning

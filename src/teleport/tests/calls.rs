@@ -109,7 +109,10 @@ async fn a_watch_reports_each_replica_and_then_its_own_end() {
     );
     assert_eq!(
         next(&mut watch).await,
-        Ok(Change::AgentDown(agent(CLUSTER, "before")))
+        Ok(Change::AgentDown(Agent {
+            labels: Default::default(),
+            ..agent(CLUSTER, "before")
+        }))
     );
 
     bed.teleport.cut_streams();

@@ -131,6 +131,7 @@ fn agent(cluster: &str, host: &str) -> Agent {
     Agent {
         cluster: cluster.into(),
         host: host.into(),
+        labels: crate::api::AgentLabels::of(Default::default(), testbed::teleport::SERVER_VERSION),
         ..Agent::default()
     }
 }

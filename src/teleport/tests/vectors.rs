@@ -141,6 +141,7 @@ fn check_tokens(vectors: &mut Vectors, token: &Token) -> types::ProvisionTokenV2
 fn check_agents(vectors: &mut Vectors, token: Token, stored: types::ProvisionTokenV2) {
     let replica = agent(CLUSTER, "host-1");
     let announced = Agent {
+        labels: crate::api::AgentLabels::of(Default::default(), "18.4.0"),
         expires_at: Some("2030-01-02T03:04:05Z".parse().unwrap()),
         ..replica.clone()
     };
@@ -174,7 +175,10 @@ fn check_agents(vectors: &mut Vectors, token: Token, stored: types::ProvisionTok
     assert_eq!(agents::change(put), None);
     assert_eq!(
         agents::change(vectors.next("Event")),
-        Some(Change::AgentDown(replica))
+        Some(Change::AgentDown(Agent {
+            labels: Default::default(),
+            ..replica
+        }))
     );
     assert_eq!(
         agents::change(vectors.next("Event")),

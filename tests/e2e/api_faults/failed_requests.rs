@@ -85,7 +85,7 @@ async fn a_denied_verb_is_named_in_the_status_and_holds_back_no_other_stage() {
         .inject(Match::verb(Verb::Create).resource("configmaps").fail(403));
 
     let cluster = world.create_cluster("alpha").await;
-    world.teleport.force_join(&cluster.teleport_name(), "agent");
+    cluster.force_join().await;
 
     cluster.state("ready").await;
     cluster.node_token().exists().await;

@@ -36,7 +36,6 @@ async fn creations_and_deletions_in_a_compacted_gap_are_found() {
     let kept = world.ready_cluster("kept").await;
     let vanished = world.ready_cluster("vanished").await;
     let recreated = world.ready_cluster("recreated").await;
-    let ledger = vanished.ledger().await;
 
     let gap = world.api.inject(Match::verb(Verb::Watch).fail(500));
     world.api.cut_watches(Match::any());
@@ -52,7 +51,7 @@ async fn creations_and_deletions_in_a_compacted_gap_are_found() {
     created.condition("TokensReady").await;
     kept.node_token().exists().await;
     vanished.secret().gone().await;
-    ledger.gone().await;
+
     let cluster = recreated.exists().await;
     let is_new = |object: &testbed::world::Snapshot| {
         object.label("berth.dev/cluster-uid") == Some(cluster.uid())

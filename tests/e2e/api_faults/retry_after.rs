@@ -67,7 +67,7 @@ async fn a_long_pause_is_named_in_the_status_and_holds_back_nothing_else() {
 
     let cluster = cluster.create().await;
     let access = cluster.reason("AgentConfigured", "KubernetesError").await;
-    world.teleport.force_join(&cluster.teleport_name(), "agent");
+    cluster.force_join().await;
     cluster.state("ready").await;
 
     let message = access.condition("AgentConfigured")["message"].to_string();

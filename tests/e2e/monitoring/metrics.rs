@@ -48,6 +48,7 @@ async fn the_manual_lists_every_metric_with_its_type_and_labels() {
         .await
         .reason("Ready", "LevelClosed")
         .await;
+    world.ready_cluster("b").await;
     cluster.join().await.leave(&world.teleport);
     let unhealthy = "berth_cluster_unhealthy_since_timestamp_seconds";
     berth.metric(unhealthy, &[], |since| since > 0.0).await;
@@ -57,11 +58,14 @@ async fn the_manual_lists_every_metric_with_its_type_and_labels() {
         .await;
     berth
         .metric("berth_clusters", &[("state", "ready")], |count| {
-            count == 1.0
+            count == 2.0
         })
         .await;
 
-    assert_eq!(served(&berth.metrics().await.text), documented());
+    // It has a series only during a rollout, whose own test asks for it.
+    let mut documented = documented();
+    assert!(documented.remove("berth_agent_stuck").is_some());
+    assert_eq!(served(&berth.metrics().await.text), documented);
 }
 
 /// `rate` cannot see the first observation of a series that is born with it.

@@ -131,6 +131,9 @@ async fn every_panel_and_every_alert_finds_data_in_a_real_run() {
     let rules = rules();
     let expressions = rules.iter().map(|rule| rule["expr"].as_str().unwrap());
     for selector in expressions.chain([installations]).flat_map(selectors) {
-        prometheus.has_data(selector).await;
+        // Only a rollout that is stuck has this series, and the test of rollouts waits for it.
+        if selector != "berth_agent_stuck" {
+            prometheus.has_data(selector).await;
+        }
     }
 }

@@ -323,3 +323,36 @@ async fn a_namespace_past_its_limits_holds_no_other_back_and_can_still_revoke() 
         .kubeconfig()
         .await;
 }
+
+#[tokio::test]
+async fn a_secret_of_the_format_files_is_filled_repaired_and_emptied_whole() {
+    let (world, berth) = start().await;
+    let cluster = world.ready_cluster("prod").await;
+    let grant = world.grant("pod");
+    let spec = json!({"clusterName": "prod", "secret": {"format": "files"}});
+    grant.create(json!({"spec": spec})).await;
+    let filled = grant.state("ready").await;
+    let keys = Vec::from_iter(filled["data"].as_object().unwrap().keys());
+    assert_eq!(keys, ["ca.crt", "kubeconfig.yaml", "tls.crt", "tls.key"]);
+    assert_eq!(
+        filled.yaml("kubeconfig.yaml")["users"][0]["user"]["client-key"],
+        "tls.key"
+    );
+
+    let secret = world.secret(&world.tenant, "pod");
+    secret.patch(json!({"data": {"tls.crt": null}})).await;
+    secret
+        .until("is whole again", |now| now["data"] == filled["data"])
+        .await;
+
+    let uid = cluster.exists().await.uid().to_owned();
+    berth
+        .logged(&["issued a kubeconfig", "pod", "instance", "expires", &uid])
+        .await;
+    berth.logged(&["made a join token", &uid]).await;
+
+    let label = "level.berth.dev/default";
+    world.namespace(&world.tenant).label(label, None).await;
+    assert!(grant.state("failed").await["data"].is_null());
+    berth.logged(&["locked a kubeconfig", &uid]).await;
+}

@@ -8,7 +8,7 @@ pub mod installers;
 pub mod net;
 pub mod process;
 pub mod proxy;
-mod release;
+pub mod release;
 pub mod tbot;
 pub mod teleport;
 mod tools;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::Crd;
 
 /// A HelmRelease or, where there is none, an App.
-pub(crate) struct Release {
+pub struct Release {
     pub chart_version: Option<String>,
     pub values: Value,
 }

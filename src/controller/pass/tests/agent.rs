@@ -85,7 +85,9 @@ fn values_are_repaired_unless_only_their_quotes_differ() {
         (format!("{ours}<<: {{kubeClusterName: other}}\n"), &ours),
         (format!("---\n---\n{ours}"), &ours),
     ] {
-        scene.overwrite(Role::AgentConfig, |it| it.with(Field::Values, stored));
+        scene.overwrite(Role::AgentConfig, |fields| {
+            fields.with(Field::Values, stored)
+        });
         scene.settle();
         assert_eq!(
             scene.text(Role::AgentConfig, Field::Values),

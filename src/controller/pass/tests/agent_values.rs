@@ -19,7 +19,9 @@ fn request(text: &str) -> RoleRequest {
 /// The roles, or the refusal.
 fn granted(request: &RoleRequest, allowed: &str) -> String {
     let granted = request.within(allowed.parse().unwrap());
-    (granted.refusal).map_or(granted.roles.to_string(), |refusal| refusal.message)
+    granted
+        .refusal
+        .map_or(granted.roles.to_string(), |refusal| refusal.message)
 }
 
 #[test]
@@ -102,27 +104,27 @@ fn a_refused_role_or_a_bad_verdict_fails_only_a_cluster_that_is_not_ready() {
     }
     let cases: [(Fault, Reason, &str); 5] = [
         (
-            |it| it.set_user_values("roles: kube,db"),
+            |scene| scene.set_user_values("roles: kube,db"),
             Reason::AgentRoleRefused,
             "failed",
         ),
         (
-            |it| it.change(|cluster| cluster.failure = Some("why".into())),
+            |scene| scene.change(|cluster| cluster.failure = Some("why".into())),
             Reason::ClusterFailed,
             "failed",
         ),
         (
-            |it| verdict(it, ReleaseState::Suspended),
+            |scene| verdict(scene, ReleaseState::Suspended),
             Reason::AgentReleaseSuspended,
             "failed",
         ),
         (
-            |it| verdict(it, ReleaseState::Stalled("why".into())),
+            |scene| verdict(scene, ReleaseState::Stalled("why".into())),
             Reason::AgentReleaseStalled,
             "failed",
         ),
         (
-            |it| verdict(it, ReleaseState::Failed("why".into())),
+            |scene| verdict(scene, ReleaseState::Failed("why".into())),
             Reason::AgentReleaseFailed,
             "pending",
         ),

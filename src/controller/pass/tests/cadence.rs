@@ -28,7 +28,9 @@ fn life_left(
     scene.settings.token_ttl = Duration::from_hours(720);
     scene.kubeconfig_ttl = HOUR * 24;
     scene.set_agent(true);
-    let (start, mut next_identity, mut shares) = (scene.now, scene.now, Vec::new());
+    let start = scene.now;
+    let mut next_identity = scene.now;
+    let mut shares = Vec::new();
     let mut held: Option<(Time, Time)> = None;
     while scene.now < start + span {
         if scene.now >= next_identity {

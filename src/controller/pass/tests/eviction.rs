@@ -9,8 +9,8 @@ fn deleted() -> Scene {
     scene.settle();
     let labels = AgentLabels {
         management_cluster: Some("mc".into()),
-        namespace: None,
         uid: Some("uid-1".into()),
+        ..AgentLabels::default()
     };
     let expires_at = Some(scene.now + HOUR / 4);
     scene.seen.teleport.agents = Some(vec![AgentRecord {
@@ -25,7 +25,7 @@ fn deleted() -> Scene {
 }
 
 fn evicts(steps: &[Step]) -> bool {
-    steps.iter().any(|it| it.task() == Task::Evict)
+    steps.iter().any(|step| step.task() == Task::Evict)
 }
 
 #[test]

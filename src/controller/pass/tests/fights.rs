@@ -4,7 +4,8 @@ use super::*;
 
 /// Follows the plan's own wake-ups, and returns each step with its time.
 fn run_for(scene: &mut Scene, span: TimeDelta) -> Vec<(Time, Step)> {
-    let (end, mut taken) = (scene.now + span, Vec::new());
+    let end = scene.now + span;
+    let mut taken = Vec::new();
     while scene.now < end {
         let now = scene.now;
         taken.extend(scene.settle().into_iter().map(|step| (now, step)));
@@ -65,12 +66,16 @@ fn a_fight_holds_back_no_withdrawal() {
 
 #[test]
 fn a_flapping_agent_costs_a_write_a_second_and_its_last_state_is_shown() {
-    let (mut scene, mut writes) = (Scene::ready(), 0);
+    let mut scene = Scene::ready();
+    let mut writes = 0;
     for flap in 0..=400 {
         scene.now += TimeDelta::milliseconds(50);
         scene.set_agent(flap % 2 == 1);
         let steps = scene.settle();
-        writes += steps.iter().filter(|it| it.task() == Task::Status).count();
+        writes += steps
+            .iter()
+            .filter(|step| step.task() == Task::Status)
+            .count();
     }
     assert!(writes <= 10 + 20, "{writes}");
 

@@ -23,7 +23,7 @@ impl Scene {
             .seen
             .subject
             .cluster()
-            .map(|it| (*it.revision.uid).into());
+            .map(|cluster| (*cluster.revision.uid).into());
         self.seen.teleport.agents = Some(vec![AgentRecord {
             host: "host".into(),
             labels: Arc::new(AgentLabels {
@@ -50,10 +50,8 @@ impl Scene {
             "resourceVersion": "1", "creationTimestamp": self.now,
         });
         let object: GrantObject = from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
-        let (grant, rank) = (
-            Arc::new(object.summary(self.now)),
-            self.seen.grants.all.len(),
-        );
+        let grant = Arc::new(object.summary(self.now));
+        let rank = self.seen.grants.all.len();
         self.seen.grants.all.push(ObservedGrant {
             grant: grant.clone(),
             rank,
@@ -71,12 +69,15 @@ impl Scene {
 
     pub fn grant(&mut self, role: Role) -> &mut Grant {
         let mut all = self.seen.grants.all.iter_mut();
-        Arc::make_mut(&mut all.find(|it| it.grant.role() == role).unwrap().grant)
+        Arc::make_mut(&mut all.find(|seen| seen.grant.role() == role).unwrap().grant)
     }
 
     /// Kubernetes deletes its Secret with it.
     pub fn delete_grant(&mut self, role: Role) {
-        self.seen.grants.all.retain(|it| it.grant.role() != role);
+        self.seen
+            .grants
+            .all
+            .retain(|seen| seen.grant.role() != role);
         self.seen.objects.remove(&role);
     }
 
@@ -89,7 +90,11 @@ impl Scene {
     }
 
     pub fn is_locked(&self, kubeconfig: &Kubeconfig) -> bool {
-        let (instance, _) = self.joined.iter().find(|(_, it)| it == kubeconfig).unwrap();
+        let (instance, _) = self
+            .joined
+            .iter()
+            .find(|(_, issued)| issued == kubeconfig)
+            .unwrap();
         self.locks.contains(instance)
     }
 }

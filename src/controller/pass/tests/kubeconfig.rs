@@ -5,7 +5,7 @@ fn after_a_restart_only_a_new_kubeconfig_is_probed_even_if_it_expires_with_the_o
     let probes = |steps: Vec<Step>| {
         steps
             .iter()
-            .filter(|it| it.task() == Task::Probe(Role::Kubeconfig))
+            .filter(|step| step.task() == Task::Probe(Role::Kubeconfig))
             .count()
     };
     let mut scene = Scene::ready();
@@ -20,7 +20,8 @@ fn after_a_restart_only_a_new_kubeconfig_is_probed_even_if_it_expires_with_the_o
 fn a_sleeping_tbot_is_restarted_three_times() {
     let mut scene = Scene::new(Source::Tbot);
     scene.set_agent(true);
-    let (start, mut restarts) = (scene.now, Vec::new());
+    let start = scene.now;
+    let mut restarts = Vec::new();
     while scene.now < start + HOUR {
         if scene
             .settle()

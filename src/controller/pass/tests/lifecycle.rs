@@ -171,7 +171,8 @@ fn an_object_comes_back_with_a_namespace_that_was_deleted_under_it() {
 
 #[test]
 fn a_pause_does_not_bring_back_a_kubeconfig_that_a_deletion_withdrew() {
-    let (mut scene, held) = (Scene::ready(), "cluster.cluster.x-k8s.io".to_owned());
+    let mut scene = Scene::ready();
+    let held = "cluster.cluster.x-k8s.io".to_owned();
     let now = scene.now;
     scene.change(|cluster| {
         cluster.finalizers.push(held);

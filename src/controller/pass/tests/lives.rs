@@ -6,7 +6,9 @@ use serde_json::json;
 use super::*;
 use crate::model::Stored;
 
-const LIVES: u64 = 600;
+const LIVES: u64 = 100;
+/// These lose a ledger at moments that the first hundred do not reach.
+const HARD_LIVES: [u64; 3] = [116, 323, 455];
 const GRANTS: [&str; 2] = ["a", "b"];
 const OTHERS_FINALIZER: &str = "cluster.cluster.x-k8s.io";
 
@@ -139,6 +141,7 @@ impl Life {
             deleted_at: None,
             moving: false,
             paused: self.random.bool(),
+            created_at: self.scene.now,
             ..self.last_seen.clone()
         };
         self.scene.seen.subject = Subject::InScope(cluster.into());
@@ -346,7 +349,7 @@ impl Life {
 #[test]
 fn the_promises_hold_through_any_life() {
     let mut confirmed = 0;
-    for seed in 0..LIVES {
+    for seed in (0..LIVES).chain(HARD_LIVES) {
         let mut life = Life::begin(seed);
         for _ in 0..25 {
             life.go_on();

@@ -15,6 +15,7 @@ mod lives;
 mod presence;
 mod properties;
 mod revocation;
+mod rollout;
 mod scene;
 mod tokens;
 mod world;

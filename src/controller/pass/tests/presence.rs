@@ -13,6 +13,7 @@ fn list(scene: &mut Scene, agents: &[[&str; 3]]) {
             management_cluster: Some((*management_cluster).into()),
             namespace: Some((*namespace).into()),
             uid: Some((*uid).into()),
+            ..AgentLabels::default()
         }),
         expires_at: Some(scene.now + TimeDelta::minutes(10)),
     };
@@ -23,8 +24,8 @@ fn list(scene: &mut Scene, agents: &[[&str; 3]]) {
 fn settle_with_output(scene: &mut Scene) {
     scene.settle();
     let kubeconfig = fixtures::kubeconfig("mc-prod", scene.now + HOUR);
-    scene.overwrite(Role::TbotOutput, |it| {
-        it.with(Field::Kubeconfig, kubeconfig.bytes())
+    scene.overwrite(Role::TbotOutput, |fields| {
+        fields.with(Field::Kubeconfig, kubeconfig.bytes())
     });
     scene.settle();
 }

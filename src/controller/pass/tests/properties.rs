@@ -114,8 +114,9 @@ fn the_wake_up_is_ahead_and_before_any_expiry() {
         assert!(plan.wake_at.is_none_or(|at| at > scene.now));
         // Tokens that are paused or have expired are reported for their alert, and need no visit.
         let is_paused = summary.reason == Some(Reason::Paused);
-        let tokens_expire_at =
-            (summary.tokens_expire_at).filter(|at| *at > scene.now && !is_paused);
+        let tokens_expire_at = summary
+            .tokens_expire_at
+            .filter(|at| *at > scene.now && !is_paused);
         for expiry in [summary.kubeconfig_expires_at, tokens_expire_at]
             .into_iter()
             .flatten()

@@ -35,7 +35,8 @@ fn a_ledger_that_cannot_be_written_holds_no_lock_back() {
 fn a_paused_clusters_vanished_grant_is_locked_only_once_a_move_would_have_ended() {
     let mut scene = Scene::joining();
     let role = scene.granted("ci");
-    let (kubeconfig, start) = (scene.kubeconfig(role).unwrap(), scene.now);
+    let kubeconfig = scene.kubeconfig(role).unwrap();
+    let start = scene.now;
     scene.change(|cluster| cluster.paused = true);
     scene.delete_grant(role);
     scene.settle();
@@ -85,19 +86,25 @@ fn a_request_that_arrives_with_a_restored_cluster_counts_unless_it_was_carried_o
 #[test]
 fn only_what_was_ended_is_locked() {
     for seed in 0..12 {
-        let (mut random, mut scene) = (fastrand::Rng::with_seed(seed), Scene::joining());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut scene = Scene::joining();
         let mut roles = vec![Role::Kubeconfig, scene.granted("a"), scene.granted("b")];
-        let (mut held, mut ended) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut ended = Vec::new();
         for step in 0..25 {
             for role in &roles {
-                held.extend(scene.kubeconfig(*role).map(|it| (*role, it)));
+                held.extend(
+                    scene
+                        .kubeconfig(*role)
+                        .map(|kubeconfig| (*role, kubeconfig)),
+                );
             }
             let slot = random.usize(1..3);
             let mut end = |role: Option<Role>| {
                 let meant = held
                     .iter()
-                    .filter(|(of, _)| role.is_none_or(|it| it == *of));
-                ended.extend(meant.map(|(_, it): &(Role, Kubeconfig)| it.clone()));
+                    .filter(|(of, _)| role.is_none_or(|role| role == *of));
+                ended.extend(meant.map(|(_, kubeconfig): &(Role, Kubeconfig)| kubeconfig.clone()));
             };
             match random.u8(..8) {
                 0 => {
@@ -128,7 +135,10 @@ fn only_what_was_ended_is_locked() {
             scene.settle();
         }
         recover(&mut scene);
-        for (_, kubeconfig) in held.iter().filter(|(_, it)| it.not_after() > scene.now) {
+        for (_, kubeconfig) in held
+            .iter()
+            .filter(|(_, kubeconfig)| kubeconfig.not_after() > scene.now)
+        {
             assert_eq!(
                 scene.is_locked(kubeconfig),
                 ended.contains(kubeconfig),

@@ -66,6 +66,7 @@ impl Scene {
             installation: None,
             agents_of_deleted: BTreeMap::new(),
             locked: Vec::new(),
+            has_rollout_turn: false,
             strays: Vec::new(),
             grants: Grants::default(),
             rivals: Vec::new(),
@@ -83,9 +84,11 @@ impl Scene {
                 identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
                 identities: IdentityHistory::default(),
                 levels: Arc::default(),
+                is_proxy_down: false,
                 link: Link::Up(Arc::new(fixtures::endpoint())),
                 server: Some(Arc::new(Server {
                     version: "18.7.6".into(),
+                    agent_version: "18.7.6".into(),
                     edition: None,
                 })),
                 agents: Some(Vec::new()),
@@ -107,6 +110,7 @@ impl Scene {
                 installer: Installer::None,
                 chart_repo: "https://charts.example.com".into(),
                 chart_version: None,
+                rollout: "10%".parse().unwrap(),
                 namespace: "teleport-agent".into(),
                 fleet_values: json!({}),
             },
@@ -181,7 +185,8 @@ impl Scene {
     }
 
     pub fn new_identity(&mut self, lifetime: TimeDelta) {
-        let (teleport, not_after) = (&mut self.seen.teleport, self.now + lifetime);
+        let teleport = &mut self.seen.teleport;
+        let not_after = self.now + lifetime;
         let identity = fixtures::identity(not_after);
         teleport.identities.record(&identity, self.now);
         teleport.identity = Ok(Arc::new(identity));
@@ -201,7 +206,8 @@ impl Scene {
 
     /// As if a step of this task had just failed.
     pub fn fail(&mut self, task: Task, failure: Failure, jitter: f64) {
-        let (at, fields) = (self.seen.key.clone(), Fields::default());
+        let at = self.seen.key.clone();
+        let fields = Fields::default();
         let step = &Step::Request(match task {
             Task::Read(role) => Request::Read(role, at),
             Task::Object(role) => Request::Create(role, at, fields),

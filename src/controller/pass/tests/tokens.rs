@@ -3,7 +3,8 @@ use super::*;
 #[test]
 fn a_successor_is_published_only_once_teleport_has_it() {
     let mut scene = Scene::ready();
-    let (first, link) = (scene.node_token(), scene.seen.teleport.link.clone());
+    let first = scene.node_token();
+    let link = scene.seen.teleport.link.clone();
     outage(&mut scene);
     scene.now += HOUR * 6;
     scene.settle();

@@ -24,8 +24,8 @@ pub struct ReleaseInputs<'a> {
     pub user_values: Option<&'a UserValues>,
 }
 
-/// The chart version and edition, taken from Teleport. They are stored on the release, so that an
-/// upgrade of Teleport does not change the version, nor an outage the edition.
+/// The chart's version and edition. They are stored on the release, so that neither an outage of
+/// Teleport nor a lost ledger changes them.
 pub struct Chart {
     pub version: String,
     edition: Option<Edition>,
@@ -46,16 +46,13 @@ impl Chart {
 
         let teleport = &input.seen.teleport;
         let server = teleport.server.as_deref();
-        let advertised = server
-            .map(|server| &*server.version)
-            .filter(|version| !version.is_empty());
-        let version = input
-            .settings
-            .agent
-            .chart_version
-            .as_deref()
-            .or(recorded(Field::ChartVersion))
-            .or(advertised);
+        // The rollout chooses the version, and the ledger records it.
+        let in_ledger = input
+            .known_ledger()
+            .and_then(|ledger| ledger.agent.as_deref());
+        let version = in_ledger
+            .map(|agent| &*agent.setup.chart_version)
+            .or(recorded(Field::ChartVersion));
         let edition = server
             .and_then(|server| server.edition)
             .or(recorded(Field::Edition).map(Edition::parse));
@@ -69,6 +66,9 @@ impl Chart {
             }),
             (None, Link::Down(problem)) => Err(problem.clone().into()),
             (None, Link::Connecting) => Err(Progress::Pending),
+            (None, Link::Up(_)) if server.is_some_and(|server| !server.version.is_empty()) => {
+                Err(Progress::Pending)
+            }
             (None, Link::Up(_)) => Err(Reason::TeleportError
                 .because("Teleport does not tell its version. Set --agent-chart-version.")
                 .into()),

@@ -93,6 +93,12 @@ impl Teleport {
 
 /// Agents. Each replica is a host of its own.
 impl Teleport {
+    /// The cluster's agents restart with this version.
+    pub fn set_agent_version(&self, cluster: &str, version: &str) {
+        self.shared
+            .change(|state| state.store.set_agent_version(cluster, version));
+    }
+
     /// Joins with a token, which must be live and grant each of `roles`, as the chart spells them.
     pub fn join(&self, cluster: &str, host: &str, token: &str, roles: &[&str]) -> Result<()> {
         self.join_with_labels(cluster, host, token, None, roles, &BTreeMap::new())

@@ -101,6 +101,8 @@ pub struct Settings {
     /// The `host:port` that the proxy advertises: its own, unless something stands in front.
     pub public_addr: String,
     pub version: String,
+    /// The target of Teleport's own updates. Without one, the proxy advertises its own version.
+    pub agent_version: Option<String>,
     /// When off, Kubernetes is served on a port of its own, and only there.
     pub tls_routing: bool,
     /// When off, `/webapi/find` and `/webapi/ping` answer 404.
@@ -151,6 +153,7 @@ impl Settings {
         Self {
             public_addr,
             version: SERVER_VERSION.into(),
+            agent_version: None,
             tls_routing: true,
             find: true,
             edition: Some("community"),

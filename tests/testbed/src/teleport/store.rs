@@ -58,6 +58,8 @@ pub(super) struct Store {
     pub deletions: Vec<Deletion>,
     /// Keyed by `<cluster>/<host>`.
     replicas: BTreeMap<String, (types::KubernetesServerV3, Record)>,
+    /// What the agents of each cluster report, if that is not the server's version.
+    agent_versions: BTreeMap<String, String>,
     watchers: Vec<Watcher>,
 }
 
@@ -155,7 +157,11 @@ impl Store {
                 ..wire::metadata(cluster)
             }),
             spec: Some(types::KubernetesServerSpecV3 {
-                version: SERVER_VERSION.into(),
+                version: self
+                    .agent_versions
+                    .get(cluster)
+                    .map_or(SERVER_VERSION, String::as_str)
+                    .into(),
                 hostname: host.into(),
                 host_id: host.into(),
                 cluster: Some(types::KubernetesClusterV3 {
@@ -176,6 +182,19 @@ impl Store {
         );
         self.replicas
             .insert(replica_key(cluster, host), (server, record));
+    }
+
+    pub fn set_agent_version(&mut self, cluster: &str, version: &str) {
+        let before = self.agent_versions.insert(cluster.into(), version.into());
+        if before.as_deref().unwrap_or(SERVER_VERSION) == version {
+            return;
+        }
+        let prefix = replica_key(cluster, "");
+        for (key, (_, record)) in self.replicas.clone() {
+            if let Some(host) = key.strip_prefix(&prefix) {
+                self.put_replica(cluster, host, record);
+            }
+        }
     }
 
     /// Says whether it was there.

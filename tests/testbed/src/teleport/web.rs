@@ -39,6 +39,7 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> R
                 "cluster_name": CLUSTER_NAME,
                 "server_version": settings.version,
                 "min_client_version": "17.0.0",
+            "auto_update": {"agent_version": settings.agent_version.as_ref().unwrap_or(&settings.version)},
                 "proxy": {
                     "tls_routing_enabled": settings.tls_routing,
                     "ssh": { "public_addr": settings.public_addr },

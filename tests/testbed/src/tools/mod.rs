@@ -24,6 +24,7 @@ pub enum Tool {
     Prometheus,
     Promtool,
     SshKeygen,
+    Lua,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ impl Tool {
             Self::Prometheus => "prometheus",
             Self::Promtool => "promtool",
             Self::SshKeygen => "ssh-keygen",
+            Self::Lua => "lua",
         }
     }
 
@@ -87,6 +89,10 @@ impl Tool {
             Self::Jq => &[Source::CondaForge {
                 prefix: "jq",
                 packages: &["jq"],
+            }],
+            Self::Lua => &[Source::CondaForge {
+                prefix: "lua",
+                packages: &["lua"],
             }],
             Self::Prometheus | Self::Promtool => &[Source::Debian {
                 package: "prometheus",

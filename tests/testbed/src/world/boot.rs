@@ -45,9 +45,10 @@ impl Cluster<'_> {
     }
 
     async fn report_control_plane(&self, initialized: bool) {
-        let (status, reason) = match initialized {
-            true => ("True", "Initialized"),
-            false => ("False", "NotInitialized"),
+        let (status, reason) = if initialized {
+            ("True", "Initialized")
+        } else {
+            ("False", "NotInitialized")
         };
         let mut status = json!({"phase": "Provisioned", "conditions": [{
             "type": "ControlPlaneInitialized",
