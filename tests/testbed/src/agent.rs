@@ -43,7 +43,9 @@ impl Agent {
         };
         let mut values = values.clone();
         // The chart takes the name of a token that is no secret in the place of a secret one.
-        if let Some(name) = values["joinParams"].get("tokenName") {
+        if let Some(name) = values["joinParams"].get("tokenName")
+            && name != ""
+        {
             values["authToken"] = name.clone();
         }
         Self::deserialize(values).context("the agent's values are incomplete")
