@@ -290,7 +290,14 @@ fn left_behind(secret: &Listed) -> Option<Subject> {
 
 fn record_of(ledger: &Listed, kubeconfigs: &mut [Published]) -> Record {
     let certificates: Vec<_> = ledger.certificates().iter().collect();
-    Record::read(&certificates, kubeconfigs, Utc::now())
+    let now = Utc::now();
+    let mut record = Record::read(&certificates, kubeconfigs, now);
+    // Of a Cluster's own kubeconfigs from tbot, the ledger keeps only the last expiry.
+    let from_tbot_until = ledger
+        .ledger()
+        .and_then(|ledger| ledger.unlockables_work_until(now));
+    record.has_unlockable |= from_tbot_until.is_some();
+    record
 }
 
 fn is_out_of_scope(healthy: Option<&Condition>) -> bool {
