@@ -2,6 +2,7 @@
 
 mod grants;
 mod report;
+mod rollout;
 mod text;
 mod watch;
 
@@ -107,6 +108,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
             }),
         };
     }
+    let trouble = rollout::trouble(&reports, query);
     let total = reports.len();
     reports.retain(|report| filter.admits(report));
     if total == 0 {
@@ -114,7 +116,12 @@ pub async fn run(args: Args) -> Result<(), Error> {
     } else if reports.is_empty() {
         note("every Cluster is healthy");
     }
-    output.print(&*reports, |reports| table.rows(reports, now))
+    output.print(&*reports, |reports| table.rows(reports, now))?;
+    // This comes last, so that a long table does not push it off the screen.
+    if let Some(trouble) = trouble {
+        note(trouble);
+    }
+    Ok(())
 }
 
 async fn reports(client: &Client, query: Query<'_>) -> Result<Vec<Report>, Error> {

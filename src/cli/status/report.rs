@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::{
-    api::{ConditionType, Reason, Status, Truth, names::IGNORE_LABEL},
+    api::{ConditionType, Reason, RolloutState, Status, Truth, names::IGNORE_LABEL},
     cli::fleet::{Inactive, UNSEEN},
     model::{Cluster, Stored},
 };
@@ -75,6 +75,10 @@ impl Report {
             next_step,
             status,
         }
+    }
+
+    pub fn rollout(&self) -> Option<RolloutState> {
+        self.status.agent.as_ref()?.rollout
     }
 }
 

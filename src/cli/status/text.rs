@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 
 use super::report::Report;
 use crate::{
-    api::{Stage, Truth},
+    api::{RolloutState, Stage, Truth},
     cli::{
         output::{Format, coloured, continued_table, plain, row, span, table},
         value,
@@ -27,6 +27,7 @@ const USUAL: &[(&str, Cell)] = &[
     ("TOKENS", |report, now| {
         left(report.status.tokens_expire_at, now)
     }),
+    ("AGENT", |report, _| agent(report)),
     ("AGE", |report, now| span(now - report.created_at)),
     ("HEALTH", |report, _| health(report)),
 ];
@@ -77,6 +78,7 @@ pub fn timeline(report: &Report, now: DateTime<Utc>) -> String {
         ]),
         row([&"State:", &coloured(&report.reason, report.ready)]),
         row([&"Health:", &health(report)]),
+        row([&"Agent:", &agent(report)]),
         row([&"Teleport name:", &or_dash(status.teleport_name.as_deref())]),
         row([&"For people:", &login(report)]),
         row([&"Secret:", &secret(report)]),
@@ -128,6 +130,18 @@ fn health(report: &Report) -> String {
     match report.health_reason.as_ref().zip(report.healthy) {
         Some((reason, is_healthy)) => coloured(reason, is_healthy).to_string(),
         None => "-".into(),
+    }
+}
+
+/// Returns the version that the agent runs, and its place in a rollout.
+fn agent(report: &Report) -> String {
+    let agent = report.status.agent.as_ref();
+    let version = or_dash(agent.and_then(|agent| agent.version.as_deref()));
+    match report.rollout() {
+        None => version,
+        Some(RolloutState::Waiting) => format!("{version} (waiting)"),
+        Some(RolloutState::Updating) => format!("{version} (updating)"),
+        Some(RolloutState::Stuck) => format!("{version} ({})", coloured("stuck", false)),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use testbed::eventually;
+use testbed::teleport::SERVER_VERSION;
 
 use super::{assert_mentions, failure, json_of, row};
 
@@ -31,7 +32,15 @@ async fn it_shows_the_fleet_and_each_clusters_next_step() {
     let table = status(&[]).await.success();
     assert_eq!(
         row(&table, "NAME")[1..],
-        ["READY", "REASON", "KUBECONFIG", "TOKENS", "AGE", "HEALTH"]
+        [
+            "READY",
+            "REASON",
+            "KUBECONFIG",
+            "TOKENS",
+            "AGENT",
+            "AGE",
+            "HEALTH"
+        ]
     );
     assert_eq!(
         row(&table, "done")[1..5],
@@ -244,4 +253,39 @@ async fn a_forged_name_does_not_reach_the_line_that_people_paste() {
     let forged = json!({"teleportName": "a; echo forged"});
     cluster.access().patch_status(forged).await;
     assert!(!status().await.contains("tsh kube login"));
+}
+
+#[tokio::test]
+async fn it_shows_each_agents_version_and_names_those_that_halt_a_rollout() {
+    // `-A` would take other tests' Clusters.
+    let world = crate::world().private().start().await;
+    let berth = world.start_berth().await;
+    for name in ["a", "b", "c"] {
+        world.ready_cluster(name).await;
+    }
+    berth.stop().await;
+    let status = async |flag: &str| world.cli().output(&["status", flag]).await;
+    let put = async |name, state| {
+        let agent = json!({"agent": {"rollout": state}});
+        world.cluster(name).access().patch_status(agent).await;
+    };
+    let one_namespace = format!("-n{}", world.tenant);
+
+    let calm = status(&one_namespace).await;
+    assert!(row(&calm.stdout, "a").contains(&SERVER_VERSION), "{calm:?}");
+    assert_eq!(calm.stderr, "");
+
+    put("a", "Stuck").await;
+    put("b", "Waiting").await;
+    let stuck = format!(": {}/a\n", world.tenant);
+    let halted = status("-A").await;
+    assert_mentions(&halted.stdout, &["(stuck)", "(waiting)"]);
+    assert_mentions(&halted.stderr, &["rollout halted, with 1 waiting", &stuck]);
+
+    let partial = status(&one_namespace).await;
+    put("c", "Updating").await;
+    for output in [partial, status("-A").await] {
+        assert_mentions(&output.stderr, &[&stuck]);
+        assert!(!output.stderr.contains("halted"), "{output:?}");
+    }
 }
