@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use testbed::Crd;
 use testbed::installers::Installer;
+use testbed::process::run;
+use testbed::world::Object;
+use testbed::{Crd, Tool, eventually};
 
 use super::page::Steps;
 use super::site::Site;
@@ -116,4 +118,66 @@ async fn one_repository_leads_from_nothing_to_an_applications_kubeconfig() {
     );
     let kubeconfig = secret.exists().await.data(text(&reference["key"])).unwrap();
     assert_opens(world, &kubeconfig).await;
+
+    world.namespace("argocd").create(json!({})).await;
+    world
+        .config_map("argocd", "argocd-cm")
+        .create(json!({}))
+        .await;
+    site.follow(&mut steps, "With Argo CD").await;
+    argo_cd_tells_ready_from_waiting_and_stalled(&site).await;
+}
+
+async fn argo_cd_tells_ready_from_waiting_and_stalled(site: &Site) {
+    let world = &site.world;
+    let becomes = async |object: &Object, expected: &str| {
+        eventually(expected, async || health(site, object).await == expected).await;
+    };
+    let ready = world.grant("deploy");
+    becomes(&ready, "Healthy").await;
+    becomes(&world.cluster("prod").access(), "Healthy").await;
+
+    let closed = world.grant("closed").ask("prod", "viewer").await;
+    becomes(&closed, "Degraded").await;
+    let early = world.grant("early").ask("absent", "default").await;
+    early.reason("Ready", "ClusterMissing").await;
+    assert_eq!(health(site, &early).await, "Progressing");
+
+    site.stop_berth().await;
+    let unseen = world.grant("unseen").ask("prod", "default").await;
+    ready.patch(json!({"spec": {"ttl": "1h"}})).await;
+    for grant in [unseen, ready] {
+        assert_eq!(health(site, &grant).await, "Progressing");
+    }
+}
+
+/// Runs the check that Argo CD's ConfigMap has for this object's kind.
+async fn health(site: &Site, object: &Object) -> String {
+    let settings = site.world.config_map("argocd", "argocd-cm").exists().await;
+    let key = format!(
+        "resource.customizations.health.berth.dev_{}",
+        object.kind().kind
+    );
+    let now = object.exists().await;
+    let obj = json!({"metadata": now["metadata"], "status": now["status"]});
+    let script = format!(
+        "obj = {}\nlocal function check()\n{}\nend\nio.write(check().status)",
+        in_lua(&obj),
+        text(&settings["data"][&key]),
+    );
+    let mut lua = Tool::Lua.command().await.unwrap();
+    run(lua.args(["-e", &script])).await.unwrap().success()
+}
+
+fn in_lua(value: &Value) -> String {
+    let entries: Vec<String> = match value {
+        Value::Null => return "nil".into(),
+        Value::Array(items) => items.iter().map(in_lua).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| format!("[{}] = {}", json!(key), in_lua(value)))
+            .collect(),
+        scalar => return scalar.to_string(),
+    };
+    format!("{{{}}}", entries.join(", "))
 }
