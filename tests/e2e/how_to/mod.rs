@@ -11,6 +11,7 @@ mod site;
 mod tbot;
 mod teams;
 mod tutorial;
+mod upgrade_agents;
 
 #[track_caller]
 fn assert_mentions(text: &str, words: &[&str]) {
