@@ -51,19 +51,15 @@ pub async fn list(
     resource: ApiResource,
     query: Query<'_>,
 ) -> Result<Vec<Listed>, kubernetes::Error> {
-    let objects: Vec<WholeObject> = match client.list(&resource, query).await {
+    let resource = Arc::new(resource);
+    let summarise = |object: WholeObject| object.summary(kind, &resource);
+    match client.list_summaries(&resource, query, summarise).await {
         // The CRD may be gone after an uninstall.
         Err(error) if kind == Kind::ClusterAccess && error.kind() == ErrorKind::NotFound => {
-            Vec::new()
+            Ok(Vec::new())
         }
-        result => result?,
-    };
-    let resource = Arc::new(resource);
-    Ok(Vec::from_iter(
-        objects
-            .into_iter()
-            .map(|object| object.summary(kind, &resource)),
-    ))
+        listed => listed,
+    }
 }
 
 pub async fn of_kind(client: &Client, kind: Kind, query: Query<'_>) -> Result<Vec<Listed>, Error> {
@@ -150,12 +146,8 @@ pub async fn releases(client: &Client, query: Query<'_>) -> Result<ListedRelease
     let mut releases = Vec::new();
     for kind in [ReleaseKind::HelmRelease, ReleaseKind::App] {
         if let Some(resource) = kind.discovery().resolve(client).await?.map(Arc::new) {
-            let objects: Vec<ReleaseObject> = client.list(&resource, query).await?;
-            releases.extend(
-                objects
-                    .into_iter()
-                    .map(|object| (resource.clone(), object.summary(kind).into())),
-            );
+            let summarise = |object: ReleaseObject| (resource.clone(), object.summary(kind).into());
+            releases.extend(client.list_summaries(&resource, query, summarise).await?);
         }
     }
     Ok(releases)

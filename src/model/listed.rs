@@ -18,13 +18,18 @@ use crate::api::{Field, Key, Kind, Layout, Ledger, LedgerError, Role, names};
 pub struct Listed {
     stored: Stored,
     resource: Arc<ApiResource>,
-    /// The whole object, for fields that `Stored` omits, such as `managedFields`.
-    pub json: Value,
+    managers: Managers,
+}
+
+/// What is kept of `managedFields`, which can be larger than the rest of an object.
+struct Managers {
+    include_berth: bool,
+    others: Vec<Value>,
 }
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub struct WholeObject(OwnObject, Value);
+pub struct WholeObject(OwnObject, Managers);
 
 /// Whether an object is where the settings put it, or where earlier ones did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +50,17 @@ impl TryFrom<Value> for WholeObject {
     type Error = serde_json::Error;
 
     fn try_from(json: Value) -> Result<Self, Self::Error> {
-        Ok(Self(OwnObject::deserialize(&json)?, json))
+        let entries = json["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let (ours, others): (Vec<_>, Vec<_>) =
+            entries.partition(|entry| entry["manager"] == names::FIELD_MANAGER);
+        let managers = Managers {
+            include_berth: !ours.is_empty(),
+            others: others.into_iter().cloned().collect(),
+        };
+        Ok(Self(OwnObject::deserialize(&json)?, managers))
     }
 }
 
@@ -54,7 +69,7 @@ impl WholeObject {
         Listed {
             stored: self.0.summary(kind),
             resource: resource.clone(),
-            json: self.1,
+            managers: self.1,
         }
     }
 }
@@ -83,10 +98,7 @@ impl Listed {
     /// Works out the former settings from the object's own namespace and name.
     fn locate_under_former_layout(&self, layout: &Layout) -> Option<Recognised<'_>> {
         // A copy in another namespace has our labels too, so check for our field manager.
-        if !self
-            .managers()
-            .any(|entry| entry["manager"] == names::FIELD_MANAGER)
-        {
+        if !self.managers.include_berth {
             return None;
         }
         // The name is the Cluster's, then perhaps that of `--agent-app`, and then perhaps a word
@@ -123,9 +135,9 @@ impl Listed {
         })
     }
 
-    pub fn managers(&self) -> impl Iterator<Item = &Value> {
-        let entries = self.json["metadata"]["managedFields"].as_array();
-        entries.into_iter().flatten()
+    /// The entries of `managedFields` that are not berth's.
+    pub fn other_managers(&self) -> &[Value] {
+        &self.managers.others
     }
 
     /// `None` unless its label says that it is a ledger.

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Field, Key, Kind, Role, names},
+    api::{Field, Key, Kind, Role, Section, names},
     input::{helm, yaml},
     model::{Action, Change, Cluster, Edits, Listed, ListedReleases, values},
     plan::adoption::FINALIZER,
@@ -211,13 +211,14 @@ fn with_token_inline(config: &Listed, secret: Option<&Listed>) -> Result<Change,
 }
 
 fn strip_our_metadata(object: &Listed, mut patch: Value) -> Change {
-    for section in ["labels", "annotations"] {
-        let entries = object.json["metadata"][section]
-            .as_object()
-            .into_iter()
-            .flatten();
-        for (key, _) in entries.filter(|(key, _)| key.starts_with(OUR_PREFIX)) {
-            patch["metadata"][section][key] = Value::Null;
+    for (field, _) in object.fields.iter() {
+        let section = match field.section() {
+            Section::Labels => "labels",
+            Section::Annotations => "annotations",
+            Section::Data | Section::Spec => continue,
+        };
+        if field.key().starts_with(OUR_PREFIX) {
+            patch["metadata"][section][field.key()] = Value::Null;
         }
     }
     object.patch("hand over", patch)
@@ -225,14 +226,15 @@ fn strip_our_metadata(object: &Listed, mut patch: Value) -> Change {
 
 /// tbot's server-side apply never forces, so tbot must be the only field manager of the data.
 fn give_to_tbot(secret: &Listed) -> Change {
-    let keys = secret.json["data"].as_object();
-    let Some(keys) = keys.filter(|keys| keys.contains_key(Field::Kubeconfig.key())) else {
+    if !secret.fields.has(Field::Kubeconfig) {
         // A placeholder would stop the old operator from ever configuring tbot.
         return secret.deletion();
-    };
-    let data: Value = keys
-        .keys()
-        .map(|key| (format!("f:{key}"), json!({})))
+    }
+    let data: Value = secret
+        .fields
+        .iter()
+        .filter(|(field, _)| field.section() == Section::Data)
+        .map(|(field, _)| (format!("f:{}", field.key()), json!({})))
         .collect();
     let mut managers = vec![json!({
         "manager": TBOT_MANAGER,
@@ -241,8 +243,8 @@ fn give_to_tbot(secret: &Listed) -> Change {
         "fieldsType": "FieldsV1",
         "fieldsV1": {"f:data": data},
     })];
-    for mut entry in secret.managers().cloned() {
-        if entry["manager"] != TBOT_MANAGER && entry["manager"] != names::FIELD_MANAGER {
+    for mut entry in secret.other_managers().iter().cloned() {
+        if entry["manager"] != TBOT_MANAGER {
             if let Some(fields) = entry["fieldsV1"].as_object_mut() {
                 fields.remove("f:data");
             }

@@ -85,10 +85,6 @@ impl Api {
         Ok(())
     }
 
-    pub async fn delete_all(&self, path: &str) -> Result<()> {
-        self.drain(Method::DELETE, path, WHOLE).await
-    }
-
     async fn get(&self, path: &str, accept: &str) -> Result<Bytes> {
         let reply = self.open(Method::GET, path, accept, String::new()).await?;
         Ok(reply.collect_bytes().await?)
@@ -97,10 +93,6 @@ impl Api {
     async fn first_of(&self, collection: &str) -> Result<Value> {
         let path = format!("{collection}?limit=1");
         Ok(serde_json::from_slice(&self.get(&path, WHOLE).await?)?)
-    }
-
-    pub async fn is_empty(&self, collection: &str) -> Result<bool> {
-        Ok(self.first_of(collection).await?["items"][0].is_null())
     }
 
     async fn version(&self, collection: &str) -> Result<String> {

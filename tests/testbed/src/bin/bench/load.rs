@@ -9,14 +9,14 @@ use http::Method;
 use serde_json::{Value, json};
 use testbed::agent::REPLICAS;
 use testbed::teleport::Record;
-use testbed::world::{fixture, teleport_name};
+use testbed::world::{MANAGEMENT_CLUSTER, fixture};
 use testbed::{Crd, World};
 
 use crate::api::{Api, CLUSTERS, RELEASES};
 use crate::sightings::Sightings;
 
 pub const CLIENTS: usize = 8;
-pub const SHARDS: [&str; 4] = ["a", "b", "c", "d"];
+
 /// A run fails if nothing that it waits for happens for so long.
 pub const STALL: Duration = Duration::from_mins(5);
 
@@ -26,15 +26,6 @@ pub fn names(count: u32) -> Vec<String> {
     let first = NEXT.fetch_add(count, Ordering::Relaxed);
     let name = |number| format!("workload-{number:07}");
     (first..first + count).map(name).collect()
-}
-
-/// Consecutive names go to each of [`SHARDS`] in turn.
-pub fn shard_of(name: &str) -> &'static str {
-    let number = name
-        .rsplit('-')
-        .next()
-        .and_then(|it| it.parse::<usize>().ok());
-    SHARDS[number.unwrap_or_default() % SHARDS.len()]
 }
 
 /// Does `work` for each item, `width` at a time.
@@ -68,7 +59,7 @@ fn cluster(name: &str) -> String {
             "app.kubernetes.io/version": "3.2.1",
             "example.com/organization": "platform",
             "example.com/stage": "production",
-            "cluster.x-k8s.io/watch-filter": shard_of(name),
+
         }},
         "spec": {
             "clusterNetwork": {
@@ -101,7 +92,7 @@ pub async fn send(world: &World, name: &str) -> Result<Instant> {
 }
 
 /// Creates a Cluster, and gives its agent that Cluster's UID as soon as there is one.
-pub async fn send_with_agent(world: &World, name: &str) -> Result<()> {
+async fn send_with_agent(world: &World, name: &str) -> Result<()> {
     let path = CLUSTERS.within(&world.tenant);
     let reply = Api::of(world)
         .write(Method::POST, &path, cluster(name))
@@ -113,20 +104,21 @@ pub async fn send_with_agent(world: &World, name: &str) -> Result<()> {
 }
 
 fn register_agent(world: &World, name: &str, uid: &str) {
-    let record = Record::default().labelled("berth.dev/cluster-uid", uid);
+    let record = Record::default()
+        .labelled("berth.dev/management-cluster", MANAGEMENT_CLUSTER)
+        .labelled("berth.dev/cluster-uid", uid);
+    let teleport_name = format!("{MANAGEMENT_CLUSTER}.{}.{name}-{}", world.tenant, &uid[..8]);
     for host in REPLICAS {
         world
             .teleport
-            .register(&teleport_name(name), host, record.clone());
+            .register(&teleport_name, host, record.clone());
     }
 }
 
-/// Gives Clusters that are yet to come their agent's HelmRelease, and an agent that has joined.
-/// berth would take an agent with no label for a stranger's, so each has a UID that is no Cluster's.
+/// Gives Clusters that are yet to come their agent's HelmRelease.
 pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
     let (api, resource) = (Api::of(world), Crd::HelmRelease.resource());
     let prepare = async |name: &String| {
-        register_agent(world, name, "yet-to-come");
         let mut release = fixture::helm_release("0.11.0");
         release["apiVersion"] = json!(resource.api_version);
         release["kind"] = json!(resource.kind);
@@ -175,7 +167,7 @@ pub async fn trickle(
         .take_until(over.cancelled())
         .map(async |_| {
             let name = names(1).remove(0);
-            anyhow::Ok((send(world, &name).await?, name))
+            anyhow::Ok((send(world, &name).await?, world.cluster(&name).stem()))
         })
         .buffer_unordered(usize::MAX)
         .try_collect();

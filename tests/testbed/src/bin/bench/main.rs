@@ -23,19 +23,29 @@ struct Options {
     /// Run only these scenarios (a comma list)
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Scenario>,
-    /// Clusters in the large fleet; the small fleet and a burst are a tenth of it
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..))]
+    /// Use 2,000 Clusters, two rounds and fewer samples
+    #[arg(long)]
+    quick: bool,
+    /// Clusters in the fleet, which grows in waves of 1,000
+    #[arg(
+        long,
+        default_value_t = 10_000,
+        default_value_if("quick", "true", "2000")
+    )]
+    #[arg(value_parser = value_parser!(u32).range(1000..))]
     fleet: u32,
-    /// Turns that berth and the floor each take; four times as many in placeholder, fill and burst
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    /// Turns that berth and the floor each take; four times as many where a turn is short
+    #[arg(long, default_value_t = 3, default_value_if("quick", "true", "2"))]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Samples in a turn, where Clusters come one at a time
-    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 40, default_value_if("quick", "true", "20"))]
+    #[arg(value_parser = value_parser!(u32).range(4..))]
     samples: u32,
-    /// Seconds for which `rest` and `renewal` watch
+    /// Seconds for which `rest` watches
     #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
     window: u32,
-    /// The folder for results.json, results.md and results.svg
+    /// The folder for results.json and results.md
     #[arg(long, default_value = "target/benchmark")]
     #[serde(skip)]
     out: PathBuf,
@@ -50,45 +60,25 @@ struct Options {
 enum Scenario {
     /// Cluster sent to placeholder seen, one at a time
     Placeholder,
-    /// Cluster sent to node token and agent values seen, alone and 200 at once
-    Enrol,
+    /// Many Clusters at once, against a replay of the same writes
+    Burst,
     /// Each wait of a Cluster and of a grant, with every feature on
     Teams,
-    /// Agent joined to filled Secret seen
-    Fill,
-    /// The same with the tbot source, and a model of today's practice
-    Tbot,
-    /// Placeholders for many Clusters at once
-    Burst,
-    /// Many Clusters to Ready, against a replay of the same writes
-    Ready,
-    /// Memory and metric series after Clusters have come and gone
-    Churn,
-    /// Memory at a start among large user values
-    UserValues,
-    /// One shard of four, against a lone berth with a quarter of the fleet
-    Shard,
-    /// Time and memory as the fleet grows; the scenarios below include it
+    /// A team's waits beside a namespace in trouble
+    Neighbour,
+    /// Time, memory and writes as the fleet grows; the scenarios below include it
     Growth,
-    /// Memory beside other people's Secrets and ConfigMaps
-    Foreign,
-    /// CPU and writes of a fleet at rest
+    /// The commands, with 10 Clusters, with 2,000 and with the whole fleet
+    Commands,
+    /// CPU, requests and calls of a fleet at rest
     Rest,
     /// A restart under the fleet, and new Clusters during it
     Restart,
-    /// A new identity under the fleet
-    Renewal,
-    /// New Clusters while Teleport takes 30 s a call
-    SlowTeleport,
 }
 
 impl Options {
     fn wants(&self, scenario: Scenario) -> bool {
         self.only.is_empty() || self.only.contains(&scenario)
-    }
-
-    fn small_fleet(&self) -> u32 {
-        self.fleet / 10
     }
 }
 

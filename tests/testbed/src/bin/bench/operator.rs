@@ -60,15 +60,6 @@ impl Operator {
         self.until("to be ready", TICK * 2, is_ready).await
     }
 
-    /// The first ping, which comes some time after the start, begins series of its own.
-    pub async fn has_pinged(&self) -> Result<()> {
-        let has_pinged = async || {
-            let (metrics, ping) = (self.metrics().await?, [("method", "Ping")]);
-            Ok(metrics.count("berth_teleport_request_duration_seconds", &ping) > 0)
-        };
-        self.until("to ping Teleport", TICK * 50, has_pinged).await
-    }
-
     pub async fn has_visited(&self, clusters: u32) -> Result<()> {
         let has_visited = async || {
             let metrics = self.metrics().await?;
@@ -115,35 +106,37 @@ impl Operator {
         Ok(Metrics { text })
     }
 
-    pub async fn series(&self) -> Result<f64> {
-        let text = self.metrics().await?.text;
-        Ok(text.lines().filter(|line| !line.starts_with('#')).count() as f64)
+    /// How many requests it has made to the API server, and how many calls to Teleport.
+    pub async fn requests(&self) -> Result<[f64; 2]> {
+        let metrics = self.metrics().await?;
+        let names = [
+            "berth_kube_request_duration_seconds",
+            "berth_teleport_request_duration_seconds",
+        ];
+        Ok(names.map(|name| metrics.count(name, &[]) as f64))
     }
 
     pub fn cpu(&self) -> Result<Duration> {
-        let stat = self.proc("stat")?;
+        let stat = proc(&self.berth, "stat")?;
         let (_, fields) = stat.rsplit_once(") ").context("no name in stat")?;
         let user_and_system = fields.split(' ').skip(11).take(2).map(str::parse::<u32>);
         Ok(TICK * user_and_system.sum::<Result<u32, _>>()?)
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
-        self.mebibytes("VmHWM:")
+        memory_of(&self.berth, "VmHWM:")
     }
+}
 
-    pub fn resident_mebibytes(&self) -> Result<f64> {
-        self.mebibytes("VmRSS:")
-    }
+/// A field of the process's status, in MiB.
+pub fn memory_of(berth: &Berth, field: &str) -> Result<f64> {
+    let status = proc(berth, "status")?;
+    let mut words = status.split_whitespace().skip_while(|word| *word != field);
+    let kibibytes: f64 = words.nth(1).context("berth has ended")?.parse()?;
+    Ok(kibibytes / 1024.0)
+}
 
-    fn mebibytes(&self, field: &str) -> Result<f64> {
-        let status = self.proc("status")?;
-        let mut words = status.split_whitespace().skip_while(|word| *word != field);
-        let kibibytes: f64 = words.nth(1).context("berth has ended")?.parse()?;
-        Ok(kibibytes / 1024.0)
-    }
-
-    fn proc(&self, file: &str) -> Result<String> {
-        let path = format!("/proc/{}/{file}", self.berth.process.pid());
-        std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
-    }
+fn proc(berth: &Berth, file: &str) -> Result<String> {
+    let path = format!("/proc/{}/{file}", berth.process.pid());
+    std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
 }

@@ -13,8 +13,8 @@ use crate::api::{
 };
 use crate::load;
 
-/// Fetches what `berth` lists at its start: `width` kinds at a time, from the cache, never parsed.
-pub async fn list(api: &Api, width: usize) -> Result<()> {
+/// Fetches what `berth` lists at its start: all kinds at once, from the cache, never parsed.
+pub async fn list(api: &Api) -> Result<()> {
     let lists = [
         (CLUSTERS, "", WHOLE),
         (ACCESSES, "", WHOLE),
@@ -31,5 +31,5 @@ pub async fn list(api: &Api, width: usize) -> Result<()> {
         );
         api.drain(Method::GET, &path, accept).await
     };
-    load::each(lists, width, list).await.map(drop)
+    load::each(lists, lists.len(), list).await.map(drop)
 }

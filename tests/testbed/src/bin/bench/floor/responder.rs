@@ -37,8 +37,6 @@ pub struct Responder {
 pub enum Duties {
     #[default]
     None,
-    /// Creates the ledger, and then the node token and the agent's values.
-    Enrol(Recording),
     /// Installs the agent, serves grants, and records each certificate before it publishes it.
     Teams(Recording),
 }
@@ -165,17 +163,10 @@ impl Setup {
             api.create(&self.secrets, self.secret(&cluster, "pending", ""))
                 .await?;
         }
-        let (recording, rounds): (_, &[&[&str]]) = match (&self.duties, is_new) {
-            (Duties::Enrol(it), true) => (
-                it,
-                &[&["ledger"], &["node-token", "agent-config", "agent-token"]],
-            ),
-            (Duties::Teams(it), false) => (
-                it,
-                &[&["agent-defaults", "agent-source"], &["agent-release"]],
-            ),
-            _ => return Ok(()),
+        let (Duties::Teams(recording), false) = (&self.duties, is_new) else {
+            return Ok(());
         };
+        let rounds: &[&[&str]] = &[&["agent-defaults", "agent-source"], &["agent-release"]];
         recording
             .create(api, &self.world, [&cluster.name, &cluster.uid], rounds)
             .await

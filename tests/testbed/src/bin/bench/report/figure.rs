@@ -106,10 +106,6 @@ impl Figure {
         }
     }
 
-    pub fn against(self, name: &'static str, value: f64) -> Self {
-        self.against_rounds(name, &[vec![value]])
-    }
-
     pub fn against_rounds(mut self, name: &'static str, rounds: &[Vec<f64>]) -> Self {
         let measure = Measure::new(self.rank, rounds);
         self.baseline = Some(Baseline { name, measure });

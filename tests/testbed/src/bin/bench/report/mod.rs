@@ -1,7 +1,6 @@
 //! Progress, and the results. The files are written after each scenario, so a failure loses none.
 
 mod figure;
-mod plot;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -59,11 +58,9 @@ impl Report {
 
     pub fn add(&self, figures: impl IntoIterator<Item = Figure>) -> Result<()> {
         self.figures.borrow_mut().extend(figures);
-        let figures = self.figures.borrow();
         for (file, content) in [
             ("results.json", format!("{:#}\n", self.json())),
             ("results.md", self.markdown()),
-            ("results.svg", plot::svg(&figures)),
         ] {
             let path = self.folder.join(file);
             std::fs::write(&path, content)

@@ -1,11 +1,10 @@
 //! The scenarios, in the order in which they run.
 
-mod churn;
+mod commands;
 mod fleet;
-mod shard;
+mod neighbour;
 mod teams;
 mod turns;
-mod user_values;
 
 use std::path::Path;
 
@@ -35,17 +34,10 @@ pub async fn run(options: &Options, binary: &Path, report: &Report) -> Result<()
         report,
     };
     turns::run(&bench).await?;
-    fleet::run(&bench).await?;
-    if options.wants(Scenario::Shard) {
-        shard::run(&bench).await?;
+    if options.wants(Scenario::Neighbour) {
+        neighbour::run(&bench).await?;
     }
-    if options.wants(Scenario::Churn) {
-        churn::run(&bench).await?;
-    }
-    if options.wants(Scenario::UserValues) {
-        user_values::run(&bench).await?;
-    }
-    Ok(())
+    fleet::run(&bench).await
 }
 
 impl Bench<'_> {

@@ -21,10 +21,10 @@ use crate::sightings::Sightings;
 
 const WAITS: [(&str, f64); 6] = [
     ("Every feature on: Cluster sent to placeholder seen", 1.1),
-    ("Control plane initialised to the agent's release seen", 1.2),
-    ("Every feature on: agent joined to filled Secret seen", 1.2),
-    ("Grant sent to placeholder seen", 1.1),
-    ("Grant sent to filled Secret seen", 1.3),
+    ("Control plane initialised to the agent's release seen", 1.5),
+    ("Every feature on: agent joined to filled Secret seen", 1.5),
+    ("Grant sent to placeholder seen", 1.5),
+    ("Grant sent to filled Secret seen", 1.5),
     ("Revoke asked to lock in force", 1.5),
 ];
 /// Between two steps that each cost a join, to stay inside Teleport's limit.
