@@ -51,24 +51,21 @@ pub fn is_cut_off(state: &OperatorState) -> bool {
     matches!(&state.teleport.link, Link::Down(cause) if cause.reason == Reason::TeleportUnreachable)
 }
 
-/// The kubeconfigs of Clusters that had no trouble of their own.
+/// Kubeconfigs that worked when they were last probed.
 fn sample(state: &OperatorState) -> Vec<Kubeconfig> {
     if !is_cut_off(state) {
         return Vec::new();
     }
-    let working = state.records.values().filter(|record| {
-        let unhealthy = record.summary.and_then(|summary| summary.unhealthy);
-        unhealthy.is_none_or(|problem| problem.reason == Reason::TeleportUnreachable)
-    });
-    working
-        .filter_map(|record| {
-            record
-                .memory
-                .remembered
-                .last_good
-                .kubeconfigs
-                .get(&Role::Kubeconfig)
+    let remembered = state
+        .records
+        .values()
+        .map(|record| &record.memory.remembered);
+    remembered
+        .filter(|remembered| {
+            let last_probe = remembered.results.probes.get(&Role::Kubeconfig);
+            last_probe.is_some_and(|probe| probe.worked_at.is_some())
         })
+        .filter_map(|remembered| remembered.last_good.kubeconfigs.get(&Role::Kubeconfig))
         .map(|credential| credential.kubeconfig.clone())
         .take(SAMPLE)
         .collect()

@@ -90,16 +90,17 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
 
 fn leave_as_it_is(input: &Input, certificates: Vec<Certificate>) -> Enrolment {
     let mut report = Report::new(State::Pending);
-    report.rollout = rollout::standing_while_paused(input);
+    let rollout = rollout::while_paused(input);
+    report.rollout = rollout.standing;
     report.tokens_expire_at = input.status().tokens_expire_at;
     Enrolment {
-        part: Part::done(),
+        part: rollout.part,
         ledgers: ledger::plan(
             input,
             &Wanted {
                 certificates,
                 tokens: None,
-                agent: None,
+                agent: rollout.release,
             },
         ),
         report,

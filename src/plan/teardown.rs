@@ -46,7 +46,7 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
         &Wanted {
             certificates,
             tokens: None,
-            agent: None,
+            agent: super::rollout::recorded(input).cloned(),
         },
     );
 

@@ -31,4 +31,7 @@ pub struct AgentRelease {
     /// When the last change was sent, until the agent has come back with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changing_since: Option<DateTime<Utc>>,
+    /// Whether the agent did not work before that change either, so that nobody waits long for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_down: bool,
 }

@@ -36,7 +36,6 @@ pub(super) struct Wanted<'a> {
     pub certificates: Vec<Certificate>,
     /// `None` unless the Cluster is live.
     pub tokens: Option<WantedTokens<'a>>,
-    /// It is recorded only together with `tokens`, that is while the Cluster is live.
     pub agent: Option<AgentRelease>,
 }
 
@@ -121,8 +120,8 @@ fn next(input: &Input, record: &Record, wanted: &Wanted) -> Option<Ledger> {
     }
     if let Some(wanted_tokens) = &wanted.tokens {
         ledger = tokens::rotated(input, ledger, wanted_tokens);
-        ledger.agent = wanted.agent.clone().map(Box::new);
     }
+    ledger.agent = wanted.agent.clone().map(Box::new);
     ledger = certificates::with_new(input, ledger, &wanted.certificates);
     ledger = certificates::with_revocation_state(input, ledger);
     Some(history::with_secret_uid(input, ledger))

@@ -10,7 +10,6 @@ mod version;
 
 use chrono::TimeDelta;
 
-use self::version::Pace;
 pub use self::{
     setup::settings_in_force,
     turns::{Limit, Standing, is_halted, next_turns},
@@ -21,8 +20,8 @@ use super::{
     kubeconfig, want,
 };
 use crate::{
-    api::{AgentRelease, AgentSetup, ConditionType, Reason, Role, Truth},
-    model::{Cluster, Time},
+    api::{AgentRelease, AgentSetup, ConditionType, Reason, Role},
+    model::{Cluster, ReleaseState, Time},
 };
 
 /// How long an agent may take to come back, and how long one must be away to count as down.
@@ -60,8 +59,8 @@ pub(super) fn plan(input: &Input, cluster: &Cluster) -> Rollout {
     let mut wanted = release.setup.clone();
     if let Some(choice) = choice {
         wanted = setup::wanted(input.flags, &choice.version);
-        if choice.pace == Pace::AtOnce {
-            release.setup.chart_version = choice.version;
+        if let Some(version) = choice.at_once {
+            release.setup.chart_version = version;
         }
     }
 
@@ -76,17 +75,19 @@ pub(super) fn plan(input: &Input, cluster: &Cluster) -> Rollout {
     }
 }
 
-/// A paused Cluster takes no turn, but keeps the one that it has begun.
-pub(super) fn standing_while_paused(input: &Input) -> Option<Standing> {
-    Some(match recorded(input)?.changing_since {
-        Some(since) if since + PATIENCE <= input.now => Standing::Stuck,
-        Some(_) => Standing::Updating,
-        None => Standing::Current,
-    })
+/// A paused Cluster takes no turn, but finishes the one that it has begun.
+pub(super) fn while_paused(input: &Input) -> Rollout {
+    let Some(release) = recorded(input).cloned() else {
+        return Rollout::default();
+    };
+    match release.changing_since {
+        Some(since) => await_return(input, release, since),
+        None => at(release, Standing::Current, Part::done()),
+    }
 }
 
-fn recorded<'a>(input: &'a Input) -> Option<&'a AgentRelease> {
-    input.known_ledger()?.agent.as_deref()
+pub(super) fn recorded<'a>(input: &'a Input) -> Option<&'a AgentRelease> {
+    setup::recorded(input.seen, input.last_good)
 }
 
 /// A release that outlived its ledger, or is from before ledgers had this record, keeps its version
@@ -101,21 +102,68 @@ fn first_release(input: &Input, chosen: Option<String>) -> Option<AgentRelease> 
     let version = version::of_release(input).map(str::to_owned).or(chosen)?;
     Some(AgentRelease {
         setup: setup::wanted(input.flags, &version),
-        change: 0,
+        change: last_reported_change(input),
         changing_since: None,
+        was_down: false,
     })
+}
+
+fn last_reported_change(input: &Input) -> u32 {
+    let reported = presence::own_records(input).filter_map(|agent| agent.labels.change);
+    reported.max().unwrap_or(0)
 }
 
 fn take_to(input: &Input, release: AgentRelease, wanted: AgentSetup) -> Rollout {
     // An agent that is in the middle of a change has its turn already, so an undoing reaches it first.
     if release.changing_since.is_some() {
-        return send(input, &release, wanted);
+        return at(
+            changed(input, release, wanted),
+            Standing::Updating,
+            Part::done(),
+        );
     }
     if !matches!(input.seen.teleport.link, Link::Up(_)) {
         return at(release, Standing::Unready, Part::done());
     }
-    if !presence::has_agent(input) {
-        return take_to_absent_agent(input, release, wanted);
+    // An agent that has never joined has nothing to lose, like that of a new Cluster.
+    if !presence::has_agent(input) && !input.was_filled(Role::Kubeconfig) {
+        let release = AgentRelease {
+            setup: wanted,
+            ..release
+        };
+        return at(release, Standing::Current, Part::done());
+    }
+    match in_trouble_since(input) {
+        Some(since) => take_to_broken_agent(input, release, wanted, since + PATIENCE),
+        None => take_to_working_agent(input, release, wanted),
+    }
+}
+
+/// Since when the agent has not worked, or has not been getting its values.
+fn in_trouble_since(input: &Input) -> Option<Time> {
+    let is_trouble = |reason: Reason| {
+        !matches!(
+            reason,
+            Reason::InProgress | Reason::AgentVersionRefused | Reason::AgentUpdateStuck
+        )
+    };
+    [
+        ConditionType::AgentJoined,
+        ConditionType::Reachable,
+        ConditionType::AgentConfigured,
+    ]
+    .into_iter()
+    .filter_map(|kind| input.status().condition(kind))
+    .filter(|condition| condition.problem().is_some_and(is_trouble))
+    .map(|condition| condition.last_transition_time)
+    .min()
+}
+
+/// Until the ledger has stored the change, it is the turn that holds the agent's place. So the
+/// standing stays as it is here.
+fn take_to_working_agent(input: &Input, release: AgentRelease, wanted: AgentSetup) -> Rollout {
+    if !presence::has_agent(input) || kubeconfig::current(input, Role::Kubeconfig).is_none() {
+        return at(release, Standing::Unready, Part::done());
     }
     match input
         .results
@@ -124,59 +172,77 @@ fn take_to(input: &Input, release: AgentRelease, wanted: AgentSetup) -> Rollout 
         .map(|probe| probe.worked_at)
     {
         Some(None) => at(release, Standing::Unready, probe(input)),
-        _ if kubeconfig::current(input, Role::Kubeconfig).is_none() => {
-            at(release, Standing::Unready, Part::done())
-        }
         _ if !input.seen.has_rollout_turn => at(release, Standing::Next, Part::done()),
         Some(Some(worked_at)) if input.now - worked_at < FRESH_PROBE => {
-            // Until the ledger has stored the change, it is the turn that holds this agent's place.
-            Rollout {
-                standing: Some(Standing::Next),
-                ..send(input, &release, wanted)
-            }
+            let release = AgentRelease {
+                was_down: false,
+                ..release
+            };
+            at(
+                changed(input, release, wanted),
+                Standing::Next,
+                Part::done(),
+            )
         }
         _ => at(release, Standing::Next, probe(input)),
     }
 }
 
-/// Nobody waits for an agent that was down already, but the change may be what mends it.
-fn take_to_absent_agent(input: &Input, release: AgentRelease, wanted: AgentSetup) -> Rollout {
-    let changed = AgentRelease {
-        setup: wanted,
-        ..release.clone()
-    };
-    if !input.was_filled(Role::Kubeconfig) {
-        return at(changed, Standing::Current, Part::done());
-    }
-    let joined = input.status().condition(ConditionType::AgentJoined);
-    let lost = joined.filter(|joined| joined.status == Truth::False);
-    let down_at = lost.map(|lost| lost.last_transition_time + PATIENCE);
-    if down_at.is_none_or(|down_at| down_at > input.now) {
+/// The change may be what mends the agent. It takes turns all the same, because a fault in Teleport
+/// can make the whole fleet look broken.
+fn take_to_broken_agent(
+    input: &Input,
+    release: AgentRelease,
+    wanted: AgentSetup,
+    due: Time,
+) -> Rollout {
+    if due > input.now {
         at(
             release,
             Standing::Unready,
-            Part::done().with_deadlines(down_at),
+            Part::done().with_deadlines([due]),
         )
     } else if input.seen.has_rollout_turn {
-        at(changed, Standing::Last, Part::done())
+        let release = AgentRelease {
+            was_down: true,
+            ..release
+        };
+        at(
+            changed(input, release, wanted),
+            Standing::Last,
+            Part::done(),
+        )
     } else {
         at(release, Standing::Last, Part::done())
     }
 }
 
-fn send(input: &Input, release: &AgentRelease, wanted: AgentSetup) -> Rollout {
-    let changed = AgentRelease {
+/// The number is one that no running pod reports, even if an earlier ledger was lost.
+fn changed(input: &Input, release: AgentRelease, wanted: AgentSetup) -> AgentRelease {
+    AgentRelease {
         setup: wanted,
-        change: release.change.wrapping_add(1),
+        change: release
+            .change
+            .max(last_reported_change(input))
+            .wrapping_add(1),
         changing_since: Some(input.now),
-    };
-    at(changed, Standing::Updating, Part::done())
+        was_down: release.was_down,
+    }
+}
+
+/// Flux goes on with the chart that it has when a repository fails, so the agent alone proves nothing.
+fn is_installer_content(input: &Input) -> bool {
+    [Role::HelmRepository, Role::HelmRelease]
+        .into_iter()
+        .filter_map(|role| input.owned(role)?.release_state())
+        .all(|state| matches!(state, ReleaseState::Deployed | ReleaseState::Unreported))
 }
 
 /// The agent is back when all of its replicas report the change, and a probe has passed since.
 fn await_return(input: &Input, mut release: AgentRelease, since: Time) -> Rollout {
     let mut replicas = presence::own_records(input);
     let reports_change = presence::has_agent(input)
+        && is_installer_content(input)
         && replicas.all(|replica| replica.labels.change == Some(release.change));
     let mut part = Part::done();
     if reports_change {
@@ -190,6 +256,10 @@ fn await_return(input: &Input, mut release: AgentRelease, since: Time) -> Rollou
     let deadline = since + PATIENCE;
     if deadline > input.now {
         return at(release, Standing::Updating, part.with_deadlines([deadline]));
+    }
+    if release.was_down {
+        release.changing_since = None;
+        return at(release, Standing::Updating, Part::done());
     }
     let problem = Reason::AgentUpdateStuck.because(
         "The agent has not come back after a fleet-wide change, and holds one of the places that \

@@ -8,7 +8,7 @@ use crate::{
     api::{AgentRelease, AgentSetup, CHANGE_LABEL, Field, Installer, Role},
     input::helm,
     model::values,
-    plan::{Observed, Remembered, Settings},
+    plan::{LastGood, Observed, Remembered, Settings},
 };
 
 pub(super) fn wanted(flags: &Settings, chart_version: &str) -> AgentSetup {
@@ -23,16 +23,34 @@ pub(super) fn wanted(flags: &Settings, chart_version: &str) -> AgentSetup {
     }
 }
 
+/// A ledger that was restored from a backup says what the release was made from then, and not now.
+pub(super) fn recorded<'a>(
+    seen: &'a Observed,
+    last_good: &'a LastGood,
+) -> Option<&'a AgentRelease> {
+    let mut secrets = seen
+        .objects
+        .get(&Role::Ledger)
+        .into_iter()
+        .chain(last_good.objects.get(&Role::Ledger));
+    let (secret, ledger) = secrets.find_map(|secret| Some((secret, secret.ledger()?)))?;
+    if ledger
+        .secret_uid
+        .as_ref()
+        .is_some_and(|uid| *uid != secret.revision.uid)
+    {
+        return None;
+    }
+    ledger.agent.as_deref()
+}
+
 /// The flags as far as they have reached this Cluster's agent.
 pub fn settings_in_force<'a>(
     flags: &'a Settings,
     seen: &Observed,
     remembered: &Remembered,
 ) -> Cow<'a, Settings> {
-    let stored = seen.objects.get(&Role::Ledger).into_iter();
-    let mut ledgers = stored.chain(remembered.last_good.objects.get(&Role::Ledger));
-    let ledger = ledgers.find_map(|stored| stored.ledger());
-    let Some(release) = ledger.and_then(|ledger| ledger.agent.as_deref()) else {
+    let Some(release) = recorded(seen, &remembered.last_good) else {
         return Cow::Borrowed(flags);
     };
     let setup = release.setup.clone();

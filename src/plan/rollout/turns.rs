@@ -16,7 +16,7 @@ pub enum Standing {
     Current,
     /// The agent works, and waits for its turn.
     Next,
-    /// The agent is down. It gets the change once the change has worked for all that were up.
+    /// The agent does not work. It gets the change once that has worked for all the others.
     Last,
     /// It is not known yet whether the agent works, so it neither takes a turn nor holds one up.
     Unready,

@@ -12,27 +12,26 @@ use crate::{
 
 pub struct Choice {
     pub version: String,
-    pub pace: Pace,
+    /// A version that concerns this Cluster alone, and so waits for no turn.
+    pub at_once: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pace {
-    /// It concerns this Cluster alone.
-    AtOnce,
-    InTurn,
+impl Choice {
+    fn in_turn(version: impl ToString) -> Self {
+        Self {
+            version: version.to_string(),
+            at_once: None,
+        }
+    }
 }
 
 /// `None` until Teleport has said which version it runs.
 pub fn choose(input: &Input, cluster: &Cluster) -> Result<Option<Choice>, Problem> {
-    let choice = |version: &str, pace| Choice {
-        version: version.to_owned(),
-        pace,
-    };
     let Some(server) = input.seen.teleport.server.as_deref() else {
         // A first release with an exact version is made during an outage too.
         let is_first = recorded(input).is_none() && input.seen.teleport.link != Link::Connecting;
         return Ok(match &input.flags.agent.chart_version {
-            Some(exact) if is_first => Some(choice(exact, Pace::InTurn)),
+            Some(exact) if is_first => Some(Choice::in_turn(exact)),
             _ => None,
         });
     };
@@ -40,14 +39,17 @@ pub fn choose(input: &Input, cluster: &Cluster) -> Result<Option<Choice>, Proble
     let asked = if let Some(annotated) = &cluster.agent_version {
         let version = annotated_version(annotated)?;
         refuse_newer_major(version, &server.version, names::AGENT_VERSION_ANNOTATION)?;
-        choice(version, Pace::AtOnce)
+        Choice {
+            at_once: Some(version.to_owned()),
+            ..Choice::in_turn(version)
+        }
     } else if let Some(exact) = &input.flags.agent.chart_version {
         refuse_newer_major(exact, &server.version, "--agent-chart-version")?;
-        choice(exact, Pace::InTurn)
+        Choice::in_turn(exact)
     } else if server.agent_version.is_empty() {
         return Ok(None);
     } else {
-        choice(&server.agent_version, Pace::InTurn)
+        Choice::in_turn(&server.agent_version)
     };
     Ok(Some(without_downgrade(input, cluster, asked)))
 }
@@ -74,30 +76,34 @@ fn without_downgrade(input: &Input, cluster: &Cluster, asked: Choice) -> Choice 
         return asked;
     }
 
-    let release = recorded(input);
-    let chart = release.and_then(|release| TeleportVersion::parse(&release.setup.chart_version));
+    let chart =
+        recorded(input).and_then(|release| TeleportVersion::parse(&release.setup.chart_version));
     let running = presence::own_records(input)
         .filter_map(|agent| agent.labels.version)
         .max();
-    // An agent that is away cannot report, but it last came back with the chart that it has.
-    let is_settled = release.is_some_and(|release| release.changing_since.is_none());
-    let has_run = is_settled && input.was_filled(Role::Kubeconfig);
-    let last_known = if has_run { chart } else { None };
-    let Some(floor) = running.or(last_known) else {
+    // With the updater the chart has followed the agent, so it stands in for one that is away.
+    let floor = if has_updater {
+        running.or(chart)
+    } else {
+        running
+    };
+    let Some(floor) = floor else {
         return asked;
     };
     // The updater follows Teleport's own schedule, which berth must not overtake.
-    let follows_updater = has_updater && is_automatic;
-    if floor <= target && !follows_updater {
-        return asked;
-    }
+    let version = if has_updater && is_automatic {
+        floor
+    } else {
+        target.max(floor)
+    };
+    let at_once = if asked.at_once.is_some() {
+        Some(version)
+    } else {
+        (chart < Some(floor)).then_some(floor)
+    };
     Choice {
-        version: floor.to_string(),
-        pace: if chart < Some(floor) {
-            Pace::AtOnce
-        } else {
-            asked.pace
-        },
+        version: version.to_string(),
+        at_once: at_once.map(|version| version.to_string()),
     }
 }
 

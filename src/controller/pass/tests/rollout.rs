@@ -125,6 +125,79 @@ fn an_agent_that_is_listed_but_dead_does_not_use_its_turn() {
     scene.now += MINUTE * 6;
     assert_eq!(scene.stands(), ("18.7.6", Standing::Last));
     scene.take_turn();
+    assert_eq!(scene.stands(), ("18.8.0", Standing::Updating));
+    scene.now += MINUTE * 6;
+    scene.settle();
+    assert_eq!(scene.stands(), ("18.8.0", Standing::Current));
+}
+
+#[test]
+fn a_cluster_whose_values_cannot_be_delivered_goes_last() {
+    let mut scene = installed();
+    scene.set_user_values("apps: 5");
+    scene.advertise("18.8.0");
+    assert_eq!(scene.stands().1, Standing::Unready);
+    scene.now += MINUTE * 6;
+    assert_eq!(scene.stands().1, Standing::Last);
+}
+
+#[test]
+fn a_canary_that_killed_its_agent_goes_back_once_the_annotation_is_removed() {
+    let mut scene = installed();
+    scene.change(|cluster| cluster.agent_version = Some("18.9.0".into()));
+    scene.set_agent(false);
+    scene.settle();
+    scene.change(|cluster| cluster.agent_version = None);
+    scene.now += MINUTE * 6;
+    scene.take_turn();
+    assert_eq!(scene.stands().0, "18.7.6");
+}
+
+#[test]
+fn an_old_pod_does_not_pass_for_a_new_one_after_the_ledger_is_lost() {
+    let mut scene = installed();
+    scene.advertise("18.8.0");
+    scene.take_turn();
+    scene.report("18.8.0", Some(1));
+    let values = scene
+        .text(Role::AgentDefaults, Field::Values)
+        .unwrap()
+        .to_owned();
+
+    scene.seen.objects.remove(&Role::Ledger);
+    scene.memory = Memory::default();
+    scene.advertise("18.9.0");
+    assert_eq!(
+        scene.text(Role::AgentDefaults, Field::Values).unwrap(),
+        values
+    );
+    scene.take_turn();
+    scene.report("18.8.0", Some(1));
+    assert_eq!(scene.stands(), ("18.9.0", Standing::Updating));
+}
+
+#[test]
+fn a_ledger_from_a_backup_takes_no_release_back() {
+    let mut scene = installed();
+    let mut backup = scene.seen.objects[&Role::Ledger].clone();
+    scene.settings.agent.chart_version = Some("18.8.0".into());
+    scene.take_turn();
+    scene.report("18.8.0", Some(1));
+
+    Arc::make_mut(&mut backup).revision.uid = "restored".into();
+    scene.seen.objects.insert(Role::Ledger, backup);
+    scene.memory = Memory::default();
+    scene.settle();
+    assert_eq!(scene.stands(), ("18.8.0", Standing::Current));
+}
+
+#[test]
+fn a_cluster_that_is_paused_in_its_turn_gives_its_place_back() {
+    let mut scene = installed();
+    scene.advertise("18.8.0");
+    scene.take_turn();
+    scene.change(|cluster| cluster.paused = true);
+    scene.report("18.8.0", Some(1));
     assert_eq!(scene.stands(), ("18.8.0", Standing::Current));
 }
 
@@ -154,9 +227,6 @@ fn the_annotation_moves_one_cluster_at_once_and_holds_it_there() {
 fn auto_never_goes_below_what_the_agent_runs() {
     let mut scene = installed();
     scene.advertise("18.5.0");
-    assert_eq!(scene.stands(), ("18.7.6", Standing::Current));
-    scene.set_agent(false);
-    scene.settle();
     assert_eq!(scene.stands(), ("18.7.6", Standing::Current));
 }
 

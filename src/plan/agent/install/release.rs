@@ -47,9 +47,7 @@ impl Chart {
         let teleport = &input.seen.teleport;
         let server = teleport.server.as_deref();
         // The rollout chooses the version, and the ledger records it.
-        let in_ledger = input
-            .known_ledger()
-            .and_then(|ledger| ledger.agent.as_deref());
+        let in_ledger = crate::plan::rollout::recorded(input);
         let version = in_ledger
             .map(|agent| &*agent.setup.chart_version)
             .or(recorded(Field::ChartVersion));
