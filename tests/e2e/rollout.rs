@@ -51,16 +51,14 @@ impl<'a> Fleet<'a> {
         let world = self.world;
         let is_broken = async |cluster: &Cluster| {
             let name = cluster.agent_helm_release().name;
-            let release = Release::read(&world.client, &world.tenant, &name)
-                .await
-                .unwrap();
+            let read = async || Release::read(&world.client, &world.tenant, &name).await;
+            let release = eventually("the release", read).await;
             let version = release.chart_version.unwrap();
             if version == BAD_VERSION || release.values["broken"] == true {
                 return true;
             }
-            let agent = Agent::install(&world.client, &world.tenant, &name)
-                .await
-                .unwrap();
+            let install = async || Agent::install(&world.client, &world.tenant, &name).await;
+            let agent = eventually("the values", install).await;
             world
                 .teleport
                 .set_agent_version(&agent.kube_cluster_name, &version);

@@ -149,7 +149,12 @@ async fn it_leaves_nothing_that_says_ready_until_berth_is_back() {
     for object in [&cluster.access(), &*grant] {
         let conditions = &object.exists().await["status"]["conditions"];
         for condition in conditions.as_array().unwrap() {
-            assert_eq!(condition["status"], "False", "{object} has {condition}");
+            let expected = if condition["type"] == "Stalled" {
+                "True"
+            } else {
+                "False"
+            };
+            assert_eq!(condition["status"], expected, "{object} has {condition}");
         }
     }
     for target in ["a", "--grant=ci"] {

@@ -195,7 +195,7 @@ async fn the_api_server_refuses_a_grant_that_is_not_valid() {
             "spec.clusterName",
         ),
         ("new", json!({"level": "Viewer!"}), "spec.level"),
-        ("new", json!({"ttl": "9m"}), "at least 10m"),
+        ("new", json!({"ttl": "9m"}), "10m or more"),
         ("new", json!({"ttl": "soon"}), "spec.ttl"),
         ("new", json!({"secret": {"key": "../x"}}), "spec.secret.key"),
         (
