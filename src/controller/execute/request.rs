@@ -54,7 +54,7 @@ pub async fn requests(
         has_timed_out.fetch_or(ended == Ended::TimedOut, Ordering::Relaxed);
         (task, ended)
     };
-    let sending: Vec<_> = requests.iter().map(|request| send(request)).collect();
+    let sending: Vec<_> = requests.iter().map(&send).collect();
     stream::iter(sending)
         .buffer_unordered(MAX_AT_ONCE)
         .collect()

@@ -184,7 +184,9 @@ impl Pod {
             .await?;
         Ok(Self {
             outputs: Option::deserialize(&release.values["outputs"])?.unwrap_or_default(),
-            template: deployment.and_then(|it| it.spec).map(|spec| spec.template),
+            template: deployment
+                .and_then(|entry| entry.spec)
+                .map(|spec| spec.template),
         })
     }
 }

@@ -75,7 +75,7 @@ impl Sightings {
         let lines = Api::of(world).watch(&accesses, WHOLE).await?;
         Ok(Self::start(lines, move |access| {
             let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
-            conditions.any(|it| it["type"] == kind && it["status"] == "True")
+            conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
         }))
     }
 

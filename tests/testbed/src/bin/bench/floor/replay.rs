@@ -74,7 +74,7 @@ impl Recording {
                 let write = self
                     .writes
                     .iter()
-                    .find(|it| it.role.as_deref() == Some(role));
+                    .find(|write| write.role.as_deref() == Some(role));
                 let Write { path, body, .. } =
                     write.with_context(|| format!("berth made no {role}"))?;
                 let [path, body] =

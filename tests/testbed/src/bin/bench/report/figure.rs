@@ -119,7 +119,11 @@ impl Figure {
 
     /// The ratio to the baseline if there is one, else the value.
     pub fn result(&self) -> f64 {
-        self.measured.value / self.baseline.as_ref().map_or(1.0, |it| it.measure.value)
+        self.measured.value
+            / self
+                .baseline
+                .as_ref()
+                .map_or(1.0, |baseline| baseline.measure.value)
     }
 
     /// The lowest and highest result of a round, if there were several.
@@ -127,7 +131,7 @@ impl Figure {
         let baseline = |round| {
             self.baseline
                 .as_ref()
-                .map_or(1.0, |it| it.measure.rounds[round])
+                .map_or(1.0, |baseline| baseline.measure.rounds[round])
         };
         let rounds = self.measured.rounds.iter().enumerate();
         let results: Vec<_> = rounds.map(|(n, value)| value / baseline(n)).collect();
@@ -156,7 +160,13 @@ impl Figure {
         let cells = [
             Some(self.what.clone()),
             Some(self.unit.show(self.measured.value)),
-            baseline.map(|it| format!("{}: {}", it.name, self.unit.show(it.measure.value))),
+            baseline.map(|baseline| {
+                format!(
+                    "{}: {}",
+                    baseline.name,
+                    self.unit.show(baseline.measure.value)
+                )
+            }),
             baseline.map(|_| self.show(self.result())),
             self.spread().map(range),
             self.target.map(|limit| self.show(limit)),

@@ -83,7 +83,7 @@ impl Report {
 
     pub fn markdown(&self) -> String {
         let figures = self.figures.borrow();
-        let rows: String = figures.iter().map(|it| it.row() + "\n").collect();
+        let rows: String = figures.iter().map(|figure| figure.row() + "\n").collect();
         format!("{}\n\n{}\n{rows}", self.conditions, Figure::HEADING)
     }
 }

@@ -80,7 +80,7 @@ pub async fn run(bench: &Bench<'_>, host: &World) -> Result<()> {
 }
 
 async fn world(bench: &Bench<'_>, host: &World) -> Result<World> {
-    let world = bench.world(|it| it.beside(host)).await?;
+    let world = bench.world(|builder| builder.beside(host)).await?;
     world.bootstrap().await;
     world.open_levels(&world.tenant, &["default"]).await;
     world
@@ -88,8 +88,9 @@ async fn world(bench: &Bench<'_>, host: &World) -> Result<World> {
         .label("berth.dev/export", Some("true"))
         .await;
     // For the floor, which has the identity from tbot.
-    world.teleport.configure(|it| {
-        it.roles
+    world.teleport.configure(|settings| {
+        settings
+            .roles
             .entry(BOT_ROLE.into())
             .or_default()
             .extend([Right::CreateLocks, Right::UpdateLocks])
@@ -185,7 +186,7 @@ async fn life(
         let locked = async {
             world
                 .teleport
-                .until("a lock", |it| it.locks().len() > locks)
+                .until("a lock", |teleport| teleport.locks().len() > locks)
                 .await?;
             Ok(sent.elapsed().as_secs_f64() * 1e3)
         };

@@ -60,7 +60,7 @@ pub async fn await_quiet(world: &World) -> Result<()> {
 async fn placeholder(bench: &Bench<'_>, host: &World) -> Result<()> {
     let what = "Cluster sent to placeholder seen";
     let turn = async |contender| {
-        let world = bench.world(|it| it.beside(host)).await?;
+        let world = bench.world(|builder| builder.beside(host)).await?;
         let _running = start(contender, &world).await?;
         let names = load::names(WARM_UP + bench.options.samples);
         let mut secrets = Sightings::of_secrets(&world, "pending").await?;
@@ -85,7 +85,7 @@ async fn placeholder(bench: &Bench<'_>, host: &World) -> Result<()> {
 
 /// The writes for a Cluster whose agent has not joined.
 async fn record_enrolment(bench: &Bench<'_>, host: &World) -> Result<Recording> {
-    let world = &bench.world(|it| it.beside(host)).await?;
+    let world = &bench.world(|builder| builder.beside(host)).await?;
     let enrol = async |names: &[String]| {
         load::time_to(world, "TokensReady", names, send_all(world, names))
             .await
@@ -99,7 +99,7 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
     let recording = record_enrolment(bench, host).await?;
     let turn = async |contender| {
         let (world, names) = (
-            &bench.world(|it| it.beside(host)).await?,
+            &bench.world(|builder| builder.beside(host)).await?,
             &load::names(AT_ONCE),
         );
         let took = if contender == Contender::Berth {
