@@ -104,6 +104,11 @@ agent:
   chart:
     # https:// or oci://. Teleport's own if empty. (--agent-chart-repo)
     repo: ""
+    # With Flux, an existing HelmRepository in place of `repo`, as NAME in each Cluster's namespace or as
+    # NAMESPACE/NAME. (--agent-chart-source)
+    source: ""
+    # With CAAPH, the Secret with the credentials for an oci:// `repo`, named in the same way. (--agent-chart-secret)
+    secret: ""
     # `auto` follows the version that Teleport advertises for agents. Or give one exact version.
     # (--agent-chart-version)
     version: auto
@@ -136,8 +141,8 @@ copyLabels: []
 
 # Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value. (--watch-filter)
 watchFilter: ""
-# In place of `watchFilter`: values of that label, such as [a, b]. Each gets a Deployment <name>-<shard>, which
-# watches only its share of the fleet. A Cluster with none of these values is not served. (--shards)
+# Values of the Clusters' label berth.dev/shard, such as [a, b]. Each gets a Deployment <name>-<shard>, which
+# watches only its share of the fleet. A Cluster with none of these values is not served. (--shard, --shards)
 shards: []
 # Serve only namespaces that match this label selector. (--namespace-selector)
 namespaceSelector: ""

@@ -20,6 +20,15 @@ const RESERVED_PREFIXES: [&str; 4] = [
     "argocd.argoproj.io",
 ];
 
+/// By these labels Argo CD, Flux, Helm and kubectl decide that they own an object, and may prune it.
+const OWNERSHIP_LABELS: [&str; 5] = [
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "applyset.kubernetes.io/",
+    "helm.toolkit.fluxcd.io/",
+    "kustomize.toolkit.fluxcd.io/",
+];
+
 /// What an agent tells Teleport about itself. Older and self-managed agents have none of the labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AgentLabels {
@@ -44,6 +53,8 @@ pub enum PatternError {
     Malformed,
     #[error("labels under {0}/ are never copied, because tenants could steer access with them")]
     Reserved(String),
+    #[error("{0} is never copied, because a deployment tool would take the copy for its own")]
+    Ownership(String),
 }
 
 impl AgentLabels {
@@ -63,12 +74,30 @@ impl AgentLabels {
 }
 
 impl LabelPattern {
-    pub fn matches(&self, key: &str) -> bool {
-        match self {
-            Self::Key(wanted) => key == wanted,
-            Self::Prefix(prefix) => key.starts_with(prefix),
+    /// Parses a `--copy-label`, and refuses one that could match nothing.
+    pub fn to_copy(text: &str) -> Result<Self, PatternError> {
+        let pattern = text.parse()?;
+        match &pattern {
+            Self::Key(start) | Self::Prefix(start) if is_ownership_label(start) => {
+                Err(PatternError::Ownership(text.into()))
+            }
+            _ => Ok(pattern),
         }
     }
+
+    pub fn matches(&self, key: &str) -> bool {
+        let is_named = match self {
+            Self::Key(wanted) => key == wanted,
+            Self::Prefix(prefix) => key.starts_with(prefix),
+        };
+        is_named && !is_ownership_label(key)
+    }
+}
+
+fn is_ownership_label(key: &str) -> bool {
+    OWNERSHIP_LABELS
+        .iter()
+        .any(|label| key == *label || (label.ends_with('/') && key.starts_with(label)))
 }
 
 /// Whether a tenant may have this label put on a Secret of berth's.

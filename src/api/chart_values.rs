@@ -1,6 +1,6 @@
 //! The chart's value for each flag that a message may name. Most users never see the flags.
 
-const VALUES: [(&str, &str); 33] = [
+const VALUES: [(&str, &str); 34] = [
     ("--access-level", "identity.accessLevels"),
     ("--adopt", "adopt"),
     ("--agent-app", "agent.app"),
@@ -28,6 +28,7 @@ const VALUES: [(&str, &str); 33] = [
     ("--output-namespace", "outputNamespace"),
     ("--probe-interval", "credentials.probeInterval"),
     ("--proxy-addr", "teleport.proxyAddr"),
+    ("--shard", "shards"),
     ("--shards", "shards"),
     ("--teleport-sni", "teleport.sni"),
     ("--teleport-timeout", "teleport.timeout"),

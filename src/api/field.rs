@@ -44,7 +44,7 @@ fields! {
         ClusterUid = "berth.dev/cluster-uid",
         GrantUid = "berth.dev/grant-uid",
         State = "berth.dev/state",
-        /// With `--shards`, so that the other shards need not watch the object.
+        /// With `--shard`, so that the other shards need not watch the object.
         Shard = "berth.dev/shard",
         FluxWatch = "reconcile.fluxcd.io/watch",
         ArgoSecretType = "argocd.argoproj.io/secret-type",
@@ -54,7 +54,7 @@ fields! {
     Annotations {
         /// The Cluster as `namespace/name`, which identifies the owner if the labels are lost.
         Cluster = "berth.dev/cluster",
-        /// The installation that manages the object, as `namespace/watch filter`.
+        /// The installation that manages the object, as its namespace, a slash, and its shard or watch filter.
         Instance = "berth.dev/instance",
         /// The name of the KubeconfigGrant that a Secret is for.
         Grant = "berth.dev/grant",
@@ -83,6 +83,18 @@ fields! {
         AdoptedVersion = "berth.dev/adopted-version",
         /// A digest of the user values.
         UserValues = "berth.dev/user-values",
+        /// The Cluster's UID when it last had user values.
+        UserValuesOf = "berth.dev/user-values-of",
+        /// On Argo CD's Secret, from an interruption of access until Argo CD is told to look again.
+        Interrupted = "berth.dev/interrupted",
+        /// A later time than that of its last look makes Argo CD list and watch the cluster anew.
+        ArgoRefresh = "argocd.argoproj.io/refresh",
+        /// A digest of the chart version and the values that a release of ours is to install.
+        Configuration = "berth.dev/configuration",
+        /// When that digest last changed. A release that still has its first one lacks this.
+        ChangedAt = "berth.dev/changed-at",
+        /// A new value makes Flux reconcile the object at once.
+        FluxRequest = "reconcile.fluxcd.io/requestedAt",
         /// The keys of the labels that came from the Cluster or the grant, separated by commas.
         /// In `Fields` it is a JSON object, which has their values too.
         CopiedLabels = "berth.dev/copied-labels",
@@ -97,6 +109,10 @@ fields! {
         ArgoName = "name",
         ArgoServer = "server",
         ArgoConfig = "config",
+        ArgoProject = "project",
+        ArgoShard = "shard",
+        ArgoNamespaces = "namespaces",
+        ArgoClusterResources = "clusterResources",
         TbotWriteTest = ".write-test",
         TbotIdentity = "identity",
         TbotKey = "key",

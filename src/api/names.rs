@@ -14,6 +14,8 @@ pub const IGNORE_LABEL: &str = "berth.dev/ignore";
 pub const CAAPH_LABEL: &str = "berth.dev/agent";
 /// Holds the Cluster's own name, for the ClusterResourceSet with the viewers' binding to select.
 pub const VIEWER_LABEL: &str = "berth.dev/viewer-binding";
+/// On a namespace, the project of its Clusters in Argo CD.
+pub const ARGOCD_PROJECT_LABEL: &str = "berth.dev/argocd-project";
 pub const EXPORT_SELECTOR: &str = "berth.dev/export=true";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const RENEW_ANNOTATION: &str = "berth.dev/renew";
@@ -274,9 +276,10 @@ pub fn user_values(cluster: &Key) -> Key {
     cluster.sibling(format!("{}{USER_VALUES_SUFFIX}", cluster.name))
 }
 
-pub fn lease(watch_filter: Option<&str>) -> String {
+/// `share` is the instance's shard, or else its watch filter.
+pub fn lease(share: Option<&str>) -> String {
     // A label value may hold capitals and underscores, which a name may not.
-    match watch_filter {
+    match share {
         None => "berth".to_owned(),
         Some(filter) if is_dns_label(filter) => format!("berth-{filter}"),
         Some(filter) => format!("berth.{}", hex::encode(filter)),

@@ -20,10 +20,13 @@ pub enum Reason {
     AdoptionRequired,
     LedgerUnsupported,
     UserValuesInvalid,
+    UserValuesMissing,
+    AgentTokenDisplaced,
     AgentRoleRefused,
     ClusterFailed,
     ControlPlaneNotInitialized,
     InstallerMissing,
+    InstallerSilent,
     AgentReleaseMissing,
     AgentValuesUnused,
     ReferencesReverted,
@@ -92,6 +95,9 @@ impl Reason {
             | Self::AgentReleaseMissing
             | Self::ControlPlaneNotInitialized
             | Self::InstallerMissing
+            | Self::UserValuesMissing
+            | Self::AgentTokenDisplaced
+            | Self::InstallerSilent
             | Self::AgentReleaseFailed
             | Self::AgentNotJoined
             | Self::AgentLost

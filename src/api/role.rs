@@ -142,7 +142,7 @@ impl Role {
         }
     }
 
-    /// Whether it is in the Cluster's namespace, owned by the Cluster and writable by its tenant.
+    /// Whether it is in the Cluster's namespace, and so writable by its tenant.
     pub fn is_beside_cluster(self) -> bool {
         !matches!(
             self,
@@ -152,6 +152,12 @@ impl Role {
                 | Self::TbotOutput
                 | Self::ArgoExport
         )
+    }
+
+    /// Deleting a release uninstalls the agent, so no release has an owner. The garbage collector and
+    /// `clusterctl move` would otherwise uninstall the agent of a cluster that still runs.
+    pub fn is_owned_by_cluster(self) -> bool {
+        self.is_beside_cluster() && !matches!(self, Self::HelmRelease | Self::HelmChartProxy)
     }
 
     /// Whether it is a Secret for users, with the label `berth.dev/state`.

@@ -59,7 +59,7 @@ pub async fn run(
             let settings = &options.settings;
             let lease = Key::new(
                 settings.layout.namespace.clone(),
-                names::lease(settings.watch_filter.as_deref()),
+                names::lease(settings.share()),
             );
             let client = Client::new(&config, options.request_timeout, metrics.clone())?;
             let (elector, leadership) = Elector::new(

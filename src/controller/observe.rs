@@ -90,6 +90,10 @@ impl OperatorState {
             caaph_release: cache.caaph_releases.get(&agent_release).cloned(),
             user_values: cache.user_values.version_of(&names::user_values(key)),
             signing_key: cache.signing_keys.version_of(&names::signing_key(key)),
+            argocd_project: cache
+                .levels
+                .look_up(&namespace_key(&key.namespace))
+                .map(|namespace| namespace?.argocd_project.clone()),
             namespace_allows_export: exporting.map(|found| found.is_some()),
             teleport: self.teleport.view(&names.teleport(layout, key)),
             agents_of_deleted: self.agents_of_deleted(layout, key, &other_ledgers),

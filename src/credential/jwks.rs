@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::{
+    digest::{SHA256, digest},
+    encoding::AsDer,
+    rsa,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use x509_parser::{
@@ -42,7 +46,9 @@ impl Jwks {
         let mut keys = Vec::new();
         for block in &blocks {
             let key = match block.tag() {
-                "PUBLIC KEY" => jwk_of_public_key(block.contents()),
+                // kube-apiserver goes by the contents, whatever kind of public key the label names.
+                tag if tag.ends_with("PUBLIC KEY") => jwk_of_public_key(block.contents())
+                    .or_else(|| jwk_of_bare_rsa_key(block.contents())),
                 "CERTIFICATE" => jwk_of_certificate(block.contents()),
                 _ => continue,
             };
@@ -58,6 +64,12 @@ impl Jwks {
 fn jwk_of_public_key(der: &[u8]) -> Option<Value> {
     let (_, key) = SubjectPublicKeyInfo::from_der(der).ok()?;
     jwk(&key)
+}
+
+/// A key's ID is made from its usual encoding, so one in PKCS #1 is converted first.
+fn jwk_of_bare_rsa_key(der: &[u8]) -> Option<Value> {
+    let converted = rsa::PublicKey::from_der(der).ok()?.as_der().ok()?;
+    jwk_of_public_key(converted.as_ref())
 }
 
 fn jwk_of_certificate(der: &[u8]) -> Option<Value> {
@@ -130,6 +142,20 @@ mod tests {
             format!("{}{clean}", key.serialize_pem()),
             certificate.pem(),
         ] {
+            assert_eq!(
+                Jwks::from_pem(saved.as_bytes()).unwrap(),
+                Jwks::from_pem(clean.as_bytes()).unwrap()
+            );
+        }
+    }
+
+    #[test]
+    fn an_rsa_public_key_is_read_in_either_encoding() {
+        let key = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
+        let clean = key.public_key_pem();
+        let relabelled = clean.replace("PUBLIC KEY", "RSA PUBLIC KEY");
+        let bare = pem::encode(&pem::Pem::new("RSA PUBLIC KEY", key.public_key_raw()));
+        for saved in [relabelled, bare] {
             assert_eq!(
                 Jwks::from_pem(saved.as_bytes()).unwrap(),
                 Jwks::from_pem(clean.as_bytes()).unwrap()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     fields::digest,
     metadata::{Metadata, Revision, Time},
 };
-use crate::api::{AgentJoin, Key, LabelPattern, names};
+use crate::api::{AgentJoin, Field, Key, LabelPattern, names};
 
 /// The kinds of control plane that sign ServiceAccount tokens with the key in `<cluster>-sa`.
 const KNOWN_SIGNERS: [&str; 3] = [
@@ -35,12 +35,14 @@ pub struct Cluster {
     pub moving: bool,
     pub is_ignored: bool,
     pub watch_filter: Option<Box<str>>,
+    pub shard: Option<Box<str>>,
     pub renew: Option<String>,
     pub revoke: Option<String>,
     /// Those of its labels that `--copy-label` names.
     pub copied_labels: BTreeMap<String, String>,
     pub caaph_label: Option<Box<str>>,
     pub has_viewer_label: bool,
+    /// Whether an installer can reach the cluster, as far as Cluster API tells.
     pub is_initialized: bool,
     /// Its annotation `berth.dev/agent-join`, or else the text there that names no method.
     pub agent_join: Option<Result<AgentJoin, String>>,
@@ -68,6 +70,11 @@ impl Cluster {
     /// Whether `--watch-filter` lets it through.
     pub fn passes(&self, filter: Option<&str>) -> bool {
         filter.is_none() || filter == self.watch_filter.as_deref()
+    }
+
+    /// Whether an instance that is known by this shard or watch filter may be the one that serves it.
+    pub fn may_be_served_by(&self, share: Option<&str>) -> bool {
+        self.passes(share) || share == self.shard.as_deref()
     }
 
     /// A digest of `berth.dev/renew`, which is stored with each credential that is issued for it.
@@ -116,6 +123,7 @@ pub struct ClusterObject {
 struct ClusterSpec {
     paused: Option<bool>,
     control_plane_ref: Option<ControlPlaneRef>,
+    infrastructure_ref: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -137,6 +145,11 @@ impl ClusterObject {
         let control_plane = spec
             .as_ref()
             .and_then(|spec| spec.control_plane_ref.as_ref());
+        // Cluster API never reports the control plane of a Cluster that has only infrastructure.
+        let is_only_infrastructure = control_plane.is_none()
+            && spec
+                .as_ref()
+                .is_some_and(|spec| spec.infrastructure_ref.is_some());
 
         Cluster {
             key: metadata.key(),
@@ -155,6 +168,7 @@ impl ClusterObject {
             moving: annotations.contains_key(names::MOVE_ANNOTATION),
             is_ignored: labels.contains_key(names::IGNORE_LABEL),
             watch_filter: metadata.label(names::WATCH_FILTER_LABEL).map(Into::into),
+            shard: metadata.label(Field::Shard.key()).map(Into::into),
             renew: metadata.request(names::RENEW_ANNOTATION),
             revoke: metadata.request(names::REVOKE_ANNOTATION),
             copied_labels: labels
@@ -164,7 +178,8 @@ impl ClusterObject {
                 .collect(),
             caaph_label: metadata.label(names::CAAPH_LABEL).map(Into::into),
             has_viewer_label: metadata.label(names::VIEWER_LABEL) == Some(&metadata.name),
-            is_initialized: conditions::is_initialized(&status),
+            is_initialized: conditions::is_initialized(&status)
+                || (is_only_infrastructure && conditions::has_infrastructure(&status)),
             failure: conditions::cluster_failure(&status),
             finalizers: metadata.finalizers.into(),
         }

@@ -3,7 +3,8 @@
 
 use serde_json::{Value, value::RawValue};
 
-use crate::input::relay;
+use super::metadata::{Metadata, Time};
+use crate::{api::Field, input::relay};
 
 const APP_PAUSED_ANNOTATION: &str = "app-operator.giantswarm.io/paused";
 /// The conditions for single steps of an install. Where an object has them, they say whether it has
@@ -14,8 +15,8 @@ const STEP_CONDITIONS: [&str; 4] = [
     "HelmReleaseReady",
     "ResourcesApplied",
 ];
-/// CAAPH's reasons for a false condition that is no failure.
-const UNDER_WAY: [&str; 7] = [
+/// The reasons for a false condition that is no failure.
+const UNDER_WAY: [&str; 8] = [
     "Progressing",
     "PreparingToHelmInstall",
     "HelmReleasePending",
@@ -23,12 +24,30 @@ const UNDER_WAY: [&str; 7] = [
     "HelmReleaseProxyReinstalling",
     "WaitingForCondition",
     "Pending",
+    "UninstallSucceeded",
+];
+/// The reasons that a healthy install passes through, and that mean a failure only if they last.
+const USUAL_AT_FIRST: [&str; 6] = [
+    "SourceNotReady",
+    "ArtifactFailed",
+    "DependencyNotReady",
+    "HealthCheckCanceled",
+    "InternalError",
+    "NotApplied",
 ];
 
 /// An installer's verdict on the present generation of its object. Each cause is sanitised.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReleaseState {
-    Unreported,
+    /// The installer has said nothing about the last change to the object.
+    Unreported {
+        since: Time,
+    },
+    /// It waits for something else, such as the chart, since the last change to the object.
+    Waiting {
+        cause: Box<str>,
+        since: Time,
+    },
     Progressing,
     Deployed,
     /// The installer will retry.
@@ -52,42 +71,65 @@ pub fn is_initialized(cluster: &Value) -> bool {
         })
 }
 
+/// For both versions alike.
+pub fn has_infrastructure(cluster: &Value) -> bool {
+    cluster["initialization"]["infrastructureProvisioned"] == true
+        || cluster["infrastructureReady"] == true
+}
+
+/// Only `v1beta1` has terminal failures. What `v1beta2` keeps under `deprecated` is never cleared.
 pub fn cluster_failure(cluster: &Value) -> Option<Box<str>> {
-    for status in [cluster, &cluster["deprecated"]["v1beta1"]] {
-        let failure = cause(&status["failureReason"], &status["failureMessage"]);
-        if !failure.is_empty() {
-            return Some(failure);
-        }
+    let failure = cause(&cluster["failureReason"], &cluster["failureMessage"]);
+    if !failure.is_empty() {
+        return Some(failure);
     }
     let has_failed = cluster["phase"] == "Failed";
     has_failed.then(|| "its phase is Failed".into())
 }
 
 /// For the objects of Flux and CAAPH, and for a ClusterResourceSet.
-pub fn release_state(generation: Option<i64>, suspend: &Value, status: &Value) -> ReleaseState {
+pub fn release_state(metadata: &Metadata, suspend: &Value, status: &Value) -> ReleaseState {
     if *suspend == true {
         return ReleaseState::Suspended;
     }
-    let current = |kind| current_condition(status, generation, kind);
-    let failed = failed_condition(status, generation);
+    let since = metadata.written_at();
+    let current = |kind| current_condition(status, metadata.generation, kind);
+    let failed = match (current("Ready"), current("Released")) {
+        // After a rollback `Ready` says only that it succeeded, and `Released` has Helm's error.
+        (Some(ready), Some(released)) if is_remediation(ready) && is_failure(released) => {
+            Some(released)
+        }
+        _ => failed_condition(status, metadata.generation),
+    };
     if let Some(stalled) = current("Stalled")
         && stalled["status"] == "True"
     {
         return ReleaseState::Stalled(cause_of_stall(stalled, failed));
     }
     if let Some(failed) = failed {
-        // No retry can mend values that do not parse.
-        return if failed["reason"] == "ValueParsingFailed" {
-            ReleaseState::Stalled(cause_of(failed))
+        let cause = cause_of(failed);
+        return if has_reason(failed, &USUAL_AT_FIRST) {
+            ReleaseState::Waiting { cause, since }
         } else {
-            ReleaseState::Failed(cause_of(failed))
+            ReleaseState::Failed(cause)
         };
     }
-    match current("Ready") {
-        Some(ready) if ready["status"] == "True" => ReleaseState::Deployed,
-        Some(_) => ReleaseState::Progressing,
-        None => ReleaseState::Unreported,
+    let has_unhandled_request = metadata
+        .annotation(Field::FluxRequest.key())
+        .is_some_and(|request| status["lastHandledReconcileAt"] != request);
+    match current("Ready").or(current("ResourcesApplied")) {
+        Some(ready) if ready["status"] != "True" => ReleaseState::Progressing,
+        Some(_) if !has_unhandled_request => ReleaseState::Deployed,
+        _ => ReleaseState::Unreported { since },
     }
+}
+
+fn is_remediation(ready: &Value) -> bool {
+    has_reason(ready, &["RollbackSucceeded", "UninstallSucceeded"])
+}
+
+fn has_reason(condition: &Value, reasons: &[&str]) -> bool {
+    reasons.iter().any(|reason| condition["reason"] == *reason)
 }
 
 /// The condition of this type, unless it describes another generation of the object.
@@ -127,10 +169,7 @@ fn failed_condition(status: &Value, generation: Option<i64>) -> Option<&Value> {
 }
 
 fn is_failure(condition: &Value) -> bool {
-    let is_under_way = UNDER_WAY
-        .iter()
-        .any(|reason| condition["reason"] == *reason);
-    condition["status"] == "False" && !is_under_way
+    condition["status"] == "False" && !has_reason(condition, &UNDER_WAY)
 }
 
 /// `Stalled` may say only that the retries are used up. The failed condition then has Helm's error.
@@ -149,13 +188,15 @@ fn cause_of(condition: &Value) -> Box<str> {
 }
 
 /// For a Giant Swarm App, which repeats Helm's status of the release or has one of its own.
-pub fn app_state<'a>(annotation: impl Fn(&str) -> Option<&'a str>, status: &Value) -> ReleaseState {
-    if annotation(APP_PAUSED_ANNOTATION) == Some("true") {
+pub fn app_state(metadata: &Metadata, status: &Value) -> ReleaseState {
+    if metadata.annotation(APP_PAUSED_ANNOTATION) == Some("true") {
         return ReleaseState::Suspended;
     }
     let release = &status["release"];
     match release["status"].as_str().unwrap_or_default() {
-        "" => ReleaseState::Unreported,
+        "" => ReleaseState::Unreported {
+            since: metadata.written_at(),
+        },
         "deployed" => ReleaseState::Deployed,
         "cordoned" => ReleaseState::Suspended,
         word if word.starts_with("pending") || word == "unknown" => ReleaseState::Progressing,
@@ -179,6 +220,27 @@ mod tests {
 
     use super::*;
 
+    const WRITTEN_AT: &str = "2027-01-01T00:05:00Z";
+
+    fn metadata(annotations: Value) -> Metadata {
+        let writes = json!([
+            {"time": WRITTEN_AT},
+            {"time": "2027-01-01T00:09:00Z", "subresource": "status"},
+        ]);
+        serde_json::from_value(json!({
+            "name": "a", "uid": "1", "resourceVersion": "1", "generation": 2,
+            "creationTimestamp": "2027-01-01T00:00:00Z",
+            "annotations": annotations, "managedFields": writes,
+        }))
+        .unwrap()
+    }
+
+    fn unreported() -> ReleaseState {
+        ReleaseState::Unreported {
+            since: WRITTEN_AT.parse().unwrap(),
+        }
+    }
+
     fn state(conditions: &[(&str, &str, &str, i64)]) -> ReleaseState {
         let condition = |(kind, status, reason, generation): &(&str, &str, &str, i64)| {
             json!({
@@ -191,7 +253,7 @@ mod tests {
         };
         let conditions: Vec<_> = conditions.iter().map(condition).collect();
         let status = json!({"observedGeneration": -1, "conditions": conditions});
-        release_state(Some(2), &Value::Null, &status)
+        release_state(&metadata(json!({})), &Value::Null, &status)
     }
 
     #[test]
@@ -211,8 +273,48 @@ mod tests {
                 ("Ready", "False", "InstallFailed", 1),
                 ("Stalled", "True", "RetriesExceeded", 1)
             ]),
-            ReleaseState::Unreported
+            unreported()
         );
+    }
+
+    #[test]
+    fn helms_error_is_found_behind_a_remediation() {
+        let released = ("Released", "False", "UpgradeFailed", 2);
+        for remediation in ["RollbackSucceeded", "UninstallSucceeded"] {
+            assert_eq!(
+                state(&[("Ready", "False", remediation, 2), released]),
+                ReleaseState::Failed("UpgradeFailed: why".into())
+            );
+        }
+        assert_eq!(
+            state(&[("Ready", "False", "UninstallSucceeded", 2)]),
+            ReleaseState::Progressing
+        );
+    }
+
+    #[test]
+    fn what_is_retried_is_no_stall() {
+        assert_eq!(
+            state(&[(
+                "HelmReleaseProxySpecsUpToDate",
+                "False",
+                "ValueParsingFailed",
+                2
+            )]),
+            ReleaseState::Failed("ValueParsingFailed: why".into())
+        );
+        let deprecated = json!({"deprecated": {"v1beta1": {"failureReason": "Upgraded"}}});
+        assert_eq!(cluster_failure(&deprecated), None);
+    }
+
+    #[test]
+    fn a_success_from_before_a_request_does_not_answer_it() {
+        let requested = metadata(json!({Field::FluxRequest.key(): "new"}));
+        for (handled, expected) in [("old", unreported()), ("new", ReleaseState::Deployed)] {
+            let ready = json!({"type": "Ready", "status": "True"});
+            let status = json!({"lastHandledReconcileAt": handled, "conditions": [ready]});
+            assert_eq!(release_state(&requested, &Value::Null, &status), expected);
+        }
     }
 
     #[test]
@@ -238,8 +340,8 @@ mod tests {
             assert!(!is_initialized(&status));
             assert_eq!(cluster_failure(&status), None);
             assert_eq!(
-                release_state(None, &status, &status),
-                ReleaseState::Unreported
+                release_state(&metadata(json!({})), &status, &status),
+                unreported()
             );
         }
     }

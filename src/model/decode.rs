@@ -47,7 +47,14 @@ impl OwnObject {
             && metadata.finalizers.is_empty()
             && metadata.owner_references.is_empty();
         let mut fields = Vec::new();
+        let mut release_state = None;
         if kind.is_installer_kind() {
+            let status = conditions::parse(status.as_deref());
+            release_state = Some(conditions::release_state(
+                &metadata,
+                &spec["suspend"],
+                &status,
+            ));
             fields.push((Field::Spec, spec.to_string().into_bytes()));
         }
         if let Some(keys) = metadata.annotations.get_mut(Field::CopiedLabels.key()) {
@@ -88,22 +95,17 @@ impl OwnObject {
             api_version: reference.api_version,
         });
         let fields = Fields::new(fields, owner);
-        let content = match kind {
+        let content = match (kind, release_state) {
+            (_, Some(state)) => Content::Installer(state),
             // A status that does not parse counts as absent, and is rewritten.
-            Kind::ClusterAccess => Content::Access {
+            (Kind::ClusterAccess, None) => Content::Access {
                 generation: metadata.generation.unwrap_or(1),
                 status: status
                     .and_then(|status| serde_json::from_str(status.get()).ok())
-                    .filter(Status::is_written)
                     .map(Status::compacted)
                     .map(Box::new),
             },
-            Kind::Secret | Kind::ConfigMap => Content::of(&fields),
-            _ => Content::Installer(conditions::release_state(
-                metadata.generation,
-                &spec["suspend"],
-                &conditions::parse(status.as_deref()),
-            )),
+            (_, None) => Content::of(&fields),
         };
         Stored {
             kind,

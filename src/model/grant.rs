@@ -9,6 +9,7 @@ use super::{
     metadata::{Metadata, Revision, Time},
     stored::Stored,
 };
+use crate::api::names::ARGOCD_PROJECT_LABEL;
 use crate::api::{
     Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, SecretFormat, Uid,
     is_tenants_label, names,
@@ -47,6 +48,8 @@ pub struct GrantObject {
 pub struct OpenLevels {
     pub levels: Vec<Level>,
     pub namespace_uid: Uid,
+    /// The project in Argo CD that its label names.
+    pub argocd_project: Option<Box<str>>,
 }
 
 impl Grant {
@@ -117,6 +120,10 @@ impl OpenLevels {
         Self {
             levels: namespace.labels.iter().filter_map(opened).collect(),
             namespace_uid: namespace.uid.clone(),
+            argocd_project: namespace
+                .label(ARGOCD_PROJECT_LABEL)
+                .filter(|project| !project.is_empty())
+                .map(Into::into),
         }
     }
 }

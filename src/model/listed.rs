@@ -168,6 +168,15 @@ impl Listed {
         )
     }
 
+    /// Makes Flux let go of a HelmRelease without uninstalling it.
+    pub fn suspension(&self) -> Change {
+        let patch = encode::guarded(
+            serde_json::json!({"spec": {"suspend": true}}),
+            &self.revision,
+        );
+        Change::new(&self.resource, &self.at, "suspend", Action::Patch(patch))
+    }
+
     /// Takes the credentials out of an export.
     pub fn withdrawal(&self) -> Change {
         let patch = encode::update(self, &self.fields.clone().without_credentials());

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::intern;
 use crate::api::{Key, Uid};
@@ -35,6 +35,15 @@ pub struct Metadata {
     pub(super) finalizers: Box<[String]>,
     #[serde(default)]
     pub(super) owner_references: Vec<OwnerReference>,
+    #[serde(default)]
+    managed_fields: Vec<Write>,
+}
+
+/// The last write of one client.
+#[derive(Deserialize)]
+struct Write {
+    time: Option<Time>,
+    subresource: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +100,16 @@ impl Metadata {
         } else {
             self.creation_timestamp
         }
+    }
+
+    /// When anything but the object's status was last changed.
+    pub(super) fn written_at(&self) -> Time {
+        self.managed_fields
+            .iter()
+            .filter(|write| write.subresource.is_none())
+            .filter_map(|write| write.time)
+            .max()
+            .unwrap_or(self.creation_timestamp)
     }
 
     pub(super) fn revision(&self) -> Revision {

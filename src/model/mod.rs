@@ -25,5 +25,5 @@ pub use self::signing_key::SigningKeyObject;
 pub use self::{
     change::*, cluster::*, conditions::ReleaseState, decode::OwnObject, edits::*, fields::*,
     grant::*, installation::*, listed::*, metadata::*, release::*, role_request::*, stored::*,
-    user_values::UserValues,
+    user_values::*,
 };

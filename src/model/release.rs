@@ -9,8 +9,8 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     conditions::{self, ReleaseState},
     metadata::{Metadata, Revision},
-    role_request::RoleRequest,
-    values::{POD_LISTS, in_either_layout},
+    role_request::RolesByLayout,
+    values::{POD_LISTS, in_either_layout, key_that_displaces_token, mounts_join_token},
 };
 use crate::api::{Field, Key, Kind, ReleaseKind, names};
 
@@ -44,7 +44,9 @@ pub enum Maker {
 /// What matters in a HelmRelease's `spec.values`, which win over ours.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct InlineValues {
-    pub roles: RoleRequest,
+    pub roles: RolesByLayout,
+    /// A key that keeps berth's token from the pod.
+    pub displaces_token: Option<&'static str>,
     /// `kubeClusterName`, in either layout.
     pub cluster_names: Vec<String>,
     /// A key of ours that is set to nothing, as in a copy of the chart's defaults.
@@ -184,17 +186,15 @@ impl ReleaseObject {
     /// Reads the conditions, so it does not work for an App, which has none.
     pub fn state(&self) -> ReleaseState {
         let status = conditions::parse(self.status.as_deref());
-        conditions::release_state(self.metadata.generation, &self.spec.suspend, &status)
+        conditions::release_state(&self.metadata, &self.spec.suspend, &status)
     }
 
     pub fn summary(self, kind: ReleaseKind) -> Release {
         let Self { metadata, spec, .. } = &self;
         let status = conditions::parse(self.status.as_deref());
         let state = match kind {
-            ReleaseKind::HelmRelease => {
-                conditions::release_state(metadata.generation, &spec.suspend, &status)
-            }
-            ReleaseKind::App => conditions::app_state(|key| metadata.annotation(key), &status),
+            ReleaseKind::HelmRelease => conditions::release_state(metadata, &spec.suspend, &status),
+            ReleaseKind::App => conditions::app_state(metadata, &status),
         };
         let entries = match kind {
             ReleaseKind::HelmRelease => &spec.values_from,
@@ -281,7 +281,8 @@ fn is_misread(entry: &Value) -> bool {
 fn inline_values(values: &Value) -> InlineValues {
     let is_blank = |value: &Value| value.is_null() || *value == "";
     InlineValues {
-        roles: RoleRequest::of(values),
+        roles: RolesByLayout::of(values),
+        displaces_token: key_that_displaces_token(values),
         cluster_names: in_either_layout(values, "kubeClusterName")
             .filter_map(Value::as_str)
             .map(Into::into)
@@ -298,6 +299,14 @@ fn inline_values(values: &Value) -> InlineValues {
 fn overridden_join_key(values: &Value) -> Option<&'static str> {
     for key in ["joinParams", "teleportClusterName"] {
         if in_either_layout(values, key).next().is_some() {
+            return Some(key);
+        }
+    }
+    for key in POD_LISTS {
+        let mut entries = in_either_layout(values, key)
+            .filter_map(Value::as_array)
+            .flatten();
+        if entries.any(mounts_join_token) {
             return Some(key);
         }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::values::in_either_layout;
+use super::values::Layout;
 use crate::{
     api::{Problem, Reason},
     credential::{AgentRole, AgentRoles},
@@ -19,6 +19,13 @@ const LISTS: [(&str, AgentRole); 6] = [
     ("azureDatabases", AgentRole::Db),
 ];
 const MAX_ROLE_NAME: usize = 40;
+
+/// What one source of values asks for in each layout.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RolesByLayout {
+    top: RoleRequest,
+    nested: RoleRequest,
+}
 
 /// The keys of one source of values that bear on roles. `None` is a key that it does not set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,16 +49,50 @@ pub struct Granted {
     pub refusal: Option<Problem>,
 }
 
-impl RoleRequest {
-    /// Reads both layouts, since which one the chart reads is not known.
+impl RolesByLayout {
     pub fn of(values: &Value) -> Self {
-        let found = |key| in_either_layout(values, key);
-        let has_entries = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
-        let names_roles = found("roles").next().is_some();
         Self {
-            named: names_roles.then(|| Named::of(found("roles"))),
-            // `true` is the greater, so a list has entries if it has some in either layout.
-            lists: LISTS.map(|(key, _)| found(key).map(has_entries).max()),
+            top: RoleRequest::of_block(Layout::Top.block(values)),
+            nested: RoleRequest::of_block(Layout::Nested.block(values)),
+        }
+    }
+
+    /// What a chart with this layout reads. If the layout is not known, both count.
+    pub fn read_by(&self, layout: Option<Layout>) -> RoleRequest {
+        match layout {
+            Some(Layout::Top) => self.top.clone(),
+            Some(Layout::Nested) => self.nested.clone(),
+            None => self.nested.together_with(&self.top),
+        }
+    }
+}
+
+impl RoleRequest {
+    /// Reads both layouts.
+    pub fn of(values: &Value) -> Self {
+        RolesByLayout::of(values).read_by(None)
+    }
+
+    fn of_block(block: &Value) -> Self {
+        let has_entries = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
+        Self {
+            named: block.get("roles").map(Named::of),
+            lists: LISTS.map(|(key, _)| block.get(key).map(has_entries)),
+        }
+    }
+
+    fn together_with(&self, other: &Self) -> Self {
+        let named = match (&self.named, &other.named) {
+            (Some(first), Some(second)) => Some(Named {
+                known: second.known.iter().fold(first.known, AgentRoles::with),
+                first_unknown: first.first_unknown.clone().or(second.first_unknown.clone()),
+            }),
+            (first, second) => first.clone().or(second.clone()),
+        };
+        Self {
+            named,
+            // `Some(true)` is the greatest, so a list has entries if it has some in either.
+            lists: std::array::from_fn(|index| self.lists[index].max(other.lists[index])),
         }
     }
 
@@ -109,12 +150,13 @@ impl RoleRequest {
 
 impl Named {
     /// The chart takes one string with commas. People write lists too.
-    fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
-        let words = values
-            .flat_map(|value| match value {
-                Value::Array(items) => items.as_slice(),
-                single => std::slice::from_ref(single),
-            })
+    fn of(value: &Value) -> Self {
+        let items = match value {
+            Value::Array(items) => items.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        let words = items
+            .iter()
             .filter_map(Value::as_str)
             .flat_map(|text| text.split([',', ' ']))
             .filter(|word| !word.trim().is_empty());

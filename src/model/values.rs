@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use semver::Version;
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -16,6 +17,72 @@ pub const VERSION_KEY: &str = "teleportVersionOverride";
 
 /// The lists that add to the agent's pod. Helm replaces a list, where it merges a mapping.
 pub const POD_LISTS: [&str; 3] = ["extraEnv", "extraVolumes", "extraVolumeMounts"];
+
+/// The name of the volume in which the chart mounts the ServiceAccount's token.
+const JOIN_VOLUME: &str = "join-sa-token";
+const JOIN_MOUNT_PATH: &str = "/var/run/secrets/tokens";
+pub const TOKEN_PATH_VARIABLE: &str = "KUBERNETES_TOKEN_PATH";
+
+/// Where a chart reads its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Top,
+    Nested,
+}
+
+impl Layout {
+    pub const ALL: [Self; 2] = [Self::Nested, Self::Top];
+
+    /// Only Giant Swarm's chart has the major version 0.
+    pub fn of_chart(version: &Version) -> Self {
+        if version.major == 0 && version.minor >= 11 {
+            Self::Nested
+        } else {
+            Self::Top
+        }
+    }
+
+    pub fn block(self, values: &Value) -> &Value {
+        match self {
+            Self::Top => values,
+            Self::Nested => &values[NESTED_KEY],
+        }
+    }
+
+    pub fn holding(self, block: Value) -> Value {
+        match self {
+            Self::Top => block,
+            Self::Nested => nested(block),
+        }
+    }
+}
+
+/// Whether an entry of one of [`POD_LISTS`] mounts the ServiceAccount's token by hand, as people did
+/// before the chart could. The API server refuses a pod that has it twice.
+pub fn mounts_join_token(entry: &Value) -> bool {
+    entry["name"] == JOIN_VOLUME
+        || entry["name"] == TOKEN_PATH_VARIABLE
+        || entry["mountPath"] == JOIN_MOUNT_PATH
+}
+
+/// The first key in the values that keeps berth's join token from the agent's pod.
+pub fn key_that_displaces_token(values: &Value) -> Option<&'static str> {
+    let is_set = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
+    layouts(values).into_iter().find_map(|block| {
+        let join = &block["joinParams"];
+        if block["joinTokenSecret"]["create"] == false {
+            Some("joinTokenSecret.create")
+        } else if is_set(&join["tokenSecret"]) {
+            Some("joinParams.tokenSecret")
+        } else if is_set(&join["tokenName"]) {
+            Some("joinParams.tokenName")
+        } else if is_set(&join["method"]) && join["method"] != "token" {
+            Some("joinParams.method")
+        } else {
+            None
+        }
+    })
+}
 
 pub fn nested(block: Value) -> Value {
     json!({NESTED_KEY: block})

@@ -52,7 +52,6 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
         ConditionType::KubeconfigReady,
         published.part.progress.clone(),
     );
-    let exported = export::plan(input, cluster, obtained.kubeconfig());
     let mut part = obtained.part.clone().and(part).and(published.part);
 
     if input.phase == Phase::Paused {
@@ -62,6 +61,12 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
         report.set(ConditionType::Reachable, probed.progress.clone());
         part = part.and(probed);
     }
+    let reachable = if report.has(ConditionType::Reachable) {
+        report.get(ConditionType::Reachable)
+    } else {
+        Progress::Pending
+    };
+    let exported = export::plan(input, cluster, obtained.kubeconfig(), &reachable);
     if !input.settings.exports.is_empty() {
         let progress = match published.credential {
             Some(_) => exported.progress.clone(),
@@ -110,7 +115,7 @@ fn leave_as_it_is(input: &Input, certificates: Vec<Certificate>) -> Enrolment {
 
 fn enrol(input: &Input, cluster: &Cluster, certificates: Vec<Certificate>) -> Enrolment {
     let finalizer = finalizer::add(input, cluster);
-    let choices = agent::tenants_choices(input);
+    let choices = agent::tenants_choices(input, cluster);
     let method = join::choose_method(input, cluster);
     let rollout = rollout::plan(input, cluster);
     let renewal = cluster.renew_digest();

@@ -50,8 +50,8 @@ pub fn report(input: &Input) -> (Report, Part) {
 
 pub fn problem() -> Problem {
     Reason::OutOfScope.because(
-        "The Cluster is outside --watch-filter or --namespace-selector, so its kubeconfig and \
-         tokens are not renewed. Correct the setting or the label, or run \
+        "The Cluster is outside --watch-filter or --namespace-selector, or in no shard, so its \
+         kubeconfig and tokens are not renewed. Correct the setting or the label, or run \
          `berth gc --out-of-scope`.",
     )
 }

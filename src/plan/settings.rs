@@ -23,6 +23,7 @@ pub struct Settings {
     pub adopt: bool,
     pub exports: Vec<Export>,
     pub watch_filter: Option<String>,
+    pub shard: Option<String>,
     /// The other shards, whose Clusters and objects are not watched.
     pub peers: Vec<String>,
     pub tbot_restart_after: Duration,
@@ -61,6 +62,10 @@ pub struct AgentSettings {
     pub join: AgentJoin,
     pub installer: Installer,
     pub chart_repo: String,
+    /// A HelmRepository that Flux uses in place of one for each Cluster.
+    pub chart_source: Option<ObjectName>,
+    /// The Secret with which CAAPH logs in to the repository.
+    pub chart_secret: Option<ObjectName>,
     /// `None` follows the version that Teleport advertises for agents.
     pub chart_version: Option<String>,
     pub rollout: super::rollout::Limit,
@@ -68,6 +73,13 @@ pub struct AgentSettings {
     pub namespace: String,
     /// The mapping in `--agent-values`.
     pub fleet_values: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectName {
+    /// `None` stands for each Cluster's own.
+    pub namespace: Option<String>,
+    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -125,6 +137,8 @@ impl Settings {
 
     /// Whether the Cluster's own labels put it in scope. Its namespace's must too.
     pub fn selects(&self, cluster: &Cluster) -> bool {
-        !cluster.is_ignored && cluster.passes(self.watch_filter.as_deref())
+        !cluster.is_ignored
+            && cluster.passes(self.watch_filter.as_deref())
+            && (self.shard.is_none() || self.is_shard_of(cluster))
     }
 }

@@ -56,7 +56,8 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
     };
     let exports = match (renewed, input.cluster()) {
         (Some(obtained), Some(cluster)) => {
-            export::plan(input, cluster, obtained.kubeconfig()).and(obtained.part)
+            export::plan(input, cluster, obtained.kubeconfig(), &Progress::Pending)
+                .and(obtained.part)
         }
         _ => export::without_renewal(input),
     };

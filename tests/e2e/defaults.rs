@@ -58,7 +58,7 @@ fn roles_of(world: &World, cluster: &Cluster) -> Vec<String> {
 async fn asking_for_applications<'w>(world: &'w World, name: &str) -> Cluster<'w> {
     let cluster = world.cluster(name);
     cluster.install_agent().await;
-    let values = json!({"data": {"values": "roles: kube,app"}});
+    let values = json!({"data": {"values": "teleport-kube-agent: {roles: 'kube,app'}"}});
     cluster.user_values().create(values).await;
     cluster.create().await
 }

@@ -31,6 +31,8 @@
   "agent-chart-repo" .agent.chart.repo
   "agent-chart-version" .agent.chart.version
   "agent-rollout" .agent.rollout
+  "agent-chart-source" .agent.chart.source
+  "agent-chart-secret" .agent.chart.secret
   "agent-namespace" .agent.namespace
   "agent-values" (empty .agent.values | ternary "" (printf "%s/values.yaml" (include "berth.agentValuesFolder" $root)))
   "agent-roles" (join "," .agent.roles)
@@ -42,7 +44,8 @@
   "manage-references" .agent.manageReferences
   "export" (join "," .export.to)
   "argocd-namespace" .export.argocdNamespace
-  "watch-filter" ($shard | default .watchFilter)
+  "watch-filter" .watchFilter
+  "shard" $shard
   "shards" (join "," .shards)
   "namespace-selector" .namespaceSelector
   "adopt" .adopt

@@ -113,9 +113,6 @@ enabled=false works only through a chart that depends on this one: add `conditio
 {{- if not (or .serviceAccount.create .serviceAccount.name) }}
 serviceAccount.create is false: set serviceAccount.name to the account that berth should use
 {{- end }}
-{{- if and .shards .watchFilter }}
-shards and watchFilter each say which Clusters to serve: leave one out
-{{- end }}
 {{- if and (has "tbot" (.shards | default list)) (include "berth.runsTbot" $) }}
 the shard tbot would have the same Deployment as berth's tbot: choose another name
 {{- end }}

@@ -89,6 +89,9 @@ identity.tbot.joinToken={{ $token }} keeps the join token that Teleport has for 
 {{- if and $secret (not $hasTbot) (eq (include "berth.identity" $root) "join") }}
 identity.secretName={{ $secret }} keeps the Secret from which berth has its identity
 {{- end }}
+{{- if and (hasKey $installed "--shards") $root.Values.shards }}
+acceptDefaultsOf=0.3.0, once every Cluster has its shard in the label berth.dev/shard, keeps the shards serving their Clusters
+{{- end }}
 {{- /* The earlier charts passed these two flags only to change their defaults. */}}
 {{- if not (or (hasKey $installed "--node-token") $agent.nodeToken) }}
 agent.nodeToken=true keeps the tokens by which machines join Teleport as SSH nodes

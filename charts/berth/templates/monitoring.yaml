@@ -38,6 +38,14 @@ spec:
 {{- end }}
 {{- end }}
 {{- end }}
+{{- /* `absent` gives no namespace, by which an AlertmanagerConfig routes alerts. */}}
+{{- range $alerts.groups }}
+{{- range $rule := .rules }}
+{{- if eq $rule.alert "BerthNoLeader" }}
+{{- $_ := set $rule.labels "namespace" $namespace }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- /* A published chart knows where its own runbook is. */}}
 {{- with $url := .runbookURL | default (index $.Chart.Annotations "berth.dev/runbook") }}
 {{- range $alerts.groups }}

@@ -9,7 +9,7 @@ use crate::{
     api::{Key, Role, names},
     cli::{change, error::Error, objects},
     kubernetes::Client,
-    model::{Change, Edits, ListedReleases, Maker, Recognised},
+    model::{Change, Edits, ListedReleases, Maker, Recognised, ReleaseState},
     teleport,
 };
 
@@ -30,6 +30,8 @@ pub async fn remove(
     let mut refused = change::apply(client, &reference_edits(garbage, releases)).await;
 
     // These Clusters keep their finalizer and ledger, so that `berth check` still warns of them.
+    // The deletions of these then conflict, and are made by the next attempt.
+    refused.extend(change::apply(client, &suspensions(garbage)).await);
     let mut unfinished = HashSet::new();
     let mut ledgers = Vec::new();
     let mut unreferenced = Vec::new();
@@ -37,7 +39,9 @@ pub async fn remove(
         let release = found.object.release();
         if found.role == Role::Ledger && *cause != Cause::ClusterGone {
             ledgers.push(found);
-        } else if release.is_some_and(|release| has_failed(&refused, &release)) {
+        } else if has_failed(&refused, &found.object.at)
+            || release.is_some_and(|release| has_failed(&refused, &release))
+        {
             unfinished.insert(found.cluster.clone());
         } else {
             unreferenced.push(found);
@@ -69,6 +73,17 @@ fn reference_edits(garbage: &Garbage, releases: &ListedReleases) -> Vec<Change> 
         edits.remove(found.object);
     }
     edits.changes()
+}
+
+/// A Cluster that has gone from here may run elsewhere, so Flux must not uninstall its agent.
+fn suspensions(garbage: &Garbage) -> Vec<Change> {
+    garbage
+        .objects
+        .iter()
+        .filter(|(found, cause)| found.role == Role::HelmRelease && *cause == Cause::ClusterGone)
+        .filter(|(found, _)| found.object.release_state() != Some(&ReleaseState::Suspended))
+        .map(|(found, _)| found.object.suspension())
+        .collect()
 }
 
 fn deletions(garbage: &Garbage, objects: &[&Recognised]) -> Vec<Change> {

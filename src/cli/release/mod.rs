@@ -39,6 +39,9 @@ pub struct Args {
     /// The --watch-filter that berth ran with [default: that of the only installation]
     #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE")]
     watch_filter: Option<String>,
+    /// The shard whose Clusters to release
+    #[arg(long, env = "BERTH_SHARD", value_name = "NAME")]
+    shard: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -49,7 +52,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let instance = Instance::choose(
         fleet.iter().flat_map(|fleet| &fleet.managed),
         args.namespace.as_deref(),
-        args.watch_filter.as_deref(),
+        args.shard.as_deref().or(args.watch_filter.as_deref()),
     )?;
     let successor = if args.to_teleport_operator {
         Successor::TeleportOperator

@@ -67,7 +67,7 @@ pub fn plan(
             .partition(|object| Instance::of(object).as_ref() == Some(instance));
         // All installations use one finalizer, so for a Cluster with no objects the filter decides.
         let filter = instance.watch_filter.as_deref();
-        let is_ours = !ours.is_empty() || (others.is_empty() && cluster.passes(filter));
+        let is_ours = !ours.is_empty() || (others.is_empty() && cluster.may_be_served_by(filter));
         if !is_ours || left_out.contains_key(&key) {
             continue;
         }

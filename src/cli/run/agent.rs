@@ -7,10 +7,11 @@ use serde_json::json;
 
 use crate::{
     api::{AgentJoin, Installer},
-    cli::value::{chart_repo, chart_version, namespace},
+    cli::value::{chart_repo, chart_version, name, namespace},
     credential::AgentRoles,
     input::helm,
     model::RoleRequest,
+    plan::ObjectName,
     plan::{AgentSettings, rollout::Limit},
 };
 
@@ -45,6 +46,14 @@ pub struct Args {
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_ROLLOUT")]
     #[arg(value_name = "LIMIT", default_value = "10%")]
     agent_rollout: Limit,
+    /// With Flux, an existing HelmRepository to use, in each Cluster's namespace or in the given one
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_CHART_SOURCE")]
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = object_name)]
+    agent_chart_source: Option<ObjectName>,
+    /// With CAAPH, the Secret with the credentials for an oci:// repository
+    #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_CHART_SECRET")]
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = object_name)]
+    agent_chart_secret: Option<ObjectName>,
     /// Where the agent is installed in the workload cluster
     #[arg(help_heading = AGENTS, long, env = "BERTH_AGENT_NAMESPACE")]
     #[arg(value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
@@ -75,20 +84,44 @@ impl Args {
             return Err(clap::Error::raw(
                 ErrorKind::ArgumentConflict,
                 format!(
-                    "'--{flag}' applies only to releases that berth makes; add --install-agent=flux or --install-agent=caaph"
+                    "'--{flag}' applies only to releases that berth makes; \
+                     add --install-agent=flux or --install-agent=caaph"
                 ),
             ));
+        }
+        if let Some(mistake) = self.misplaced_repository_flag() {
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, mistake));
         }
         Ok(AgentSettings {
             allowed_roles: self.agent_roles,
             join: self.agent_join,
             installer: self.install_agent,
             chart_repo: self.agent_chart_repo.clone(),
+            chart_source: self.agent_chart_source.clone(),
+            chart_secret: self.agent_chart_secret.clone(),
             chart_version: Some(self.agent_chart_version.clone()).filter(|version| version != AUTO),
             rollout: self.agent_rollout,
             namespace: self.agent_namespace.clone(),
             fleet_values: self.fleet_values()?,
         })
+    }
+
+    fn misplaced_repository_flag(&self) -> Option<&'static str> {
+        let has_source = self.agent_chart_source.is_some();
+        let has_secret = self.agent_chart_secret.is_some();
+        if has_source && self.install_agent != Installer::Flux {
+            Some("'--agent-chart-source' needs --install-agent=flux")
+        } else if has_source && self.agent_chart_repo != DEFAULT_REPO {
+            Some("'--agent-chart-source' and '--agent-chart-repo' each name a repository; give one")
+        } else if has_secret && self.install_agent != Installer::Caaph {
+            Some("'--agent-chart-secret' needs --install-agent=caaph")
+        } else if has_secret && !self.agent_chart_repo.starts_with("oci://") {
+            Some(
+                "'--agent-chart-secret' needs an oci:// repository, since CAAPH logs in to no other",
+            )
+        } else {
+            None
+        }
     }
 
     fn fleet_values(&self) -> Result<serde_json::Value, clap::Error> {
@@ -118,4 +151,17 @@ fn version_or_auto(text: &str) -> Result<String, &'static str> {
         return Ok(AUTO.to_owned());
     }
     chart_version(text)
+}
+
+fn object_name(text: &str) -> Result<ObjectName, String> {
+    Ok(match text.split_once('/') {
+        Some((home, rest)) => ObjectName {
+            namespace: Some(namespace(home)?),
+            name: name(rest)?,
+        },
+        None => ObjectName {
+            namespace: None,
+            name: name(text)?,
+        },
+    })
 }

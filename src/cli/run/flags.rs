@@ -14,7 +14,7 @@ use crate::{
     cli::value::{at_least, given, image_tag, label_value, name, namespace, server_name},
     controller::{IdentitySource, Options},
     input::{address::HostPort, duration},
-    plan::{Settings, TokenHome},
+    plan::{Settings, TokenHome, is_older_than_nested_chart},
     telemetry::{http::BindAddress, logging},
     teleport,
 };
@@ -54,13 +54,11 @@ pub struct Args {
     /// Serve only Clusters whose label cluster.x-k8s.io/watch-filter has this value
     #[arg(long, env = "BERTH_WATCH_FILTER", value_name = "VALUE", value_parser = label_value)]
     watch_filter: Option<String>,
-    /// The --watch-filter of every shard, separated by commas. Each then watches only its own share
-    #[arg(
-        long,
-        env = "BERTH_SHARDS",
-        value_name = "VALUES",
-        requires = "watch_filter"
-    )]
+    /// Serve only Clusters whose label berth.dev/shard has this value
+    #[arg(long, env = "BERTH_SHARD", value_name = "NAME", value_parser = label_value)]
+    shard: Option<String>,
+    /// The names of all shards, separated by commas. Each then watches only its own share
+    #[arg(long, env = "BERTH_SHARDS", value_name = "NAMES", requires = "shard")]
     #[arg(value_delimiter = ',', value_parser = label_value)]
     shards: Vec<String>,
 
@@ -128,7 +126,7 @@ pub struct Args {
     agent: agent::Args,
     /// A label of the Cluster, or PREFIX/*, to copy to its agent and its Argo CD export; repeatable
     #[arg(help_heading = AGENTS, long, env = "BERTH_COPY_LABEL")]
-    #[arg(value_name = "KEY", value_delimiter = ',')]
+    #[arg(value_name = "KEY", value_delimiter = ',', value_parser = LabelPattern::to_copy)]
     copy_label: Vec<LabelPattern>,
 
     /// Where kubeconfigs come from
@@ -218,6 +216,7 @@ impl Args {
                 adopt: self.adopt,
                 exports: self.export.clone(),
                 watch_filter: self.watch_filter.clone(),
+                shard: self.shard.clone(),
                 peers: self.peers()?,
                 tbot_restart_after: self.tbot_restart_after,
                 probe_interval: self.probe_interval,
@@ -269,6 +268,13 @@ impl Args {
                 "--argocd-namespace has no effect without --export=argocd",
             ),
             (
+                self.teleport_version
+                    .as_deref()
+                    .is_some_and(is_older_than_nested_chart),
+                "--teleport-version has no effect on Giant Swarm's chart from 0.11.0, which it \
+                 would downgrade",
+            ),
+            (
                 !self.leader_elect && !is_default(self.lease_duration, LEASE_DURATION),
                 "--lease-duration has no effect without --leader-elect",
             ),
@@ -279,16 +285,10 @@ impl Args {
 
     fn peers(&self) -> Result<Vec<String>, clap::Error> {
         let mut peers = BTreeSet::from_iter(self.shards.iter().cloned());
-        let is_sharded = !peers.is_empty();
-        let is_listed = self
-            .watch_filter
-            .as_ref()
-            .is_some_and(|own| peers.remove(own));
-        if is_sharded && !is_listed {
-            return Err(clap::Error::raw(
-                ErrorKind::ArgumentConflict,
-                "'--shards' must include the value of '--watch-filter'",
-            ));
+        let has_own = self.shard.as_ref().is_some_and(|own| peers.remove(own));
+        if !has_own && !peers.is_empty() {
+            let message = "'--shards' must include the value of '--shard'";
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
         }
         Ok(Vec::from_iter(peers))
     }
@@ -384,8 +384,8 @@ mod tests {
             ("--resync=30d", "a day is 24h"),
             ("--output-namespace=Ops", "lower-case"),
             ("--watch-filter=a,b", "at most 63"),
-            ("--shards=a,b --watch-filter=c", "must include"),
-            ("--shards=a,(b --watch-filter=a", "at most 63"),
+            ("--shards=a,b --shard=c", "must include"),
+            ("--shards=a,(b --shard=a", "at most 63"),
             ("--agent-roles=app", "expected kube"),
             ("--agent-roles=kube,auth", "expected kube"),
             (
@@ -396,6 +396,12 @@ mod tests {
                 "--agent-chart-repo=https://me:pw@example.com",
                 "no password",
             ),
+            ("--agent-chart-source=a/b/c", "lower-case"),
+            (
+                "--agent-chart-source=teleport",
+                "needs --install-agent=flux",
+            ),
+            ("--agent-chart-secret=login --install-agent=caaph", "oci://"),
             ("--agent-chart-version=18.x", "one version"),
             ("--agent-chart-version=18.7.6", "add --install-agent"),
             ("--agent-namespace=other", "add --install-agent"),
@@ -407,6 +413,8 @@ mod tests {
             ("--copy-label=*", "a prefix and /*"),
             ("--copy-label=berth.dev/*", "never copied"),
             ("--copy-label=teleport.dev/origin", "never copied"),
+            ("--copy-label=app.kubernetes.io/instance", "never copied"),
+            ("--copy-label=kustomize.toolkit.fluxcd.io/*", "never copied"),
             ("--export=helm", "flux, argocd"),
             ("--metrics-bind-address=8080", ":PORT"),
             (

@@ -11,7 +11,7 @@ use crate::{
 pub enum Exclusion {
     Ignored,
     OutOfScope,
-    /// Its objects were made under this watch filter, with which no instance runs.
+    /// Its objects were made under this shard or watch filter, with which no instance runs.
     NoInstance(String),
 }
 
@@ -72,10 +72,14 @@ impl Scope<'_> {
 
     /// Whether an instance with another filter selects it, and so is about to take it over.
     fn is_selected_by_another_instance(&self, cluster: &Cluster) -> bool {
-        let selecting = [None, cluster.watch_filter.as_deref()];
+        let selecting = [
+            None,
+            cluster.watch_filter.as_deref(),
+            cluster.shard.as_deref(),
+        ];
         let mut others = selecting
             .into_iter()
-            .filter(|&filter| filter != self.settings.watch_filter.as_deref());
+            .filter(|&filter| filter != self.settings.share());
         !cluster.is_ignored && others.any(|filter| self.runs(filter) == Some(true))
     }
 

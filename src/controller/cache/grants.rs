@@ -116,9 +116,20 @@ impl Cache {
         if change.old == change.new {
             return Wakes::new();
         }
-        self.granting(&change.at.name)
+        let mut wakes: Wakes = self
+            .granting(&change.at.name)
             .map(|cluster| (cluster, Lane::Urgent))
-            .collect()
+            .collect();
+        let [old, new] =
+            [&change.old, &change.new].map(|namespace| namespace.as_ref()?.argocd_project.as_ref());
+        if old != new {
+            let inside = self
+                .clusters
+                .iter()
+                .filter(|(key, _)| key.namespace == change.at.name);
+            wakes.extend(inside.map(|(key, _)| (key.clone(), Lane::Routine)));
+        }
+        wakes
     }
 
     /// The Clusters of this namespace that a grant names, or that have a certificate of one.

@@ -95,7 +95,8 @@ pub fn object_after(request: &Request, now: Time) -> Option<(Role, Stored)> {
         }
         _ => return None,
     };
-    if role != Role::Access {
+    let keeps_verdict = matches!(stored.content, Content::Installer(_));
+    if role != Role::Access && !keeps_verdict {
         stored.content = Content::of(&stored.fields);
     }
     stored.revision.version = later(stored.revision.version);

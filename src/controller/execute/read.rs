@@ -16,7 +16,7 @@ use crate::{
         watch::kinds::{Clusters, GrantObjects, Own, SigningKeys},
     },
     kubernetes::{ErrorKind, Query},
-    model::{ClusterObject, OwnObject, SigningKeyObject, UserValues},
+    model::{ClusterObject, OwnObject, SigningKeyObject, UserValues, UserValuesObject},
     plan::{Confirmation, InOtherShards, Versioned},
 };
 
@@ -42,7 +42,7 @@ impl Executor<'_> {
         let known = self.operator.state().cache.clusters.version(key);
         let found: Option<ClusterObject> = self.client.get(&*self.served("Cluster")?, key).await?;
         let feedback = match found {
-            Some(object) if settings.is_peer(object.metadata.label(names::WATCH_FILTER_LABEL)) => {
+            Some(object) if settings.is_peer(object.metadata.label(Field::Shard.key())) => {
                 self.evict(&Clusters, key, object.metadata.resource_version);
                 Feedback::Confirmed(
                     Confirmation::Exists,
@@ -90,12 +90,13 @@ impl Executor<'_> {
         let at = names::user_values(key);
         let _permit = self.operator.user_values_permits.acquire().await;
         let version = self.operator.state().cache.user_values.version(&at);
-        let object: Option<OwnObject> = self.client.get(&Kind::ConfigMap.resource(), &at).await?;
+        let object: Option<UserValuesObject> =
+            self.client.get(&Kind::ConfigMap.resource(), &at).await?;
 
         // Parsing a megabyte of YAML on the worker thread would delay placeholders.
         let installer = self.operator.settings().agent.installer;
-        let data = object.map(|object| object.data).unwrap_or_default();
-        let parsing = spawn_blocking(move || UserValues::parse(installer, &at, &data));
+        let object = object.unwrap_or_default();
+        let parsing = spawn_blocking(move || UserValues::parse(installer, &at, &object));
         let parsed = parsing
             .await
             .map_err(|error| Failure::Other(Reason::KubernetesError.because(error)))?;

@@ -129,7 +129,7 @@ impl Watched for Clusters {
     }
 
     fn shard_label(&self) -> Option<&'static str> {
-        Some(names::WATCH_FILTER_LABEL)
+        Some(Field::Shard.key())
     }
 
     fn metadata(object: &ClusterObject) -> &Metadata {
@@ -142,7 +142,7 @@ impl Watched for Clusters {
 
     fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
         let cluster = object.summary(&settings.copy_labels, Utc::now());
-        if settings.is_peer(cluster.watch_filter.as_deref()) {
+        if settings.is_peer(cluster.shard.as_deref()) {
             return None;
         }
         Some(cluster)

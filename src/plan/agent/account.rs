@@ -7,7 +7,10 @@ use super::install;
 use crate::{
     api::{Field, KubernetesToken, Role, names},
     input::helm,
-    model::{Cluster, Release, UserValues, values},
+    model::{
+        Cluster, Release, UserValues,
+        values::{self, Layout},
+    },
     plan::{Input, join::Method},
 };
 
@@ -53,15 +56,24 @@ pub fn values(
         "joinParams": {"method": "kubernetes", "tokenName": token.entry.token.expose()},
         "serviceAccount": {"create": true, "name": names::AGENT_ACCOUNT},
     }));
-    let projecting = json!({"teleportClusterName": token.audience});
-    // Every chart that reads the nested layout is new enough.
-    helm::merge(&mut all, values::nested(projecting.clone()));
-    let at_top_level = if is_older_chart(input, cluster) {
-        pod_lists(input, &token.audience, user_values?)
-    } else {
-        projecting
-    };
-    helm::merge(&mut all, at_top_level);
+    // Without the user values, lists that berth has rewritten cannot be told from none.
+    let has_rewritten_lists = input
+        .text(Role::AgentConfig, Field::Values)
+        .is_some_and(|text| values::POD_LISTS.iter().any(|key| text.contains(key)));
+    let is_older = is_older_chart(input, cluster);
+    if user_values.is_none() && (is_older || has_rewritten_lists) {
+        return None;
+    }
+    for layout in Layout::ALL {
+        let given = |key: &str| given_list(input, user_values, layout, key);
+        // Every chart that reads the nested layout is new enough to mount the token.
+        let block = if layout == Layout::Top && is_older {
+            mounted_by_berth(&token.audience, given)
+        } else {
+            mounted_by_chart(&token.audience, given)
+        };
+        helm::merge(&mut all, layout.holding(block));
+    }
     Some(all)
 }
 
@@ -93,26 +105,51 @@ fn is_older_chart(input: &Input, cluster: &Cluster) -> bool {
     }
 }
 
-/// Our entries, after those of the values that ours replace.
-fn pod_lists(input: &Input, audience: &str, user_values: &UserValues) -> Value {
+/// The entries that one of the pod's lists has in the values that ours replace.
+fn given_list(
+    input: &Input,
+    user_values: Option<&UserValues>,
+    layout: Layout,
+    key: &str,
+) -> Vec<Value> {
+    let fleet_values = install::is_ours(input).then_some(&input.settings.agent.fleet_values);
+    let sources = user_values
+        .map(|user_values| &user_values.pod_lists)
+        .into_iter()
+        .chain(fleet_values);
+    let mut lists = sources.filter_map(|source| layout.block(source).get(key));
+    lists
+        .next()
+        .and_then(Value::as_array)
+        .cloned()
+        .unwrap_or_default()
+}
+
+/// A list is rewritten only if it mounts the token by hand, which the chart would then do twice.
+fn mounted_by_chart(audience: &str, given: impl Fn(&str) -> Vec<Value>) -> Value {
+    let mut block = json!({"teleportClusterName": audience});
+    for key in values::POD_LISTS {
+        let mut entries = given(key);
+        if entries.iter().any(values::mounts_join_token) {
+            entries.retain(|entry| !values::mounts_join_token(entry));
+            block[key] = entries.into();
+        }
+    }
+    block
+}
+
+fn mounted_by_berth(audience: &str, given: impl Fn(&str) -> Vec<Value>) -> Value {
     let projected =
         json!({"path": "token", "audience": audience, "expirationSeconds": LIFETIME_SECONDS});
     let our_entries = [
-        json!({"name": "KUBERNETES_TOKEN_PATH", "value": format!("{MOUNT_PATH}/token")}),
+        json!({"name": values::TOKEN_PATH_VARIABLE, "value": format!("{MOUNT_PATH}/token")}),
         json!({"name": VOLUME, "projected": {"sources": [{"serviceAccountToken": projected}]}}),
         json!({"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": true}),
     ];
-    let fleet_values = install::is_ours(input).then_some(&input.settings.agent.fleet_values);
     let mut lists = Map::new();
     for (key, our_entry) in values::POD_LISTS.into_iter().zip(our_entries) {
-        let replaced = user_values
-            .pod_lists
-            .get(key)
-            .or_else(|| fleet_values?.get(key));
-        let mut entries = replaced
-            .and_then(Value::as_array)
-            .cloned()
-            .unwrap_or_default();
+        let mut entries = given(key);
+        entries.retain(|entry| entry["name"] != values::TOKEN_PATH_VARIABLE);
         entries.push(our_entry);
         lists.insert(key.into(), entries.into());
     }

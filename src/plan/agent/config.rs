@@ -14,6 +14,9 @@ use crate::{
 /// The Teleport version in Giant Swarm's charts from 0.11.0. A lower override would downgrade it.
 const NESTED_CHART_TELEPORT: Version = Version::new(18, 7, 6);
 
+/// Where the chart's pod reads its token.
+pub const TOKEN_SECRET: &str = "teleport-kube-agent-join-token";
+
 /// The values that say which cluster the agent serves, and in which Teleport.
 pub fn identity(input: &Input, cluster: &Cluster, roles: Roles) -> Value {
     let settings = input.settings;
@@ -52,8 +55,7 @@ pub fn identity(input: &Input, cluster: &Cluster, roles: Roles) -> Value {
 
 fn version_override(version: &str) -> Value {
     let overriding = json!({values::VERSION_KEY: version});
-    let suits_nested_chart = Version::parse(version)
-        .is_ok_and(|version| version.cmp_precedence(&NESTED_CHART_TELEPORT).is_ge());
+    let suits_nested_chart = !is_older_than_nested_chart(version);
     if suits_nested_chart {
         values::in_both_layouts(overriding)
     } else {
@@ -61,8 +63,27 @@ fn version_override(version: &str) -> Value {
     }
 }
 
+/// A tag such as `18.7` stands for the newest release that begins so. One that is no version is
+/// not known to be older.
+pub fn is_older_than_nested_chart(tag: &str) -> bool {
+    let floor = NESTED_CHART_TELEPORT;
+    let release = tag.split('-').next().unwrap_or(tag);
+    let numbers: Result<Vec<u64>, _> = release.split('.').take(3).map(str::parse).collect();
+    numbers
+        .is_ok_and(|numbers| numbers[..] < [floor.major, floor.minor, floor.patch][..numbers.len()])
+}
+
 pub fn token(token: Option<&Token>) -> Value {
     values::in_both_layouts(json!({"authToken": token.map_or("", Token::expose)}))
+}
+
+/// Values from an earlier install could otherwise keep our token from the pod.
+pub fn token_mounted_by_chart() -> Value {
+    values::in_both_layouts(json!({
+        "joinParams": {"tokenSecret": ""},
+        "joinTokenSecret": {"create": true, "name": TOKEN_SECRET},
+        "secretName": "",
+    }))
 }
 
 /// In the chart `joinParams` wins over `authToken`, so other values could displace our token.

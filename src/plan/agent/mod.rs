@@ -6,6 +6,7 @@ mod install;
 pub mod presence;
 mod references;
 mod release_status;
+mod user_values;
 
 use std::sync::Arc;
 
@@ -14,10 +15,11 @@ use serde_json::Value;
 use self::install::ReleaseInputs;
 pub use self::{
     account::namespace,
+    config::is_older_than_nested_chart,
     install::{is_ours as is_installed_by_berth, roles_to_read},
 };
 use super::{
-    Input, Part, Progress, Task, TokenHome, adoption,
+    Input, Part, Progress, TokenHome, adoption,
     join::{AgentToken, Tokens},
     ledger, want,
 };
@@ -25,7 +27,10 @@ use crate::{
     api::{Entry, Field, Role},
     credential::{Roles, Token},
     input::{helm, yaml},
-    model::{Cluster, Granted, Maker, RoleRequest, UserValues, values},
+    model::{
+        Cluster, Granted, Maker, RolesByLayout, UserValues,
+        values::{self, Layout},
+    },
 };
 
 /// The tenant's values, and the roles that are granted for them.
@@ -53,32 +58,33 @@ impl TenantsChoices {
 }
 
 /// Fails while the user values are unknown or unreadable.
-pub fn tenants_choices(input: &Input) -> Result<TenantsChoices, Progress> {
-    let user_values = match input.seen.user_values.clone()? {
-        None => Arc::default(),
-        Some(version) => {
-            let read = input
-                .gathered
-                .user_values
-                .as_ref()
-                .and_then(|read| read.at(version));
-            read.ok_or_else(|| input.progress_of(Task::UserValues))?
-                .clone()?
-        }
-    };
+pub fn tenants_choices(input: &Input, cluster: &Cluster) -> Result<TenantsChoices, Progress> {
+    let user_values = user_values::read(input, cluster)?;
     let settings = &input.settings.agent;
-    let mut request = user_values.roles.clone();
+    let layout = layout(input, cluster);
+    let mut request = user_values.roles.read_by(layout);
     if install::is_ours(input) {
-        request = request.over(&RoleRequest::of(&settings.fleet_values));
+        request = request.over(&RolesByLayout::of(&settings.fleet_values).read_by(layout));
     }
     let release = input.seen.agent_releases.found.first();
     if let Some(inline) = release.and_then(|release| release.inline.as_ref()) {
-        request = inline.roles.over(&request);
+        request = inline.roles.read_by(layout).over(&request);
     }
     Ok(TenantsChoices {
         granted: request.within(settings.allowed_roles),
         user_values,
     })
+}
+
+/// Where the agent's chart reads its values. `None` for a user's release of unknown version.
+fn layout(input: &Input, cluster: &Cluster) -> Option<Layout> {
+    if !install::is_ours(input) {
+        let release = input.seen.agent_releases.found.first()?;
+        return release.chart_version.as_deref().map(Layout::of_chart);
+    }
+    // A version that is not known yet will be Teleport's, and so will the chart.
+    let version = install::chart_version(input, cluster).and_then(|version| version.parse().ok());
+    Some(version.as_ref().map_or(Layout::Top, Layout::of_chart))
 }
 
 pub fn plan(
@@ -103,9 +109,10 @@ pub fn plan(
         .as_ref()
         .ok()
         .and_then(|choices| choices.granted.refusal.clone());
-    let configured = Part::from(release_status::of_cluster(cluster))
+    let configured = Part::from(release_status::of_cluster(input, cluster))
         .and(refusal.map_or(roles.clone(), Progress::Blocked))
         .and(install::correct_label(input, cluster))
+        .and(install::remove_predecessors(input, cluster))
         .and(configured);
     AgentPlan {
         token_published,
@@ -152,6 +159,9 @@ fn configure(
     if let Some(join_values) = join_values {
         helm::merge(&mut identity, join_values);
     }
+    if install::is_ours(input) {
+        helm::merge(&mut identity, config::token_mounted_by_chart());
+    }
 
     let secret = token_secret(input, entry, secret_token);
     let config = config_map(input, &identity, secret_token, &secret.progress);
@@ -176,7 +186,9 @@ fn configure(
             },
         )
     } else {
-        references::plan(input, sources)
+        let user_values = choices.map(|choices| &*choices.user_values);
+        let displaced = user_values::displaced_token(input, user_values);
+        references::plan(input, sources).and(Progress::from(displaced))
     };
     let retired = references::remove(input, unwanted, &[Maker::User, Maker::Berth]);
 
@@ -235,6 +247,7 @@ fn config_map(
     let fields = input
         .watched_by_flux(Role::AgentConfig)
         .with(Field::Values, yaml::render(&values))
+        .with_optional(Field::UserValuesOf, user_values::last_seen_under(input))
         .with_optional(
             Field::AdoptedVersion,
             adoption::pinned_version(input).as_deref(),

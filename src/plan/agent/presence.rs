@@ -6,7 +6,7 @@
 use chrono::TimeDelta;
 
 use crate::{
-    api::{ConditionType, Ledger, Problem, Reason, Role, TeleportVersion},
+    api::{ConditionType, Ledger, Problem, Reason, Role, TeleportVersion, names},
     input::relay,
     plan::{AgentRecord, Input, Link, Progress, ledger},
 };
@@ -102,12 +102,29 @@ pub fn own_agent(input: &Input) -> Progress {
                 }
                 None => "",
             };
+            let suspect = suspect_key(input);
             Progress::Blocked(Reason::AgentNotJoined.because(format_args!(
                 "No agent of {name} has joined Teleport.{earlier} Once the cluster is up, look at \
-                 its teleport-kube-agent pods."
+                 its teleport-kube-agent pods.{suspect}"
             )))
         }
     }
+}
+
+/// Nothing else shows that a cluster signs with another key than the one that berth trusts.
+fn suspect_key(input: &Input) -> String {
+    if input
+        .known_ledger()
+        .is_none_or(|ledger| ledger.kubernetes_token.is_none())
+    {
+        return String::new();
+    }
+    format!(
+        " If Teleport refuses their join, the cluster may not sign with the key in Secret {}: \
+         annotate the Cluster with {}=token.",
+        names::signing_key(&input.seen.key),
+        names::AGENT_JOIN_ANNOTATION
+    )
 }
 
 /// For a Cluster that has a kubeconfig, and so has had an agent.

@@ -58,7 +58,7 @@ pub fn plan(input: &Input, roles: &[Role]) -> Part {
         Some(advice) => Reason::AgentValuesUnused
             .because(format_args!("{release} {advice}."))
             .into(),
-        None => release_status::of_release(input, release, &release.state).into(),
+        None => release_status::of_release(input, release, &release.state),
     }
 }
 

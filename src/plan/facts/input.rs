@@ -159,7 +159,7 @@ impl<'a> Input<'a> {
             .with_optional(Field::ClusterUid, uid.map(Arc::as_ref))
             .with(Field::Cluster, key.to_string());
         fields = self.settings.marked_as_ours(fields);
-        if role.is_beside_cluster() {
+        if role.is_owned_by_cluster() {
             fields.owner = uid.map(|uid| Owner {
                 uid: uid.clone(),
                 api_version: self.seen.cluster_api_version.clone(),

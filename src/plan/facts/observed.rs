@@ -44,6 +44,8 @@ pub struct Observed {
     pub user_values: Result<Option<u64>, Problem>,
     /// The resourceVersion of Cluster API's Secret `<cluster>-sa`, if there is one.
     pub signing_key: Result<Option<u64>, Problem>,
+    /// The project in Argo CD that the label of the Cluster's namespace names.
+    pub argocd_project: Result<Option<Box<str>>, Problem>,
     pub namespace_allows_export: Result<bool, Problem>,
     pub teleport: Teleport,
     /// The records under the Teleport name of each deleted Cluster among `other_ledgers`. Expired

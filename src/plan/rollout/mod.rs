@@ -235,7 +235,12 @@ fn is_installer_content(input: &Input) -> bool {
     [Role::HelmRepository, Role::HelmRelease]
         .into_iter()
         .filter_map(|role| input.owned(role)?.release_state())
-        .all(|state| matches!(state, ReleaseState::Deployed | ReleaseState::Unreported))
+        .all(|state| {
+            matches!(
+                state,
+                ReleaseState::Deployed | ReleaseState::Unreported { .. }
+            )
+        })
 }
 
 /// The agent is back when all of its replicas report the change, and a probe has passed since.

@@ -108,7 +108,9 @@ fn without_downgrade(input: &Input, cluster: &Cluster, asked: Choice) -> Choice 
 }
 
 fn uses_updater(input: &Input) -> bool {
-    let choices = agent::tenants_choices(input).ok();
+    let choices = input
+        .cluster()
+        .and_then(|cluster| agent::tenants_choices(input, cluster).ok());
     let by_tenant = choices.and_then(|choices| choices.uses_updater());
     by_tenant.or(values::uses_updater(&input.settings.agent.fleet_values)) == Some(true)
 }

@@ -1,4 +1,4 @@
-//! All that the plan knows of running several instances: `--watch-filter` and `--shards`.
+//! All that the plan knows of running several instances: `--watch-filter`, `--shard` and `--shards`.
 //!
 //! A shard watches neither the other shards' Clusters nor their objects, so the controller reads
 //! for it what it cannot see.
@@ -17,7 +17,7 @@ use crate::{
 pub fn is_with_another_shard(input: &Input) -> bool {
     input
         .cluster()
-        .is_some_and(|cluster| input.settings.is_peer(cluster.watch_filter.as_deref()))
+        .is_some_and(|cluster| input.settings.is_peer(cluster.shard.as_deref()))
 }
 
 /// Whether the API server must be asked for the Cluster before anything is planned. A Cluster that

@@ -50,7 +50,7 @@ async fn each_shard_gets_its_own_filter_and_the_names_of_all() {
     let (plain, manifest) = (Manifest::render(every_object()).await, sharded().await);
     for shard in SHARDS {
         let mut expected = plain.flags();
-        expected.insert("--watch-filter".into(), shard.into());
+        expected.insert("--shard".into(), shard.into());
         expected.insert("--shards".into(), "red,1".into());
         assert_eq!(manifest.flags_of(&format!("berth-{shard}")), expected);
     }
@@ -119,10 +119,11 @@ async fn a_shard_with_no_leader_or_no_pod_alerts_while_another_leads() {
     }]);
     assert_eq!(endpoint["relabelings"], relabelings);
 
+    let namespace = &manifest.get("PrometheusRule", "berth")["metadata"]["namespace"];
     let summary = "No berth replica is leading, so nothing is issued or renewed.";
     let alerts = ["idle", "gone"].map(|shard| {
         json!({
-            "exp_labels": {"severity": "critical", "shard": shard},
+            "exp_labels": {"severity": "critical", "shard": shard, "namespace": namespace},
             "exp_annotations": {"summary": summary},
         })
     });
@@ -154,12 +155,10 @@ async fn a_shard_with_no_leader_or_no_pod_alerts_while_another_leads() {
 async fn shards_that_could_not_work_are_refused_all_at_once() {
     let values = json!({
         "shards": ["a", "tbot"],
-        "watchFilter": "a",
         "identity": {"tbot": {"enabled": true}},
         "extraEnv": [{"name": "BERTH_SHARDS", "value": "a,c"}],
     });
     let mistakes = [
-        "shards and watchFilter",
         "the same Deployment as berth's tbot",
         "BERTH_SHARDS in extraEnv",
     ];
@@ -171,10 +170,10 @@ async fn the_notes_say_how_to_label_a_cluster_and_name_each_deployment() {
     let values = json!({"shards": SHARDS});
     let notes = notes(values).await;
     for words in [
-        "--overwrite cluster.x-k8s.io/watch-filter=red\n",
+        "--overwrite berth.dev/shard=red\n",
         "--deployment berth-red\n",
         "--deployment berth-1\n",
-        "`berth release --watch-filter <shard>` for each shard.",
+        "`berth release --shard <shard>` for each shard.",
     ] {
         assert!(notes.contains(words), "no {words:?} in {notes}");
     }

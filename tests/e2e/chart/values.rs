@@ -77,6 +77,7 @@ async fn every_flag_can_be_set() {
         "agent.install caaph --install-agent",
         "agent.chart.repo oci://example.com/charts --agent-chart-repo",
         "agent.chart.version 18.7.5 --agent-chart-version",
+        "agent.chart.secret login --agent-chart-secret",
         "agent.namespace agents --agent-namespace",
         "agent.roles[0] kube --agent-roles",
         "copyLabels[0] team --copy-label",
@@ -119,8 +120,15 @@ async fn every_flag_can_be_set() {
     assert_eq!(flags["--health-probe-bind-address"], ":2");
 
     let mut settable: BTreeSet<_> = flags.into_keys().collect();
-    // These give way to the join token and the watch filter here, and have tests of their own.
-    for flag in ["--identity-secret", "--identity-file", "--shards"] {
+    // These do not go together with the values above.
+    let others = [
+        "--identity-secret",
+        "--identity-file",
+        "--shard",
+        "--shards",
+        "--agent-chart-source",
+    ];
+    for flag in others {
         assert!(settable.insert(flag.into()));
     }
     assert_eq!(settable, flags_in_help().await.into_keys().collect());

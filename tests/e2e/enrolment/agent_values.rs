@@ -50,7 +50,7 @@ async fn the_nested_block_overrides_no_version_older_than_its_chart_ships() {
     for (version, is_nested) in [
         ("18.7.5", false),
         ("18.7.6", true),
-        ("latest", false),
+        ("18.9", true),
         ("19.0.0", true),
     ] {
         let _berth = world
@@ -137,7 +137,7 @@ async fn malformed_user_values_stop_only_their_own_agent() {
 
     cluster
         .user_values()
-        .patch(json!({"data": {"values": "apps: [{name: a}]\n"}}))
+        .patch(json!({"data": {"values": "teleport-kube-agent: {apps: [{name: a}]}\n"}}))
         .await;
     assert_eq!(cluster.join().await.roles, "kube,app");
     cluster.condition("Ready").await;

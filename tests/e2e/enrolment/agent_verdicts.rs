@@ -76,9 +76,12 @@ async fn the_token_covers_the_roles_asked_for_or_the_status_names_the_role() {
     for (cluster, data) in [
         (
             &resources,
-            json!({"values.yaml": "appResources: [{labels: {a: b}}]"}),
+            json!({"values.yaml": "teleport-kube-agent: {appResources: [{labels: {a: b}}]}"}),
         ),
-        (&refused, json!({"values": "roles: kube,db"})),
+        (
+            &refused,
+            json!({"values": "teleport-kube-agent: {roles: 'kube,db'}"}),
+        ),
     ] {
         cluster.install_agent().await;
         cluster.user_values().create(json!({"data": data})).await;

@@ -141,7 +141,7 @@ async fn a_change_of_roles_gets_the_agent_a_new_token() {
 
     cluster
         .user_values()
-        .create(json!({"data": {"values": "apps:\n- name: grafana\n"}}))
+        .create(json!({"data": {"values": "teleport-kube-agent: {apps: [{name: grafana}]}"}}))
         .await;
     let agent = eventually("the agent to join with both roles", async || {
         Some(cluster.join().await).filter(|agent| agent.roles == "kube,app")

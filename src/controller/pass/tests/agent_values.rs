@@ -13,7 +13,7 @@ fn config(scene: &Scene) -> Value {
 }
 
 fn request(text: &str) -> RoleRequest {
-    user_values(text).unwrap().roles.clone()
+    user_values(text).unwrap().roles.read_by(None)
 }
 
 /// The roles, or the refusal.
@@ -29,7 +29,10 @@ fn an_override_that_would_downgrade_the_nested_chart_stays_out_of_its_block() {
     for (version, nested) in [
         ("18.7.6", json!("18.7.6")),
         ("18.7.5", Value::Null),
-        ("latest", Value::Null),
+        ("17", Value::Null),
+        ("18.9", json!("18.9")),
+        ("18.7", json!("18.7")),
+        ("latest", json!("latest")),
     ] {
         let mut scene = Scene::new(Source::Direct);
         scene.settings.teleport_version = Some(version.into());
@@ -139,7 +142,9 @@ fn a_refused_role_or_a_bad_verdict_fails_only_a_cluster_that_is_not_ready() {
         scene.set_agent(true);
         scene.settle();
         let configured = scene.status().condition(ConditionType::AgentConfigured);
-        assert_eq!(configured.unwrap().problem(), Some(reason));
+        // An agent that has joined disproves only the Cluster's failure.
+        let lasting = (reason != Reason::ClusterFailed).then_some(reason);
+        assert_eq!(configured.unwrap().problem(), lasting);
         assert_eq!((scene.reason(), scene.state()), (None, Some("ready")));
     }
 }

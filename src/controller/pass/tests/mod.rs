@@ -2,12 +2,14 @@
 
 mod agent;
 mod agent_values;
+mod argocd;
 mod cadence;
 mod eviction;
 mod exports;
 mod fights;
 mod grant_scene;
 mod grants;
+mod installing;
 mod keeping;
 mod kubeconfig;
 mod lifecycle;

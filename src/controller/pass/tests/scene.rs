@@ -3,7 +3,7 @@
 use serde_json::{from_value, json};
 
 use super::*;
-use crate::model::{ClusterObject, ReleaseObject};
+use crate::model::{ClusterObject, ReleaseObject, UserValuesObject};
 
 pub const HOUR: TimeDelta = TimeDelta::hours(1);
 
@@ -33,7 +33,11 @@ pub fn refusal() -> Problem {
 
 pub fn user_values(text: &str) -> Result<Arc<UserValues>, Problem> {
     let data = BTreeMap::from([("values".into(), text.into())]);
-    UserValues::parse(Installer::None, &Key::new("org", "values"), &data).map(Arc::new)
+    let object = UserValuesObject {
+        data,
+        ..UserValuesObject::default()
+    };
+    UserValues::parse(Installer::None, &Key::new("org", "values"), &object).map(Arc::new)
 }
 
 impl Scene {
@@ -79,6 +83,7 @@ impl Scene {
             unlisted: Vec::new(),
             user_values: Ok(None),
             signing_key: Ok(None),
+            argocd_project: Ok(None),
             namespace_allows_export: Ok(true),
             teleport: Teleport {
                 identity: Ok(Arc::new(fixtures::identity(now + HOUR * 24 * 365))),
@@ -109,6 +114,8 @@ impl Scene {
                 join: AgentJoin::Token,
                 installer: Installer::None,
                 chart_repo: "https://charts.example.com".into(),
+                chart_source: None,
+                chart_secret: None,
                 chart_version: None,
                 rollout: "10%".parse().unwrap(),
                 namespace: "teleport-agent".into(),
@@ -118,6 +125,7 @@ impl Scene {
             adopt: false,
             exports: Vec::new(),
             watch_filter: None,
+            shard: None,
             peers: Vec::new(),
             tbot_restart_after: Duration::from_secs(30),
             probe_interval: Duration::from_secs(365 * 24 * 3600),

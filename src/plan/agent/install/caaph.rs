@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{
+    reinstall,
     release::{CHART, Chart, ReleaseInputs, relay, stored_spec, with_spec},
     resource_set,
 };
@@ -11,15 +12,19 @@ use crate::{
     api::{Installer, Reason, Role, names},
     credential::Token,
     input::{helm, yaml},
-    model::{Cluster, ReleaseState, UserValues, values},
-    plan::{Input, Ownership, Part, Progress, agent::release_status, want},
+    model::{Cluster, ReleaseState, UserValues, digest, values},
+    plan::{
+        Input, Ownership, Part, Progress,
+        agent::{config::TOKEN_SECRET, release_status},
+        want,
+    },
 };
 
-/// Where the chart's pod reads its token.
-const TOKEN_SECRET: &str = "teleport-kube-agent-join-token";
-/// Helm refuses to take over the Secret above, which an earlier ClusterResourceSet may have left.
+/// Helm refuses to take over the Secret with the token, which an earlier ClusterResourceSet may have left.
 const TOKEN_NAME_SECRET: &str = "teleport-kube-agent-join-token-name";
 const TOKEN_KEY: &str = "auth-token";
+/// The key of a Secret that `kubectl create secret docker-registry` makes.
+const CREDENTIALS_KEY: &str = ".dockerconfigjson";
 
 pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
     let role = Role::HelmChartProxy;
@@ -36,13 +41,11 @@ pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
     let mut written = match (Chart::choose(input, cluster, role), inputs.user_values) {
         (Err(waiting), _) => waiting.into(),
         (Ok(chart), Some(user_values)) if delivered.is_done() => {
-            let fields = chart.recorded_in(input.base_fields(role));
-            with_spec(
-                input,
-                role,
-                fields,
-                chart_proxy(input, &chart, user_values, inputs),
-            )
+            let spec = chart_proxy(input, &chart, user_values, inputs);
+            let configuration = digest([spec["valuesTemplate"].to_string(), chart.version.clone()]);
+            let fields = chart.recorded_in(resource_set::base_fields(input, role));
+            let fields = reinstall::stamped(input, role, fields, &configuration);
+            with_spec(input, role, fields, spec)
         }
         (Ok(_), _) => Part::pending(),
     };
@@ -74,23 +77,23 @@ fn label(input: &Input, cluster: &Cluster) -> Part {
     }
 }
 
+/// Cluster API would strip a Namespace in the manifest of all its labels. So Helm makes the namespace,
+/// and the set waits for that, since it would back off if it failed.
 fn send_token(input: &Input, token: &Token) -> Part {
-    let namespace = &input.settings.agent.namespace;
-    let manifests = [
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
-        json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"namespace": namespace, "name": TOKEN_SECRET},
-            "stringData": {TOKEN_KEY: token.expose()},
-        }),
-    ];
-    resource_set::send(
-        input,
-        [Role::JoinManifests, Role::ResourceSet],
-        names::CAAPH_LABEL,
-        &manifests,
-    )
+    let manifest = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": input.settings.agent.namespace, "name": TOKEN_SECRET},
+        "stringData": {TOKEN_KEY: token.expose()},
+    });
+    let stored = resource_set::store(input, Role::JoinManifests, &manifest);
+    let has_namespace = input.owned(Role::ResourceSet).is_some()
+        || input.seen.caaph_release.as_deref() == Some(&ReleaseState::Deployed);
+    if !has_namespace {
+        return stored;
+    }
+    let roles = [Role::JoinManifests, Role::ResourceSet];
+    stored.and(resource_set::send(input, roles, names::CAAPH_LABEL))
 }
 
 fn chart_proxy(
@@ -117,35 +120,56 @@ fn chart_proxy(
     {
         helm::merge(&mut values, layer);
     }
-    let template = yaml::render_without_template_actions(&values);
 
-    // A template that is only written differently is kept, since a change upgrades the agent.
-    let stored = stored_spec(input, Role::HelmChartProxy);
-    let equivalent = stored["valuesTemplate"]
-        .as_str()
-        .filter(|stored| !stored.contains("{{") && helm::means_the_same(stored, &template));
     let settings = &input.settings.agent;
-    json!({
+    // The chart's delete hook needs a node, and CAAPH would wait ten minutes for it.
+    let options = json!({"install": {"createNamespace": true}, "disableHooks": true});
+    let credentials = settings.chart_secret.as_ref().map(|secret| {
+        let namespace = secret
+            .namespace
+            .as_deref()
+            .unwrap_or(&input.seen.key.namespace);
+        json!({"secret": {"name": secret.name, "namespace": namespace}, "key": CREDENTIALS_KEY})
+    });
+    let mut spec = json!({
         "clusterSelector": resource_set::selector(input, names::CAAPH_LABEL),
         "repoURL": settings.chart_repo,
         "chartName": CHART,
         "version": chart.version,
         "releaseName": CHART,
         "namespace": settings.namespace,
-        "options": {"install": {"createNamespace": true}},
-        "valuesTemplate": equivalent.unwrap_or(&template),
-    })
+        "valuesTemplate": template(input, &values, &json!([options, credentials])),
+        "options": options,
+    });
+    if let Some(credentials) = credentials {
+        spec["credentials"] = credentials;
+    }
+    spec
+}
+
+/// CAAPH passes new options on only together with a new text of the values. So the text begins with
+/// a digest of the options, as a comment.
+fn template(input: &Input, values: &Value, options: &Value) -> String {
+    let heading = format!("# options {}\n", digest([options.to_string()]));
+    let wanted = yaml::render_without_template_actions(values);
+    // A template that is only written differently is kept, since a change upgrades the agent.
+    let stored = stored_spec(input, Role::HelmChartProxy);
+    let equivalent = stored["valuesTemplate"]
+        .as_str()
+        .and_then(|stored| stored.strip_prefix(&heading))
+        .filter(|stored| !stored.contains("{{") && helm::means_the_same(stored, &wanted));
+    format!("{heading}{}", equivalent.unwrap_or(&wanted))
 }
 
 /// Helm's own error is on the HelmReleaseProxy that CAAPH makes.
-fn helm_status(input: &Input) -> Progress {
+fn helm_status(input: &Input) -> Part {
     let Some(state) = &input.seen.caaph_release else {
-        return Progress::Done;
+        return Part::done();
     };
     let at = input.place(Role::HelmChartProxy);
-    release_status::of_release(
+    release_status::of_own(
         input,
-        format_args!("The release of HelmChartProxy {at}"),
+        format_args!("HelmReleaseProxy of HelmChartProxy {at}"),
         state,
     )
 }
@@ -154,7 +178,7 @@ fn users_release(input: &Input) -> Progress {
     if input.seen.caaph_release.as_deref() == Some(&ReleaseState::Deployed) {
         return Progress::Done;
     }
-    helm_status(input).or_blocked(|| {
+    helm_status(input).progress.or_blocked(|| {
         Reason::AgentReleaseMissing.because(format_args!(
             "HelmChartProxy {} is not berth's, and gets neither its values nor its token. Delete \
              it to have berth install the agent.",

@@ -2,11 +2,17 @@
 
 mod caaph;
 mod flux;
+mod predecessor;
+mod reinstall;
 mod release;
 mod resource_set;
 mod viewer;
 
-pub use self::{caaph::correct_label, release::ReleaseInputs};
+pub use self::{
+    caaph::correct_label,
+    predecessor::{is_deleted_predecessor, remove as remove_predecessors},
+    release::ReleaseInputs,
+};
 use super::presence;
 use crate::{
     api::{Installer, Problem, Reason, Role, names},
@@ -44,6 +50,9 @@ pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
     if let Some(problem) = blocker(input, cluster, role, &inputs) {
         return problem.into();
     }
+    if predecessor::has_left_objects(input, cluster) {
+        return Part::pending();
+    }
     // Without the finalizer, a deletion at this moment would leave the agent installed.
     let awaits_finalizer =
         !cluster.is_enrolled() && !input.attempts.failures.has(&Task::Finalizers);
@@ -54,7 +63,9 @@ pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
         Role::HelmChartProxy => caaph::plan(input, cluster, inputs),
         _ => flux::plan(input, cluster, inputs),
     };
-    release.and(viewer::plan(input, cluster))
+    release
+        .then(|| reinstall::plan(input, role))
+        .and(viewer::plan(input, cluster))
 }
 
 /// The chart version of the release that berth makes. `None` while it cannot be told.
@@ -84,7 +95,10 @@ fn blocker(
             return Some(problem.clone());
         }
     }
-    if input.owned(role).is_some() {
+    if input
+        .owned(role)
+        .is_some_and(|release| release.belongs_to(cluster))
+    {
         return None;
     }
     let name = input.place(role).name;

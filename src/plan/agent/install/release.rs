@@ -91,12 +91,32 @@ impl Chart {
     }
 }
 
-/// The object's spec includes `wanted`. What the API server or a person adds to it stays, such as
-/// `suspend` or a registry's credentials.
+/// The object's spec includes `wanted`, in which a null stands for a key that must be absent. What
+/// the API server or a person adds to it stays, such as `suspend` or a registry's credentials.
 pub fn with_spec(input: &Input, role: Role, fields: Fields, wanted: Value) -> Part {
+    // An object that is being deleted is made anew once it has gone.
+    if input.owned(role).is_some_and(|stored| stored.terminating) {
+        return Part::pending();
+    }
     let mut spec = stored_spec(input, role);
-    helm::merge(&mut spec, wanted);
+    overlay(&mut spec, wanted);
     want::present(input, role, fields.with(Field::Spec, spec.to_string()))
+}
+
+/// A null is kept only where there is a key for the merge patch to remove.
+fn overlay(stored: &mut Value, wanted: Value) {
+    let Value::Object(entries) = wanted else {
+        *stored = wanted;
+        return;
+    };
+    if !stored.is_object() {
+        *stored = json!({});
+    }
+    for (key, value) in entries {
+        if !value.is_null() || stored.get(&key).is_some() {
+            overlay(&mut stored[key], value);
+        }
+    }
 }
 
 pub fn stored_spec(input: &Input, role: Role) -> Value {
@@ -104,10 +124,10 @@ pub fn stored_spec(input: &Input, role: Role) -> Value {
 }
 
 /// The first failure that the installer reports on our objects of these roles.
-pub fn relay(input: &Input, roles: &[Role]) -> Progress {
-    Progress::all(roles.iter().filter_map(|&role| {
+pub fn relay(input: &Input, roles: &[Role]) -> Part {
+    Part::all(roles.iter().filter_map(|&role| {
         let object = input.owned(role)?;
-        Some(release_status::of_release(
+        Some(release_status::of_own(
             input,
             object,
             object.release_state()?,

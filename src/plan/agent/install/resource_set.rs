@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::release::with_spec;
 use crate::{
-    api::{Field, Role},
+    api::{Field, Role, names},
     input::yaml,
-    model::Cluster,
+    model::{Cluster, Fields},
     plan::{Desired, Input, Part, Task, want},
 };
 
@@ -24,16 +24,28 @@ pub fn selector(input: &Input, label: &str) -> Value {
     json!({"matchLabels": {label: input.seen.key.name}})
 }
 
-/// The roles are those of the Secret with the manifests, and of the ClusterResourceSet.
-pub fn send(input: &Input, [secret, set]: [Role; 2], label: &str, manifests: &[Value]) -> Part {
-    let documents: Vec<_> = manifests.iter().map(yaml::render).collect();
-    let fields = input
-        .base_fields(secret)
-        .with(Field::Manifests, documents.join("---\n"));
-    let written = want::present(input, secret, fields);
+/// A controller of Cluster API that has a watch filter ignores an object without the Cluster's label.
+pub fn base_fields(input: &Input, role: Role) -> Fields {
+    let filter = input
+        .cluster()
+        .and_then(|cluster| cluster.watch_filter.as_deref());
+    let copied = filter.map(|value| json!({names::WATCH_FILTER_LABEL: value}).to_string());
+    input
+        .base_fields(role)
+        .with_optional(Field::CopiedLabels, copied.as_deref())
+}
+
+/// The Secret that holds what a set delivers.
+pub fn store(input: &Input, secret: Role, manifest: &Value) -> Part {
+    let fields = base_fields(input, secret).with(Field::Manifests, yaml::render(manifest));
+    want::present(input, secret, fields)
+}
+
+/// The roles are those of the Secret with the manifest, and of the ClusterResourceSet.
+pub fn send(input: &Input, [secret, set]: [Role; 2], label: &str) -> Part {
     // Wait for the Secret, since Cluster API skips a missing one and reports success.
     if input.owned(secret).is_none() {
-        return written;
+        return Part::pending();
     }
     let spec = json!({
         "clusterSelector": selector(input, label),
@@ -41,5 +53,5 @@ pub fn send(input: &Input, [secret, set]: [Role; 2], label: &str, manifests: &[V
         "strategy": "Reconcile",
         "resources": [{"kind": "Secret", "name": input.place(secret).name}],
     });
-    written.and(with_spec(input, set, input.base_fields(set), spec))
+    with_spec(input, set, base_fields(input, set), spec)
 }

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::resource_set;
+use super::{release::relay, resource_set};
 use crate::{
     api::{Role, VIEWER_GROUP, names::VIEWER_LABEL},
     model::Cluster,
@@ -28,10 +28,8 @@ pub fn plan(input: &Input, cluster: &Cluster) -> Part {
     } else {
         resource_set::label(input, cluster, VIEWER_LABEL)
     };
-    labelled.and(resource_set::send(
-        input,
-        Role::VIEWER,
-        VIEWER_LABEL,
-        &[binding],
-    ))
+    labelled
+        .and(resource_set::store(input, Role::ViewerManifests, &binding))
+        .and(resource_set::send(input, Role::VIEWER, VIEWER_LABEL))
+        .and(relay(input, &[Role::ViewerResourceSet]))
 }

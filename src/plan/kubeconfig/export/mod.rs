@@ -7,7 +7,7 @@ use crate::{
     api::{Certificate, Export, Field, Problem, Reason, Role, State, names::EXPORT_SELECTOR},
     credential::Kubeconfig,
     model::{Cluster, Fields, Time},
-    plan::{Input, Part, Policy, ledger, want},
+    plan::{Input, Part, Policy, Progress, ledger, want},
 };
 
 /// Whether an export exists whose permission is unknown, so it is neither renewed nor withdrawn.
@@ -23,14 +23,20 @@ pub fn is_any_held(input: &Input) -> bool {
         .any(|export| input.owned(export.role()).is_some())
 }
 
-pub fn plan(input: &Input, cluster: &Cluster, kubeconfig: Option<&Kubeconfig>) -> Part {
+/// `reachable` says whether a request through Teleport works, and is `Pending` if none is made.
+pub fn plan(
+    input: &Input,
+    cluster: &Cluster,
+    kubeconfig: Option<&Kubeconfig>,
+    reachable: &Progress,
+) -> Part {
     let part = Part::all(
         Export::ALL.map(|export| match (kubeconfig, is_wanted(input, export)) {
             (_, Ok(false)) => withdraw(input, export),
             (None, _) => expire(input, export),
             // Leave the export alone until it is known whether it is allowed.
             (Some(_), Err(problem)) => Part::from(problem).and(expire(input, export)),
-            (Some(kubeconfig), Ok(true)) => write(input, export, kubeconfig),
+            (Some(kubeconfig), Ok(true)) => write(input, export, kubeconfig, reachable),
         }),
     );
     let mut exports = input.settings.exports.iter();
@@ -58,6 +64,10 @@ fn is_allowed(input: &Input, export: Export) -> Result<bool, Problem> {
     match export {
         // Whoever can read the namespace's Secrets gets the kubeconfig, so the namespace must opt in.
         Export::Flux => input.seen.namespace_allows_export.clone(),
+        // A first export without its project would be open to every project.
+        Export::Argocd if input.owned(Role::ArgoExport).is_none() => {
+            input.seen.argocd_project.clone().map(|_| true)
+        }
         Export::Argocd => Ok(true),
     }
 }
@@ -72,25 +82,30 @@ fn is_wanted(input: &Input, export: Export) -> Result<bool, Problem> {
     }
 }
 
-fn write(input: &Input, export: Export, kubeconfig: &Kubeconfig) -> Part {
+fn write(input: &Input, export: Export, kubeconfig: &Kubeconfig, reachable: &Progress) -> Part {
     if !record::is_own_recorded(input, kubeconfig) {
         return Part::from(record::progress(input)).and(expire(input, export));
     }
-    match render(input, export, kubeconfig) {
+    match render(input, export, kubeconfig, reachable) {
         Some(fields) => want::present(input, export.role(), fields),
         None => withdraw(input, export),
     }
 }
 
 /// `None` if this kubeconfig cannot be expressed in the export's format.
-fn render(input: &Input, export: Export, kubeconfig: &Kubeconfig) -> Option<Fields> {
+fn render(
+    input: &Input,
+    export: Export,
+    kubeconfig: &Kubeconfig,
+    reachable: &Progress,
+) -> Option<Fields> {
     match export {
         Export::Flux => Some(
             input
                 .watched_by_flux(Role::FluxExport)
                 .with(Field::FluxKubeconfig, kubeconfig.bytes()),
         ),
-        Export::Argocd => argocd::render(input, kubeconfig),
+        Export::Argocd => argocd::render(input, kubeconfig, reachable),
     }
 }
 

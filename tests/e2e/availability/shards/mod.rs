@@ -9,7 +9,7 @@ use testbed::world::{Berth, Cluster, Snapshot};
 
 use crate::enrolment::published_tokens;
 
-const FILTER: &str = "cluster.x-k8s.io/watch-filter";
+const FILTER: &str = "berth.dev/shard";
 
 struct Shard {
     berth: Berth,
@@ -20,7 +20,7 @@ async fn shard(world: &World, name: &str, flags: &[String]) -> Shard {
     let api = ApiProxy::start(&world.plane).await.unwrap();
     let launch = world.berth().endpoint(api.endpoint()).args(flags);
     let berth = launch
-        .args(["--shards=red,blue", "--watch-filter", name])
+        .args(["--shards=red,blue", "--shard", name])
         .start()
         .await;
     Shard { berth, api }
@@ -49,13 +49,8 @@ fn is_with(shard: &'static str) -> impl Fn(&Snapshot) -> bool {
 
 #[tokio::test]
 async fn the_api_server_filters_and_objects_without_the_label_are_picked_up() {
-    is_picked_up_from(&["--watch-filter=red"]).await;
-    is_picked_up_from(&[]).await;
-}
-
-async fn is_picked_up_from(flags: &[&str]) {
     let world = crate::world().start().await;
-    let earlier = world.berth().args(flags).start().await;
+    let earlier = world.start_berth().await;
     let cluster = enrol(world.cluster("a"), "red").await;
     let (tokens, kubeconfig) = (published_tokens(&cluster).await, cluster.kubeconfig().await);
     assert_eq!(
