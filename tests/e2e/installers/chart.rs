@@ -9,7 +9,7 @@ use testbed::world::Cluster;
 use super::{CHART, Stack, complaint, set_user_values};
 
 with_each_installer!(
-    a_release_keeps_its_version_until_the_flag_moves_it,
+    an_exact_version_outlasts_a_reinstall_and_auto_follows_teleport,
     the_repository_and_the_namespace_are_those_of_the_flags,
     enterprise_is_a_default_that_other_values_win_over,
 );
@@ -20,15 +20,15 @@ fn version(workload: &Workload) -> Option<String> {
     Some(workload.releases().pop()?.version)
 }
 
-async fn a_release_keeps_its_version_until_the_flag_moves_it(installer: Installer) {
+async fn an_exact_version_outlasts_a_reinstall_and_auto_follows_teleport(installer: Installer) {
     let stack = Stack::start(installer).await;
     let pinned_to = |version| stack.berth().args(["--agent-chart-version", version]);
     let berth = pinned_to(OLDER).start().await;
     let (old, workload) = stack.ready("old").await;
     berth.stop().await;
 
-    // This is how berth finds a fleet after Teleport was upgraded.
-    let berth = stack.berth().start().await;
+    old.annotate("berth.dev/agent-version", Some(OLDER)).await;
+    let _berth = stack.berth().start().await;
     let (_, new) = stack.ready("new").await;
     let expected = Installed {
         name: CHART.into(),
@@ -43,9 +43,8 @@ async fn a_release_keeps_its_version_until_the_flag_moves_it(installer: Installe
     let again = [Action::Install, Action::Uninstall, Action::Install];
     eventually("a second install", async || workload.actions() == again).await;
     assert_eq!(version(&workload).unwrap(), OLDER);
-    berth.stop().await;
 
-    let _berth = pinned_to(SERVER_VERSION).start().await;
+    old.annotate("berth.dev/agent-version", None).await;
     eventually("the upgrade", async || {
         version(&workload).as_deref() == Some(SERVER_VERSION)
     })
@@ -63,6 +62,9 @@ async fn the_repository_and_the_namespace_are_those_of_the_flags(installer: Inst
     let _berth = stack.berth().args(flags).start().await;
 
     let (cluster, workload) = stack.boot("a").await;
+    stack.release(&cluster).exists().await;
+    stack.controllers.settle().await;
+    stack.release(&cluster).backdate().await;
     let missing = format!("version matching '{SERVER_VERSION}'");
     complaint(&cluster, "AgentReleaseFailed", &missing).await;
 
@@ -76,7 +78,9 @@ async fn the_repository_and_the_namespace_are_those_of_the_flags(installer: Inst
 async fn enterprise_is_a_default_that_other_values_win_over(installer: Installer) {
     let stack = Stack::start(installer).await;
     let teleport = &stack.world.teleport;
-    teleport.configure(|it| it.edition = Some("ent")).unwrap();
+    teleport
+        .configure(|found| found.edition = Some("ent"))
+        .unwrap();
     let is_enterprise = async |(_, workload): &(Cluster, Workload)| {
         workload.joined().await.image.contains("teleport-ent")
     };

@@ -44,8 +44,10 @@ async fn a_plain_cluster_gets_a_kubeconfig_once_its_control_plane_is_up(installe
     );
     for object in stack.objects(&cluster) {
         let stored = object.exists().await;
-        let owners = stored["metadata"]["ownerReferences"].as_array().unwrap();
-        assert!(owners.iter().any(|it| it["uid"] == created.uid()));
+        let owners = stored["metadata"]["ownerReferences"].to_string();
+        // The garbage collector must never uninstall an agent.
+        let is_release = object.kind() == stack.release(&cluster).kind();
+        assert_eq!(owners.contains(created.uid()), !is_release, "{object}");
     }
 
     // What the API server and the installer add to berth's objects starts no fight.
@@ -118,7 +120,9 @@ async fn an_absent_installer_is_named_by_the_status_and_by_check_and_may_come_la
         let check = async || {
             let output = launch().output(&["check", "-o", "json"]).await;
             let findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
-            let found = findings.into_iter().find(|it| it["check"] == "installer");
+            let found = findings
+                .into_iter()
+                .find(|found| found["check"] == "installer");
             (output.status.code(), found.unwrap())
         };
         let _berth = launch().start().await;

@@ -56,6 +56,19 @@ async fn the_agent_outlasts_ignoring_and_berth_release_and_goes_with_its_cluster
     assert!(!released.exists().await.has_finalizer("berth.dev/cleanup"));
     assert_still_runs(&stack, &released, &released_workload).await;
 
-    // With berth gone, Kubernetes collects what it made.
-    delete_and_leave_nothing(&stack, &released).await;
+    // With berth gone, Kubernetes collects all that it made but the release.
+    released.force_delete().await;
+    let [first, second, _] = stack.objects(&released);
+    for object in [first, second, released.agent_token(), released.node_token()] {
+        object.gone().await;
+    }
+    let release = stack.release(&released).exists().await;
+    assert!(release["metadata"]["deletionTimestamp"].is_null());
+
+    // The agent is away and the kubeconfig still leads to it, yet `berth gc` uninstalls nothing.
+    released_workload.drop_out_of(&world.teleport);
+    stack.berth().output(&["gc", "--yes"]).await.success();
+    stack.release(&released).gone().await;
+    stack.controllers.settle().await;
+    assert_eq!(released_workload.actions(), [Action::Install]);
 }

@@ -25,6 +25,7 @@ mod leaving;
 mod moving;
 mod no_secret;
 mod others;
+mod recovering;
 mod restoring;
 mod stand_ins;
 mod tokens;

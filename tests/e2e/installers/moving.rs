@@ -1,12 +1,14 @@
 //! `clusterctl move` leaves the agent running, at the version that it has.
 
-use serde_json::{Value, json};
-use testbed::installers::{Action, Installer};
-use testbed::teleport::IdentitySpec;
+use std::process::Command;
+
+use serde_json::json;
+use testbed::installers::{Action, Installer, are_real, program_path};
+use testbed::process::run;
 use testbed::world::{Cluster, Object};
 use testbed::{Crd, World};
 
-use super::Stack;
+use super::{Stack, complaint, set_user_values};
 use crate::backup::{delete_for_move, save, token_holders};
 use crate::enrolment::{agent_token, assert_opens};
 
@@ -31,68 +33,123 @@ async fn moved_with(stack: &Stack, cluster: &Cluster<'_>) -> Vec<Object> {
             ]);
         }
     }
-    // So it is deleted first. While it exists, CAAPH may uninstall a release that clusterctl deletes.
+    // The control plane owns it, so it is deleted before any release, which has no owner.
     objects.push(cluster.admin_kubeconfig());
     objects
 }
 
-/// A move keeps the names of namespaces. Two worlds on one API server cannot, so those are reworded.
-async fn copy(objects: &[Object], source: &World, target: &World) {
-    let mut renamed = vec![(format!("{}-", source.id), format!("{}-", target.id))];
-    for object in objects {
-        let (old, mut body) = (object.exists().await, save(object).await);
-        let reword = |value: &Value, renamed: &[(String, String)]| -> Value {
-            let replace = |text: String, (from, to): &(String, String)| text.replace(from, to);
-            serde_json::from_str(&renamed.iter().fold(value.to_string(), replace)).unwrap()
-        };
-        body = reword(&body, &renamed[..1]);
-        body["metadata"]["ownerReferences"] = reword(&old["metadata"]["ownerReferences"], &renamed);
+/// What clusterctl does, on one API server after the other.
+async fn move_by_hand(stack: &Stack, cluster: &Cluster<'_>, target: &World) {
+    cluster.set_paused(true).await;
+    stack.world.sentinel().await;
+    let objects = moved_with(stack, cluster).await;
+    let mut new_uids: Vec<(String, String)> = Vec::new();
+    for object in &objects {
+        let old = object.exists().await;
+        let mut owners = old["metadata"]["ownerReferences"].to_string();
+        for (old_uid, new_uid) in &new_uids {
+            owners = owners.replace(old_uid, new_uid);
+        }
+        let mut body = save(object).await;
+        body["metadata"]["ownerReferences"] = serde_json::from_str(&owners).unwrap();
         let new = target.object(object.kind().clone(), &target.tenant, &object.name);
-        renamed.push((old.uid().into(), new.create(body).await.uid().into()));
+        new_uids.push((old.uid().into(), new.create(body).await.uid().into()));
     }
-}
-
-async fn a_move_neither_uninstalls_the_agent_nor_changes_its_version(installer: Installer) {
-    let stack = Stack::start(installer).await;
-    let (source, target) = (&stack.world, crate::world().start().await);
-    let pinned = stack.berth().args(["--agent-chart-version", VERSION]);
-    let _source_berth = pinned.start().await;
-    let (old, workload) = stack.ready("a").await;
-    let token = agent_token(&old).await;
-
-    let identity = source.teleport.identity(&IdentitySpec::default()).unwrap();
-    let body = json!({"stringData": {"identity": identity.file()}});
-    target.identity_secret().patch(body).await;
-    let launch = (target.berth().args([installer.flag()]))
-        .env("BERTH_PROXY_ADDR", source.link.address().to_string())
-        .env("SSL_CERT_FILE", source.teleport.web_ca_file());
-    let _target_berth = launch.start().await;
-
-    old.set_paused(true).await;
-    source.sentinel().await;
-    let objects = moved_with(&stack, &old).await;
-    copy(&objects, source, &target).await;
     for object in objects.iter().rev() {
         delete_for_move(object).await;
     }
-    // The garbage collector's part, for what stayed behind.
-    for object in stack.objects(&old) {
-        object.delete_if_present().await;
-        object.gone().await;
-    }
+    target.cluster(&cluster.name).set_paused(false).await;
+}
 
-    let controllers = stack.controllers.beside(&target);
+async fn move_with_clusterctl(stack: &Stack, cluster: &Cluster<'_>, target: &World) {
+    let source = &stack.world;
+    // These labels come with the CRDs of `clusterctl init`.
+    let label = "clusterctl.cluster.x-k8s.io";
+    for crd in [&[Crd::Cluster], Installer::Caaph.crds()].concat() {
+        let resource = crd.resource();
+        let name = format!("crd/{}.{}", resource.plural, resource.group);
+        let mut labels = vec![format!("{label}=")];
+        labels.extend((crd == Crd::HelmChartProxy).then(|| format!("{label}/move-hierarchy=")));
+        for label in labels {
+            source
+                .kubectl(&["label", "--overwrite", &name, &label])
+                .await
+                .success();
+        }
+    }
+    // The order of the move depends on the control plane owning the kubeconfig.
+    let owned_by = |object: &Object, uid: &str| {
+        let kind = object.kind();
+        let owner = json!({"apiVersion": kind.api_version, "kind": kind.kind, "name": object.name, "uid": uid});
+        json!({"metadata": {"ownerReferences": [owner]}})
+    };
+    let control_plane = source.secret(&source.tenant, "control-plane");
+    let created = control_plane
+        .create(owned_by(cluster, cluster.exists().await.uid()))
+        .await;
+    cluster
+        .admin_kubeconfig()
+        .patch(owned_by(&control_plane, created.uid()))
+        .await;
+    cluster
+        .patch_status(json!({"initialization": {"infrastructureProvisioned": true}}))
+        .await;
+
+    let mut clusterctl = Command::new(program_path("clusterctl").unwrap());
+    clusterctl
+        .env("HOME", source.files.path())
+        .env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true")
+        .args(["move", "--namespace", &source.tenant, "--kubeconfig"])
+        .arg(source.plane.kubeconfig())
+        .arg("--to-kubeconfig")
+        .arg(target.plane.kubeconfig());
+    run(&mut clusterctl).await.unwrap().success();
+}
+
+async fn a_move_neither_uninstalls_the_agent_nor_changes_its_version(installer: Installer) {
+    let crds = [
+        &[Crd::Cluster, Crd::HelmRelease, Crd::HelmRepository],
+        Installer::Caaph.crds(),
+    ]
+    .concat();
+    let stack = Stack::on(crate::world().crds(&crds).collect_garbage(), installer).await;
+    let source = &stack.world;
+    let target = crate::world().crds(&crds).twin_of(source).start().await;
+    let controllers = stack.controllers.beside(&target).await;
+    let pinned = || ["--agent-chart-version", VERSION];
+    let _source_berth = stack.berth().args(pinned()).start().await;
+    let _target_berth = target
+        .berth()
+        .args([installer.flag()])
+        .args(pinned())
+        .start()
+        .await;
+    let values = json!({"labels": {"tier": "own"}});
+    set_user_values(&source.cluster("a"), values.clone()).await;
+    let (old, workload) = stack.ready("a").await;
+    let token = agent_token(&old).await;
+
+    if are_real() {
+        move_with_clusterctl(&stack, &old, &target).await;
+    } else {
+        move_by_hand(&stack, &old, &target).await;
+    }
     let new = target.cluster("a");
     new.boot().await;
-    new.set_paused(false).await;
     assert_opens(source, &new.kubeconfig().await).await;
+    complaint(&new, "UserValuesMissing", &new.user_values().name).await;
+    controllers.settle().await;
+    assert_eq!(workload.actions(), [Action::Install]);
+
+    set_user_values(&new, values).await;
     let uid = new.exists().await.uid().to_owned();
     let pod = workload.until("carries the new UID", |pod| {
         pod.agent.labels["berth.dev/cluster-uid"] == uid
     });
-    assert!(pod.await.agent.auth_token == token);
+    let pod = pod.await;
+    assert!(pod.agent.auth_token == token && pod.image.ends_with(VERSION));
+    assert_eq!(pod.agent.labels["tier"], "own");
     controllers.settle().await;
     new.condition("AgentConfigured").await;
     assert!(!workload.actions().contains(&Action::Uninstall));
-    assert_eq!(workload.releases()[0].version, VERSION);
 }

@@ -63,8 +63,8 @@ async fn with_either_key_and_either_chart_an_agent_joins_and_no_secret_is_made(
         cluster.boot().await;
         assert_opens(world, &cluster.kubeconfig().await).await;
         let pod = workload
-            .until("has the user's variable", |it| {
-                it.env.contains(&"HTTPS_PROXY".into())
+            .until("has the user's variable", |found| {
+                found.env.contains(&"HTTPS_PROXY".into())
             })
             .await;
         assert!(pod.image.ends_with(version) && pod.projection.is_some());
@@ -74,7 +74,11 @@ async fn with_either_key_and_either_chart_an_agent_joins_and_no_secret_is_made(
         let tokens = world.teleport.tokens_of(&cluster.teleport_name());
         let expected = format!("berth-{}", cluster.exists().await.uid());
         assert_eq!(
-            Vec::from_iter(tokens.iter().map(|it| (&it.name, it.trust.is_some()))),
+            Vec::from_iter(
+                tokens
+                    .iter()
+                    .map(|found| (&found.name, found.trust.is_some()))
+            ),
             [(&expected, true)]
         );
         for unneeded in [
@@ -95,7 +99,7 @@ async fn with_either_key_and_either_chart_an_agent_joins_and_no_secret_is_made(
                 .api
                 .requests(Match::writes())
                 .iter()
-                .map(|it| it.json())
+                .map(|found| found.json())
         ));
         for text in [berth.logs(), written.to_string()] {
             assert!(
@@ -122,7 +126,9 @@ async fn switching_either_way_locks_no_agent_out(installer: Installer) {
         berth.stop().await;
         berth = stack.berth().args([flag]).start().await;
         workload
-            .until("has switched", |it| it.projection.is_some() == is_by_key)
+            .until("has switched", |found| {
+                found.projection.is_some() == is_by_key
+            })
             .await;
         a_new_replica_joins(&stack, &workload).await;
         before
@@ -203,7 +209,9 @@ async fn the_token_is_renewed_under_its_name_and_the_agent_is_not_restarted() {
         teleport.deletions().len(),
     );
     teleport
-        .until("two renewals", |it| it.deletions().len() >= renewals + 2)
+        .until("two renewals", |found| {
+            found.deletions().len() >= renewals + 2
+        })
         .await
         .unwrap();
 
@@ -255,7 +263,7 @@ async fn a_managed_control_plane_falls_back_and_a_malformed_key_stops_no_other()
     // One read for each revision of the Secret, and none of any other.
     let reads = Match::verb(Verb::Get)
         .resource("secrets")
-        .when(|it| it.name.ends_with("-sa"));
+        .when(|found| found.name.ends_with("-sa"));
     assert_eq!(stack.world.api.requests(reads).len(), 1);
 }
 
@@ -294,7 +302,7 @@ async fn a_users_own_release_joins_from_its_namespace_and_falls_back_if_it_overr
         let says_why = |now: &Snapshot| message(now, "TokensReady").contains("serviceAccount");
         cluster.access().until("says why", says_why).await;
         workload
-            .until("has a secret token", |it| it.projection.is_none())
+            .until("has a secret token", |found| found.projection.is_none())
             .await;
         a_new_replica_joins(&stack, &workload).await;
     }
@@ -322,7 +330,7 @@ async fn a_node_token_that_is_switched_off_lives_out_its_time_and_its_secret_sta
     let world = crate::world().start().await;
     let berth = world.berth().args(["--token-ttl=6s"]).start().await;
     let cluster = world.create_cluster("a").await;
-    let has_token = |now: &Snapshot| now.data("joinToken").is_some_and(|it| !it.is_empty());
+    let has_token = |now: &Snapshot| now.data("joinToken").is_some_and(|found| !found.is_empty());
     let before = cluster.node_token().until("has a token", has_token).await;
     berth.stop().await;
 

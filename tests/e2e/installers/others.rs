@@ -51,7 +51,9 @@ async fn a_users_helm_release_gets_only_references_and_its_verdict_is_relayed(
     spec.as_object_mut().unwrap().remove("valuesFrom").unwrap();
     assert_eq!(spec, created["spec"]);
     assert!(now["metadata"]["ownerReferences"].is_null());
-    assert_eq!(repository.exists().await, source);
+    let unchanged = repository.exists().await;
+    assert_eq!(unchanged["spec"], source["spec"]);
+    assert_eq!(unchanged.label("berth.dev/role"), None);
     for object in [cluster.agent_defaults(), cluster.agent_chart_proxy()] {
         assert_eq!(object.get().await, None, "{object}");
     }

@@ -18,14 +18,14 @@ with_each_installer!(
 async fn assert_confined(stack: &Stack, log: String, tokens: &[&str]) {
     let (world, mut texts) = (&stack.world, vec![log]);
     let is_custom = |resource: &str| !["secrets", "configmaps"].contains(&resource);
-    let writes = Match::writes().when(move |it| is_custom(&it.resource));
+    let writes = Match::writes().when(move |found| is_custom(&found.resource));
     let writes = world.api.requests(writes);
-    texts.extend(writes.iter().map(|it| it.json().to_string()));
+    texts.extend(writes.iter().map(|found| found.json().to_string()));
     for crd in stack.installer.crds() {
         let objects = world.list(crd.resource(), &world.tenant).await;
         let is_unused = (stack.installer, *crd) == (Installer::Flux, Crd::ClusterResourceSet);
         assert_eq!(objects.is_empty(), is_unused, "{crd:?}");
-        texts.extend(objects.iter().map(|it| it.to_string()));
+        texts.extend(objects.iter().map(|found| found.to_string()));
     }
     for token in tokens {
         let encoded = BASE64_STANDARD.encode(&token[..30]);

@@ -35,7 +35,8 @@ async fn the_clusters_values_win_over_the_fleets_and_its_identity_over_both(inst
         "joinParams": {"method": "iam", "tokenName": "own"},
     });
     set_user_values(&cluster, values).await;
-    let has_both = |it: &Pod| (label(it, "tier"), label(it, "env")) == (Some("own"), Some("007"));
+    let has_both =
+        |found: &Pod| (label(found, "tier"), label(found, "env")) == (Some("own"), Some("007"));
     let pod = workload.until("has the Cluster's values", has_both).await;
     let uid = cluster.exists().await.uid().to_owned();
     assert_eq!(label(&pod, "region"), Some("eu"));
@@ -71,7 +72,7 @@ async fn no_value_becomes_a_template(installer: Installer) {
 
     let (_, workload) = stack.ready("a").await;
 
-    let pod = workload.until("has them", |it| label(it, "tenant").is_some());
+    let pod = workload.until("has them", |found| label(found, "tenant").is_some());
     let pod = pod.await;
     assert_eq!(label(&pod, "fleet"), Some(FLEETS));
     assert_eq!(label(&pod, "tenant"), Some(TENANTS));

@@ -1,15 +1,13 @@
 //! What the installer, or Cluster API, says of its work stands in the status.
 
 use serde_json::json;
+use testbed::Crd;
 use testbed::installers::Installer;
 use testbed::world::Cluster;
 
 use super::{Stack, complaint, set_user_values};
 
-with_each_installer!(
-    helms_error_is_relayed_and_takes_no_kubeconfig_away,
-    waiting_ends_when_cluster_api_fails_the_cluster,
-);
+with_each_installer!(helms_error_is_relayed_and_takes_no_kubeconfig_away,);
 
 /// `berth wait` ends with the code for a failure that lasts. Returns what it said.
 pub(super) async fn wait_fails(stack: &Stack, cluster: &Cluster<'_>) -> String {
@@ -53,10 +51,13 @@ async fn helms_error_is_relayed_and_takes_no_kubeconfig_away(installer: Installe
     }
 }
 
-async fn waiting_ends_when_cluster_api_fails_the_cluster(installer: Installer) {
-    let stack = Stack::start(installer).await;
+/// Only `v1beta1` has failures that last.
+#[tokio::test]
+async fn waiting_ends_when_cluster_api_fails_the_cluster() {
+    let crds = [&[Crd::ClusterV1beta1], Installer::Flux.crds()].concat();
+    let stack = Stack::on(crate::world().crds(&crds), Installer::Flux).await;
     let _berth = stack.berth().start().await;
-    let cluster = stack.world.create_cluster("a").await;
+    let cluster = stack.world.cluster("a").v1beta1().create().await;
     cluster.provision().await;
     cluster.reason("Ready", "ControlPlaneNotInitialized").await;
 

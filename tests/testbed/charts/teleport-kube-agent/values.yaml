@@ -34,3 +34,4 @@ enterpriseImage: teleport-ent-distroless
 teleportVersionOverride: ""
 highAvailability:
   replicaCount: 1
+resources: {}

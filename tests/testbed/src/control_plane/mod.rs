@@ -235,9 +235,15 @@ impl ControlPlane {
 
     /// Starts garbage and namespace collection. Install CRDs first: later ones take 30 s to be seen.
     pub async fn start_controller_manager(&self) -> Result<()> {
+        self.run_controllers("garbage-collector-controller,namespace-controller")
+            .await
+    }
+
+    /// Runs these controllers of kube-controller-manager, separated by commas.
+    pub async fn run_controllers(&self, names: &str) -> Result<()> {
         let mut command = Tool::KubeControllerManager.command().await?;
         command.arg("--kubeconfig").arg(self.kubeconfig()).args([
-            "--controllers=garbage-collector-controller,namespace-controller",
+            &format!("--controllers={names}"),
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=200",

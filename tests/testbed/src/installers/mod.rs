@@ -1,5 +1,5 @@
 //! Stand-ins for what installs the agent in a workload cluster: Flux, or Cluster API's add-on
-//! provider for Helm (CAAPH) with ClusterResourceSets.
+//! provider for Helm (CAAPH) with ClusterResourceSets. With `BERTH_TEST_PROGRAMS`, the real ones run.
 //!
 //! ```text
 //! HelmRelease ────────────────────────┐
@@ -14,8 +14,10 @@ mod flux;
 mod issuer;
 mod management;
 mod pod;
+mod programs;
 mod resource_set;
 mod selector;
+mod server;
 mod workload;
 
 use std::sync::Arc;
@@ -33,6 +35,8 @@ pub use self::charts::{Charts, TELEPORT_REPOSITORY};
 pub use self::issuer::{Issuer, Projection};
 use self::management::Management;
 pub use self::pod::Pod;
+use self::programs::Programs;
+pub use self::programs::{are_real, program_path};
 use self::workload::Workloads;
 pub use self::workload::{Action, Installed, Workload};
 use crate::teleport::Teleport;
@@ -78,6 +82,7 @@ impl Installer {
 #[must_use = "the controllers stop when this is dropped"]
 pub struct Controllers {
     shared: Arc<Shared>,
+    programs: Option<Programs>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -85,7 +90,7 @@ struct Shared {
     installer: Installer,
     management: Management,
     teleport: Teleport,
-    charts: Charts,
+    charts: Arc<Charts>,
     workloads: Arc<Workloads>,
     /// Held for a whole pass, so that passes take turns.
     flux: Mutex<flux::Memory>,
@@ -106,12 +111,28 @@ impl Controllers {
         Self::spawn(installer, management, teleport, Arc::default())
     }
 
+    /// Serves the world's tenant namespace, with the real programs if there are any.
+    pub async fn start_in(world: &World, installer: Installer) -> Result<Self> {
+        let controllers = Self::start(installer, &world.client, &world.teleport, &world.tenant);
+        controllers.await?.with_programs(world).await
+    }
+
     /// The same installer in another world, which reaches the same workload clusters and Teleport.
-    pub fn beside(&self, world: &World) -> Self {
-        let (ours, management) = (&self.shared, Management::new(&world.client, &world.tenant));
+    pub async fn beside(&self, world: &World) -> Self {
+        let ours = &self.shared;
+        let management = Management::new(&world.client, &world.tenant);
         let workloads = ours.workloads.clone();
         let started = Self::spawn(ours.installer, management, &ours.teleport, workloads);
-        started.expect("the installer starts")
+        let started = started.expect("the installer starts").with_programs(world);
+        started.await.expect("its programs start")
+    }
+
+    async fn with_programs(mut self, world: &World) -> Result<Self> {
+        if are_real() {
+            let charts = self.shared.charts.clone();
+            self.programs = Some(Programs::start(world, self.shared.installer, charts).await?);
+        }
+        Ok(self)
     }
 
     fn spawn(
@@ -124,12 +145,16 @@ impl Controllers {
             installer,
             management,
             teleport: teleport.clone(),
-            charts: Charts::new()?,
+            charts: Arc::new(Charts::new()?),
             workloads,
             flux: Mutex::default(),
         });
         let _task = AbortOnDropHandle::new(tokio::spawn(run(shared.clone())));
-        Ok(Self { shared, _task })
+        Ok(Self {
+            shared,
+            programs: None,
+            _task,
+        })
     }
 
     pub fn charts(&self) -> &Charts {
@@ -144,9 +169,13 @@ impl Controllers {
         workload.expect("the Secret holds a kubeconfig")
     }
 
-    /// Returns once the controllers have acted on everything that was written before the call.
+    /// Returns once the controllers have acted on everything that was written before the call. Of the
+    /// real programs, it can tell only that they have answered each release.
     pub async fn settle(&self) {
         eventually("the installer to settle", async || {
+            if are_real() {
+                self.shared.ensure_answered().await?;
+            }
             let before = self.shared.management.writes();
             self.shared.pass().await?;
             ensure!(self.shared.management.writes() == before, "it still writes");
@@ -157,7 +186,13 @@ impl Controllers {
 
     /// Lets every HelmRelease's `interval` pass, which no test can wait for.
     pub async fn pass_interval(&self) {
-        *self.shared.flux.lock().await = flux::Memory::default();
+        self.shared.flux.lock().await.pass_interval();
+        if are_real() && self.shared.installer == Installer::Flux {
+            eventually("a request to reconcile", async || {
+                self.shared.request_reconciles().await
+            })
+            .await;
+        }
         self.settle().await;
     }
 }
@@ -167,12 +202,55 @@ impl Shared {
     async fn pass(&self) -> Result<bool> {
         let mut flux = self.flux.lock().await;
         let clusters = self.management.list(Crd::Cluster).await?;
-        let failing = resource_set::reconcile(self, &clusters).await?
-            | match self.installer {
-                Installer::Flux => flux::reconcile(self, &mut flux).await?,
-                Installer::Caaph => caaph::reconcile(self, &clusters).await?,
-            };
+        let failing = match self.installer {
+            Installer::Caaph if are_real() => false,
+            Installer::Caaph => {
+                resource_set::reconcile(self, &clusters).await?
+                    | caaph::reconcile(self, &clusters).await?
+            }
+            Installer::Flux if are_real() => resource_set::reconcile(self, &clusters).await?,
+            Installer::Flux => {
+                resource_set::reconcile(self, &clusters).await?
+                    | flux::reconcile(self, &mut flux).await?
+            }
+        };
+        if are_real() {
+            // Connecting is what makes a workload cluster's kubelet run.
+            for cluster in &clusters {
+                resource_set::connect(self, cluster).await?.ok();
+            }
+        }
         Ok(failing | self.workloads.run_agents(&self.teleport).await)
+    }
+
+    async fn ensure_answered(&self) -> Result<()> {
+        let kinds: &[Crd] = match self.installer {
+            Installer::Flux => &[Crd::HelmRelease],
+            Installer::Caaph => &[Crd::HelmChartProxy, Crd::HelmReleaseProxy],
+        };
+        for &kind in kinds {
+            for release in self.management.list(kind).await? {
+                let status = conditions::Status::of(&release);
+                let ready = status.get("Ready");
+                let metadata = &release["metadata"];
+                let is_answered = ready["observedGeneration"] == metadata["generation"]
+                    && ready["status"] != "Unknown"
+                    && metadata["annotations"][flux::REQUEST_ANNOTATION]
+                        == status.fields["lastHandledReconcileAt"];
+                ensure!(is_answered || release["spec"]["suspend"] == true, "{ready}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn request_reconciles(&self) -> Result<()> {
+        for mut release in self.management.list(Crd::HelmRelease).await? {
+            let annotations =
+                serde_json::json!({flux::REQUEST_ANNOTATION: fastrand::u64(..).to_string()});
+            let patch = serde_json::json!({"metadata": {"annotations": annotations}});
+            self.management.patch(&mut release, patch).await?;
+        }
+        Ok(())
     }
 }
 
@@ -188,7 +266,7 @@ async fn run(shared: Arc<Shared>) {
         let failing = shared.pass().await.unwrap_or(true);
         tokio::select! {
             _ = changes.next() => {}
-            () = tokio::time::sleep(RETRY), if failing => {}
+            () = tokio::time::sleep(RETRY), if failing || shared.workloads.has_real_one() => {}
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The agent in a workload cluster. It knows only the files that its pod mounts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -44,8 +44,18 @@ impl Pod {
         Some(Self::start(objects, namespace, set))
     }
 
-    fn start(objects: &BTreeMap<Key, Value>, namespace: &str, set: &Value) -> Result<Self> {
+    pub(super) fn start(
+        objects: &BTreeMap<Key, Value>,
+        namespace: &str,
+        set: &Value,
+    ) -> Result<Self> {
         let spec = &set["spec"]["template"]["spec"];
+        let volumes = entries(&spec["volumes"]);
+        let names = BTreeSet::from_iter(volumes.iter().map(|volume| text(&volume["name"])));
+        ensure!(
+            names.len() == volumes.len(),
+            "spec.volumes: Duplicate value"
+        );
         let files = mounted_files(objects, namespace, spec)?;
         let config = files.get(CONFIG_FILE).context("no config is mounted")?;
         let config: Value = serde_saphyr::from_str(config)?;
@@ -57,10 +67,12 @@ impl Pod {
             other => bail!("unknown join method {other:?}"),
         };
         let token = files.get(text(&join["token_name"]));
-        let enabled = SERVICES.iter().filter(|it| config[it.0]["enabled"] == true);
+        let enabled = SERVICES
+            .iter()
+            .filter(|(section, _)| config[section]["enabled"] == true);
         let service = &config["kubernetes_service"];
         let agent = Agent::deserialize(json!({
-            "roles": enabled.map(|it| it.1).collect::<Vec<_>>().join(","),
+            "roles": enabled.map(|(_, role)| *role).collect::<Vec<_>>().join(","),
             "proxyAddr": config["teleport"]["proxy_server"],
             "kubeClusterName": match &service["kube_cluster_name"] {
                 Value::String(name) => name.clone(),
@@ -78,7 +90,7 @@ impl Pod {
             env: Vec::from_iter(
                 entries(&spec["containers"][0]["env"])
                     .iter()
-                    .map(|it| text(&it["name"]).into()),
+                    .map(|entry| text(&entry["name"]).into()),
             ),
             image: image.into(),
             namespace: namespace.into(),
@@ -133,19 +145,19 @@ fn projection(objects: &BTreeMap<Key, Value>, namespace: &str, pod: &Value) -> R
     );
     let mut paths = entries(&container["env"])
         .iter()
-        .filter(|it| it["name"] == "KUBERNETES_TOKEN_PATH");
+        .filter(|entry| entry["name"] == "KUBERNETES_TOKEN_PATH");
     let find = |variable: &Value| {
         let (folder, file) = text(&variable["value"]).rsplit_once('/')?;
         let mount = entries(&container["volumeMounts"])
             .iter()
-            .find(|it| it["mountPath"] == folder)?;
+            .find(|entry| entry["mountPath"] == folder)?;
         let volume = entries(&pod["volumes"])
             .iter()
-            .find(|it| it["name"] == mount["name"])?;
+            .find(|entry| entry["name"] == mount["name"])?;
         let sources = entries(&volume["projected"]["sources"]).iter();
         sources
-            .map(|it| &it["serviceAccountToken"])
-            .find(|it| it["path"] == file)
+            .map(|entry| &entry["serviceAccountToken"])
+            .find(|entry| entry["path"] == file)
     };
     let source = match (paths.next(), paths.next()) {
         (None, _) => &Value::Null,
@@ -180,6 +192,8 @@ pub(super) struct Process {
     /// As it last joined or started.
     pub pod: Option<Pod>,
     pub failure: Option<String>,
+    /// The cluster's name and the host ID of each record that it has in Teleport.
+    pub records: Vec<(String, String)>,
 }
 
 impl Process {
@@ -190,23 +204,26 @@ impl Process {
     }
 
     fn replace(&mut self, new: Option<Pod>, teleport: &Teleport, server: &str) -> Result<()> {
-        let records = |pod: &Option<Pod>| -> Vec<(String, String)> {
-            let of_pod = |pod: &Pod| {
-                let name = pod.agent.kube_cluster_name.clone();
-                let hosts = pod.hosts(server).into_iter();
-                hosts.map(move |host| (name.clone(), host))
-            };
-            pod.iter().flat_map(of_pod).collect()
-        };
+        let mut staying = Vec::new();
         if let Some(pod) = &new {
             self.announce(pod, teleport, server)?;
+            let name = &pod.agent.kube_cluster_name;
+            let (_, version) = pod.image.rsplit_once(':').unwrap_or_default();
+            teleport.set_agent_version(name, version);
+            staying.extend(
+                pod.hosts(server)
+                    .into_iter()
+                    .map(|host| (name.clone(), host)),
+            );
         }
-        let staying = records(&new);
-        for record in records(&self.pod) {
-            if !staying.contains(&record) {
-                teleport.leave(&record.0, &record.1);
-            }
+        for (name, host) in self
+            .records
+            .iter()
+            .filter(|record| !staying.contains(record))
+        {
+            teleport.leave(name, host);
         }
+        self.records = staying;
         self.pod = new;
         Ok(())
     }

@@ -67,7 +67,9 @@ async fn apply(
         }
         let mut owners = entries(&resource["metadata"]["ownerReferences"]).to_vec();
         if !owners.contains(&owner_reference(set)) {
-            owners.retain(|it| it["kind"] != set["kind"] || it["name"] != set["metadata"]["name"]);
+            owners.retain(|owner| {
+                owner["kind"] != set["kind"] || owner["name"] != set["metadata"]["name"]
+            });
             owners.push(owner_reference(set));
             let patch = json!({"metadata": {"ownerReferences": owners}});
             shared.management.patch(&mut resource, patch).await?;

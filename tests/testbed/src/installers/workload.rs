@@ -1,17 +1,22 @@
-//! A workload cluster: the manifests that were applied to it, held in memory.
+//! A workload cluster: the manifests that were applied to it, held in memory. If it has a real API
+//! server, they are applied there too, and the agent runs in the pods that Kubernetes makes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use kube::Client;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
 
 use super::charts::Request;
 use super::issuer::Issuer;
 use super::management::{data, name, namespace};
 use super::pod::{Pod, Process};
+use super::server::{self, Server};
 use super::{text, text_or};
 use crate::teleport::Teleport;
+use crate::world::Object;
 use crate::{eventually, lock};
 
 /// By the address in their kubeconfig. So a restored Cluster finds its workload cluster again,
@@ -35,17 +40,32 @@ impl Workloads {
         let kubeconfig = kubeconfig.context("the Secret does not contain a kubeconfig")?;
         let kubeconfig: Value = serde_saphyr::from_str(kubeconfig)?;
         let server = kubeconfig["clusters"][0]["cluster"]["server"].as_str();
-        Ok(self.at(server.context("the kubeconfig has no server")?))
+        let workload = self.at(server.context("the kubeconfig has no server")?);
+        let mut state = lock(&workload.0);
+        if state.real.is_none() {
+            state.real = server::connect(&kubeconfig)?.map(|client| Real {
+                server: Arc::new(tokio::sync::Mutex::new(Server::new(client.clone()))),
+                client,
+            });
+        }
+        drop(state);
+        Ok(workload)
+    }
+
+    /// Nothing tells of a change in a real cluster, so it must be looked at again and again.
+    pub fn has_real_one(&self) -> bool {
+        lock(&self.0)
+            .values()
+            .any(|workload| lock(&workload.0).real.is_some())
     }
 
     /// Starts, restarts and stops agents. Says whether one is failing.
     pub async fn run_agents(&self, teleport: &Teleport) -> bool {
-        let (mut failing, all) = (false, lock(&self.0).clone());
-        for (server, workload) in &all {
-            let pod = workload.start_pod().await;
-            let state = &mut *lock(&workload.0);
-            state.agent.run(pod, teleport, server);
-            failing |= state.agent.failure.is_some();
+        let mut failing = false;
+        let all = lock(&self.0).clone();
+        for (address, workload) in &all {
+            let outcome = workload.run_agent(teleport, address).await;
+            failing |= outcome.is_err() || lock(&workload.0).agent.failure.is_some();
         }
         failing
     }
@@ -69,12 +89,25 @@ struct State {
     refusal: Option<String>,
     agent: Process,
     issuer: Option<&'static Issuer>,
+    real: Option<Real>,
+    /// The Namespaces that a ClusterResourceSet has yet to overwrite in the real cluster.
+    overwritten: Vec<Value>,
+    /// Whether everything is to be applied to the real cluster again.
+    corrects_drift: bool,
+}
+
+#[derive(Clone)]
+struct Real {
+    client: Client,
+    server: Arc<tokio::sync::Mutex<Server>>,
 }
 
 struct Release {
     request: Request,
     revision: u64,
     objects: Vec<Key>,
+    /// Whether an upgrade has failed since, and was not rolled back.
+    has_failed: bool,
 }
 
 /// What Helm did.
@@ -98,6 +131,8 @@ pub(super) struct Options<'a> {
     pub storage_namespace: &'a str,
     pub create_namespace: bool,
     pub take_ownership: bool,
+    /// Whether a failed upgrade is undone.
+    pub rolls_back: bool,
 }
 
 pub(super) enum Failure {
@@ -111,7 +146,10 @@ pub(super) enum Failure {
 impl Workload {
     pub fn releases(&self) -> Vec<Installed> {
         let state = lock(&self.0);
-        let requests = state.releases.values().map(|it| it.request.clone());
+        let requests = state
+            .releases
+            .values()
+            .map(|release| release.request.clone());
         let installed = requests.map(|request| Installed {
             name: request.name,
             namespace: request.namespace,
@@ -128,7 +166,12 @@ impl Workload {
 
     /// Joins as a replica that has no identity yet would, under a host ID of its own.
     pub async fn add_replica(&self, teleport: &Teleport) -> Result<Pod> {
-        let pod = self.start_pod().await.context("no agent is installed")??;
+        let pod = self
+            .pod_to_start()
+            .await?
+            .1
+            .context("no agent is installed")?;
+        let pod = self.with_account_token(pod).await?;
         let host = format!("new-{:x}", fastrand::u64(..));
         pod.agent.join_as(teleport, std::slice::from_ref(&host))?;
         teleport.leave(&pod.agent.kube_cluster_name, &host);
@@ -139,6 +182,26 @@ impl Workload {
     pub fn cluster_wide(&self, kind: &str, name: &str) -> Option<Value> {
         let key = (kind.into(), String::new(), name.into());
         lock(&self.0).objects.get(&key).cloned()
+    }
+
+    /// An object in a cluster that has a real API server. `kind` is as in `apps/v1/StatefulSet`.
+    pub fn object(&self, kind: &str, namespace: &str, name: &str) -> Object {
+        let real = lock(&self.0)
+            .real
+            .clone()
+            .expect("release has an API server");
+        let (api_version, kind) = kind.rsplit_once('/').expect("the kind has a version");
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        Object::new(real.client, resource, namespace, name)
+    }
+
+    /// Teleport loses the agent's records, although its pod runs on.
+    pub fn drop_out_of(&self, teleport: &Teleport) {
+        let agent = &lock(&self.0).agent;
+        for (name, host) in &agent.records {
+            teleport.leave(name, host);
+        }
     }
 
     /// Oldest first.
@@ -176,24 +239,78 @@ impl Workload {
 
 /// For controllers.
 impl Workload {
-    async fn start_pod(&self) -> Option<Result<Pod>> {
-        let (pod, issuer) = {
-            let state = lock(&self.0);
-            (Pod::find(&state.objects)?, state.issuer)
+    async fn run_agent(&self, teleport: &Teleport, address: &str) -> Result<()> {
+        self.update_real_cluster().await?;
+        let (pods, agent) = self.pod_to_start().await?;
+        let agent = match agent {
+            Some(pod) => Some(self.with_account_token(pod).await),
+            None => None,
         };
-        let mount = async {
-            let mut pod = pod?;
-            if let Some(projection) = &pod.projection {
-                pod.agent.jwt = Some(
-                    issuer
-                        .context("the cluster has no API server")?
-                        .token(projection)
-                        .await?,
-                );
+        lock(&self.0).agent.run(agent, teleport, address);
+        let real = lock(&self.0).real.clone();
+        match real {
+            Some(real) => {
+                real.server
+                    .lock()
+                    .await
+                    .report(&pods, self.pod().is_ok())
+                    .await
             }
-            Ok(pod)
+            None => Ok(()),
+        }
+    }
+
+    async fn update_real_cluster(&self) -> Result<()> {
+        let Some(real) = lock(&self.0).real.clone() else {
+            return Ok(());
         };
-        Some(mount.await)
+        let mut server = real.server.lock().await;
+        if std::mem::take(&mut lock(&self.0).corrects_drift) {
+            server.forget_applied();
+        }
+        let objects = lock(&self.0).objects_with_namespaces();
+        server.mirror(objects).await?;
+        let overwritten = std::mem::take(&mut lock(&self.0).overwritten);
+        for namespace in overwritten {
+            server.overwrite(&namespace).await?;
+        }
+        if super::are_real() {
+            let refusal = lock(&self.0).refusal.clone();
+            server.refuse(refusal).await?;
+            let actions = server.helm_actions().await?;
+            lock(&self.0).actions.extend(actions);
+        }
+        Ok(())
+    }
+
+    /// The real cluster's Pods, if any, and the agent that is to run.
+    async fn pod_to_start(&self) -> Result<(Vec<Value>, Option<Result<Pod>>)> {
+        let real = lock(&self.0).real.clone();
+        match real {
+            Some(real) => real.server.lock().await.pods().await,
+            None => Ok((Vec::new(), Pod::find(&lock(&self.0).objects))),
+        }
+    }
+
+    async fn with_account_token(&self, pod: Result<Pod>) -> Result<Pod> {
+        let mut pod = pod?;
+        if let Some(projection) = &pod.projection {
+            let issuer = lock(&self.0)
+                .issuer
+                .context("the cluster has no API server")?;
+            pod.agent.jwt = Some(issuer.token(projection).await?);
+        }
+        Ok(pod)
+    }
+
+    pub(super) fn correct_drift(&self) {
+        lock(&self.0).corrects_drift = true;
+    }
+
+    /// Whether an uninstall has to wait for the chart's hook, which runs only where a pod can.
+    pub(super) fn is_held_by_hook(&self) -> bool {
+        let state = lock(&self.0);
+        !state.releases.is_empty() && state.agent.failure.is_some()
     }
 
     /// The release's revision, and whether it is the one that `request` asks for.
@@ -202,7 +319,10 @@ impl Workload {
         let release = state
             .releases
             .get(&(storage.into(), request.name.clone()))?;
-        Some((release.revision, release.request == *request))
+        Some((
+            release.revision,
+            release.request == *request && !release.has_failed,
+        ))
     }
 
     /// `helm upgrade --install`. Returns the revision.
@@ -215,7 +335,9 @@ impl Workload {
         let state = &mut *lock(&self.0);
         let id = (options.storage_namespace.to_owned(), request.name.clone());
         let old = state.releases.get(&id);
-        let (revision, owned) = old.map_or((0, vec![]), |it| (it.revision, it.objects.clone()));
+        let (revision, owned) = old.map_or((0, vec![]), |release| {
+            (release.revision, release.objects.clone())
+        });
         let keys: Vec<Key> = (manifests.iter())
             .map(|manifest| key(manifest, &request.namespace))
             .collect();
@@ -237,6 +359,16 @@ impl Workload {
         let applied = state.require_namespace(&request.namespace);
         applied.map_err(|error| Failure::Stored(error.to_string()))?;
         if let Some(refusal) = &state.refusal {
+            // Helm has applied the Secrets by the time that the StatefulSet is refused.
+            if let Some(release) = state.releases.get_mut(&id)
+                && !options.rolls_back
+            {
+                release.has_failed = true;
+                let applied = keys.into_iter().zip(manifests);
+                state
+                    .objects
+                    .extend(applied.filter(|(_, manifest)| manifest["kind"] == "Secret"));
+            }
             return Err(Failure::Stored(refusal.clone()));
         }
 
@@ -250,6 +382,7 @@ impl Workload {
             request: request.clone(),
             revision: revision + 1,
             objects: keys,
+            has_failed: false,
         };
         state.releases.insert(id, release);
         Ok(revision + 1)
@@ -284,6 +417,7 @@ impl Workload {
             ensure!(is_typed, "a manifest has no apiVersion or kind");
             if manifest["kind"] == "Namespace" {
                 state.namespaces.insert(name(&manifest).into());
+                state.overwritten.extend(again.then_some(manifest));
                 continue;
             }
             if manifest["kind"] != "ClusterRoleBinding" {
@@ -301,6 +435,15 @@ impl Workload {
 }
 
 impl State {
+    fn objects_with_namespaces(&self) -> BTreeMap<Key, Value> {
+        let namespaces = self.namespaces.iter().map(|name| {
+            let object =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            (key(&object, ""), object)
+        });
+        namespaces.chain(self.objects.clone()).collect()
+    }
+
     fn require_namespace(&self, name: &str) -> Result<()> {
         let exists = ["default", "kube-system"].contains(&name) || self.namespaces.contains(name);
         ensure!(exists, "namespaces {name:?} not found");

@@ -187,6 +187,7 @@ impl Builder {
             tenant: format!("{id}-tenant"),
             files: Scratch::new()?,
             sentinels: Mutex::default(),
+            workload_planes: Mutex::default(),
             binary: self.binary,
             credentials: self.credentials,
             conventions: self.conventions,

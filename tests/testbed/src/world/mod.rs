@@ -78,6 +78,8 @@ pub struct World {
     uids: Mutex<HashMap<(String, String), String>>,
     /// The names and UIDs of sentinel Clusters.
     sentinels: Mutex<Vec<String>>,
+    /// The workload clusters that have a control plane of their own.
+    workload_planes: Mutex<Vec<ControlPlane>>,
 }
 
 impl World {
@@ -172,7 +174,7 @@ impl World {
 
     /// Starts the stand-in for an installer of agents, in the tenant's namespace.
     pub async fn start_installer(&self, installer: Installer) -> Controllers {
-        let started = Controllers::start(installer, &self.client, &self.teleport, &self.tenant);
+        let started = Controllers::start_in(self, installer);
         started.await.expect("the installer starts")
     }
 

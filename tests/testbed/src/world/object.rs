@@ -98,6 +98,20 @@ impl Object {
     }
 
     /// Asks for deletion; see [`Object::gone`].
+    /// Makes its last change seem an hour old, since no test can wait for time to pass.
+    pub async fn backdate(&self) {
+        let mut writes = self.exists().await["metadata"]["managedFields"].clone();
+        let earlier = chrono::Utc::now() - chrono::TimeDelta::hours(1);
+        for write in writes.as_array_mut().into_iter().flatten() {
+            write["time"] = earlier.to_rfc3339().into();
+            // The API server ignores a write that changes nothing but these times.
+            write["manager"] =
+                format!("{}-earlier", write["manager"].as_str().unwrap_or_default()).into();
+        }
+        self.patch(json!({"metadata": {"managedFields": writes}}))
+            .await;
+    }
+
     pub async fn delete(&self) {
         let deleted = self.api.delete(&self.name, &DeleteParams::default()).await;
         self.checked("delete", deleted);

@@ -34,11 +34,13 @@ spec:
   template:
     metadata:
       labels: {app: {{ .Release.Name }}}
+      annotations: {checksum/config: {{ include "config" . | sha256sum | quote }}}
     spec:
       serviceAccountName: {{ $account }}
       containers:
         - name: teleport
           image: "{{ if $v.enterprise }}{{ $v.enterpriseImage }}{{ else }}{{ $v.image }}{{ end }}:{{ default .Chart.Version $v.teleportVersionOverride }}"
+          resources: {{ toJson $v.resources }}
           env:
             {{- range $v.extraEnv }}
             - {{ toJson . }}
@@ -51,7 +53,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
             {{- if $audience }}
-            - {name: join, mountPath: /var/run/secrets/tokens}
+            - {name: join-sa-token, mountPath: /var/run/secrets/tokens}
             {{- end }}
             - {name: config, mountPath: /etc/teleport}
             - {name: token, mountPath: /etc/teleport-secrets}
@@ -60,7 +62,7 @@ spec:
         - {{ toJson . }}
         {{- end }}
         {{- if $audience }}
-        - name: join
+        - name: join-sa-token
           projected:
             sources: [serviceAccountToken: {path: join-sa-token, expirationSeconds: 600, audience: {{ $audience }}}]
         {{- end }}

@@ -52,7 +52,7 @@ pub(super) async fn reconcile(
         }
     }
     let mut status = Status::of(chart);
-    status.fields["matchingClusters"] = selected.iter().map(|it| reference(it)).collect();
+    status.fields["matchingClusters"] = selected.iter().map(|cluster| reference(cluster)).collect();
     let mut outcome = Ok(());
     for cluster in selected {
         if outcome.is_ok() && !is_deleting(cluster) && !is_paused(cluster) {
@@ -170,7 +170,7 @@ fn aggregate(status: &mut Status, releases: &[&Value]) {
     }
     let sources = releases
         .iter()
-        .map(|it| format!("HelmReleaseProxy/{}", name(it)));
+        .map(|release| format!("HelmReleaseProxy/{}", name(release)));
     let sources = sources.collect::<Vec<_>>().join(", ");
     let message = format!("{} (sources: {sources})", lines.join("\n"));
     status.set(RELEASES_READY, worst, merged_reason(worst), &message);

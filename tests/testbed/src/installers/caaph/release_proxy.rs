@@ -25,8 +25,9 @@ pub(super) async fn reconcile(
         return Ok(false);
     }
     let target = &release["spec"]["clusterRef"];
-    let is_target =
-        |it: &&Value| target["name"] == name(it) && target["namespace"] == namespace(it);
+    let is_target = |cluster: &&Value| {
+        target["name"] == name(cluster) && target["namespace"] == namespace(cluster)
+    };
     let cluster = clusters.iter().find(is_target);
     let mut status = Status::of(release);
 
@@ -45,7 +46,9 @@ pub(super) async fn reconcile(
 
     let workload = match cluster {
         None => Err(("GetClusterFailed", "failed to get cluster".into())),
-        Some(it) if it["status"]["initialization"]["controlPlaneInitialized"] == false => {
+        Some(cluster)
+            if cluster["status"]["initialization"]["controlPlaneInitialized"] == false =>
+        {
             Err(("NotAvailable", String::new()))
         }
         Some(cluster) => connect(shared, cluster).await?.map_err(|error| {
@@ -56,6 +59,9 @@ pub(super) async fn reconcile(
     match workload {
         Err((reason, message)) => status.set(AVAILABLE, "False", reason, &message),
         Ok(workload) if is_deleting(release) => {
+            if release["spec"]["options"]["disableHooks"] != true && workload.is_held_by_hook() {
+                return Ok(true);
+            }
             if release["spec"]["reconcileStrategy"] != "InstallOnce" {
                 workload.uninstall(text(&release["spec"]["namespace"]), release_name(release));
             }
@@ -113,6 +119,7 @@ async fn install(
         storage_namespace: &request.namespace,
         create_namespace: spec["options"]["install"]["createNamespace"] == true,
         take_ownership: spec["options"]["takeOwnership"] == true,
+        rolls_back: spec["options"]["atomic"] == true,
     };
     Ok(shared.charts.render(&request).await?.and_then(|manifests| {
         let installed = workload.install(&request, manifests, &options);

@@ -1,5 +1,7 @@
 //! Chart repositories, and the real Helm that renders what they serve.
 
+mod repository;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,12 +10,13 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+pub(super) use self::repository::Repositories;
 use super::text;
 use crate::process::{Scratch, run};
 use crate::teleport::SERVER_VERSION;
 use crate::{Tool, lock};
 
-/// Only a name here: nothing is fetched.
+/// Only a name here: nothing is fetched from there.
 pub const TELEPORT_REPOSITORY: &str = "https://charts.releases.teleport.dev";
 const AGENT_CHART: &str = "teleport-kube-agent";
 const OWN_CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts");
@@ -78,6 +81,12 @@ impl Charts {
     pub fn publish(&self, url: &str, versions: &[&str]) {
         let versions = versions.iter().map(|&version| version.into()).collect();
         lock(&self.repositories).insert(url.into(), versions);
+    }
+
+    pub(super) fn versions(&self, url: &str) -> Option<Vec<String>> {
+        lock(&self.repositories)
+            .get(url.trim_end_matches('/'))
+            .cloned()
     }
 
     /// Takes an exact version, or none or `*` for the newest.

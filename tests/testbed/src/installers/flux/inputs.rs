@@ -3,27 +3,34 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Problem;
+use super::repository::Indexes;
+use super::{Problem, REQUEST_ANNOTATION};
 use crate::installers::charts::{Charts, Values};
 use crate::installers::management::{data, name, namespace};
 use crate::installers::{Shared, entries, text, text_or};
 
 const WATCH_LABEL: &str = "reconcile.fluxcd.io/watch";
-const REQUEST_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 
 pub(super) struct Inputs {
     release: Value,
     repository: Option<Value>,
+    /// The versions in the repository's stored index.
+    index: Option<Vec<String>>,
     /// One for each entry of `valuesFrom`.
     referenced: Vec<Option<Value>>,
 }
 
 impl Inputs {
-    pub async fn read(shared: &Shared, release: &Value, repositories: &[Value]) -> Result<Self> {
+    pub async fn read(
+        shared: &Shared,
+        release: &Value,
+        repositories: &[Value],
+        indexes: &Indexes,
+    ) -> Result<Self> {
         let source = &release["spec"]["chart"]["spec"]["sourceRef"];
-        let is_source = |it: &&Value| {
-            (&source["kind"], text(&source["name"])) == (&it["kind"], name(it))
-                && namespace(it) == namespace(release)
+        let is_source = |object: &&Value| {
+            (&source["kind"], text(&source["name"])) == (&object["kind"], name(object))
+                && namespace(object) == namespace(release)
         };
         let mut referenced = Vec::new();
         for entry in entries(&release["spec"]["valuesFrom"]) {
@@ -35,22 +42,30 @@ impl Inputs {
                     .await?,
             );
         }
+        let repository = repositories.iter().find(is_source);
         Ok(Self {
             release: release.clone(),
-            repository: repositories.iter().find(is_source).cloned(),
+            repository: repository.cloned(),
+            index: repository.and_then(|repository| indexes.versions(repository)),
             referenced,
         })
     }
 
     /// What Flux watches. Of the referenced values, that is only those with the label.
     pub fn triggers(&self) -> Value {
-        let watched = self.referenced.iter().flatten().map(|it| &it["metadata"]);
+        let watched = self
+            .referenced
+            .iter()
+            .flatten()
+            .map(|object| &object["metadata"]);
         let watched = watched.filter(|metadata| metadata["labels"][WATCH_LABEL] == "Enabled");
         json!([
             self.release["metadata"]["generation"],
             self.release["metadata"]["annotations"][REQUEST_ANNOTATION],
-            self.repository.as_ref().map(|it| &it["spec"]),
-            watched.map(|it| &it["resourceVersion"]).collect::<Vec<_>>(),
+            self.repository.as_ref().map(|object| &object["spec"]),
+            watched
+                .map(|object| &object["resourceVersion"])
+                .collect::<Vec<_>>(),
         ])
     }
 
@@ -84,6 +99,15 @@ impl Inputs {
         }
         let version = charts.resolve(url, text(&spec["chart"]), text(&spec["version"]));
         let version = version.map_err(|error| not_ready(error.to_string()))?;
+        if self
+            .index
+            .as_ref()
+            .is_some_and(|index| !index.contains(&version))
+        {
+            return Err(not_ready(format!(
+                "no chart with version matching '{version}' found"
+            )));
+        }
         Ok((url.into(), version))
     }
 

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod release;
+mod repository;
 
 use std::collections::HashMap;
 
@@ -13,12 +14,23 @@ use super::management::is_deleting;
 use super::{Shared, text};
 use crate::{Crd, tbot};
 
+pub(super) const REQUEST_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 const FINALIZER: &str = "finalizers.fluxcd.io";
 
 /// By the UID of each release that needs no retry, what it was last reconciled on. Until that
 /// changes, Flux looks again only at the release's `interval`.
 #[derive(Default)]
-pub(super) struct Memory(HashMap<String, Value>);
+pub(super) struct Memory {
+    triggers: HashMap<String, Value>,
+    indexes: repository::Indexes,
+}
+
+impl Memory {
+    /// A repository's interval is much longer, so its index stays.
+    pub fn pass_interval(&mut self) {
+        self.triggers.clear();
+    }
+}
 
 /// Why a release is not ready.
 struct Problem {
@@ -43,7 +55,10 @@ pub(super) async fn reconcile(shared: &Shared, memory: &mut Memory) -> Result<bo
     let (management, mut failing) = (&shared.management, false);
     // In this order, a repository that was made before its release is always found.
     let releases = management.list(Crd::HelmRelease).await?;
-    let repositories = management.list(Crd::HelmRepository).await?;
+    let mut repositories = management.list(Crd::HelmRepository).await?;
+    for repository in &mut repositories {
+        memory.indexes.reconcile(shared, repository).await?;
+    }
     for mut object in releases {
         // The stand-in for tbot deploys itself.
         if object["metadata"]["name"] == tbot::NAME {
@@ -51,8 +66,9 @@ pub(super) async fn reconcile(shared: &Shared, memory: &mut Memory) -> Result<bo
         }
         let suspended = object["spec"]["suspend"] == true;
         if is_deleting(&object) {
-            if !suspended {
-                release::uninstall(shared, &object).await?;
+            if !suspended && !release::uninstall(shared, &object).await? {
+                failing = true;
+                continue;
             }
             management
                 .set_finalizer(&mut object, FINALIZER, false)
@@ -70,21 +86,28 @@ pub(super) async fn reconcile(shared: &Shared, memory: &mut Memory) -> Result<bo
             management.set_status(&mut object, &status.fields).await?;
             continue;
         }
-        let inputs = inputs::Inputs::read(shared, &object, &repositories).await?;
+        let inputs = inputs::Inputs::read(shared, &object, &repositories, &memory.indexes).await?;
         let (uid, triggers) = (
             text(&object["metadata"]["uid"]).to_owned(),
             inputs.triggers(),
         );
-        if memory.0.get(&uid) == Some(&triggers) {
+        if memory.triggers.get(&uid) == Some(&triggers) {
             continue;
         }
+        if status.get("Ready").is_null() {
+            // The first pass only makes the HelmChart, which is not built yet.
+            status.set("Ready", "False", "SourceNotReady", "HelmChart is not ready");
+            management.set_status(&mut object, &status.fields).await?;
+        }
         let outcome = release::install(shared, &mut object, &inputs, &mut status).await?;
+        status.fields["lastHandledReconcileAt"] =
+            object["metadata"]["annotations"][REQUEST_ANNOTATION].clone();
         let is_final = conclude(&mut status, outcome);
         management.set_status(&mut object, &status.fields).await?;
         if is_final {
-            memory.0.insert(uid, triggers);
+            memory.triggers.insert(uid, triggers);
         } else {
-            memory.0.remove(&uid);
+            memory.triggers.remove(&uid);
             failing = true;
         }
     }

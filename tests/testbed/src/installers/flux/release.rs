@@ -51,7 +51,12 @@ pub(super) async fn install(
     status.fields["lastAttemptedRevision"] = request.version.as_str().into();
 
     let revision = match workload.revision(&storage, &request) {
-        Some((revision, true)) => revision,
+        Some((revision, true)) => {
+            if spec["driftDetection"]["mode"] == "enabled" {
+                workload.correct_drift();
+            }
+            revision
+        }
         current => {
             let (action, failed) = match current {
                 None => ("install", "InstallFailed"),
@@ -67,7 +72,14 @@ pub(super) async fn install(
                 status.set("Ready", "Unknown", "Progressing", &message);
                 shared.management.set_status(object, &status.fields).await?;
             }
+            let rolls_back = current.is_some()
+                && spec["upgrade"]["strategy"]["name"] != "RetryOnFailure"
+                && spec["upgrade"]["remediation"]["retries"]
+                    .as_i64()
+                    .unwrap_or(0)
+                    != 0;
             let options = Options {
+                rolls_back,
                 storage_namespace: &storage,
                 create_namespace: spec["install"]["createNamespace"] == true,
                 take_ownership: spec[action]["disableTakeOwnership"] != true,
@@ -77,8 +89,13 @@ pub(super) async fn install(
             match installed {
                 Ok(revision) => revision,
                 Err(failure) => {
-                    let problem = explain(failure, action, failed, &spec, &request);
+                    let is_rolled_back = rolls_back && matches!(failure, Failure::Stored(_));
+                    let mut problem = explain(failure, action, failed, &spec, &request);
                     status.set("Released", "False", failed, &problem.message);
+                    if is_rolled_back {
+                        problem.reason = "RollbackSucceeded";
+                        problem.message = "Helm rollback to previous release succeeded".into();
+                    }
                     return Ok(Err(problem));
                 }
             }
@@ -88,14 +105,17 @@ pub(super) async fn install(
     Ok(Ok(()))
 }
 
-/// Skipped if nothing was installed, or the kubeconfig has gone.
-pub(super) async fn uninstall(shared: &Shared, object: &Value) -> Result<()> {
+/// Skipped if nothing was installed, or the kubeconfig has gone. Says whether it has ended.
+pub(super) async fn uninstall(shared: &Shared, object: &Value) -> Result<bool> {
     let status = &object["status"];
     if let Ok(workload) = connect(shared, object).await? {
+        if object["spec"]["uninstall"]["disableHooks"] != true && workload.is_held_by_hook() {
+            return Ok(false);
+        }
         let name = text(&status["history"][0]["name"]);
         workload.uninstall(text(&status["storageNamespace"]), name);
     }
-    Ok(())
+    Ok(true)
 }
 
 fn request(shared: &Shared, object: &Value, inputs: &Inputs) -> Result<Request, Problem> {

@@ -1,0 +1,173 @@
+//! An agent that is broken or damaged comes back. These workload clusters have a real StatefulSet
+//! controller, so each test covers several faults.
+
+use chrono::{TimeDelta, Utc};
+use serde_json::json;
+use testbed::eventually;
+use testbed::installers::{Action, Installer, TELEPORT_REPOSITORY, Workload};
+use testbed::teleport::SERVER_VERSION;
+use testbed::world::Cluster;
+
+use super::{CHART, Stack, complaint, set_user_values, with_control_plane};
+use crate::enrolment::agent_token;
+
+with_each_installer!(
+    corrected_values_reach_an_agent_that_is_not_ready,
+    a_new_token_arrives_through_a_failing_upgrade_and_leaves_the_namespace_alone,
+    values_from_an_earlier_install_do_not_keep_the_agent_from_joining,
+    an_installer_that_does_not_answer_is_reported,
+);
+
+const NAMESPACE: &str = "teleport-agent";
+
+async fn boot<'a>(stack: &'a Stack, name: &str) -> (Cluster<'a>, Workload) {
+    let cluster = stack.world.create_cluster(name).await;
+    cluster.provision_with_control_plane().await;
+    cluster.boot().await;
+    let workload = stack.controllers.workload(&cluster).await;
+    (cluster, workload)
+}
+
+/// Makes the status say that the agent has been away for minutes.
+async fn lengthen_absence(cluster: &Cluster<'_>) {
+    let access = cluster.access();
+    let mut conditions = access.exists().await["status"]["conditions"].clone();
+    for condition in conditions.as_array_mut().unwrap() {
+        condition["lastTransitionTime"] = json!(Utc::now() - TimeDelta::minutes(5));
+    }
+    access.patch_status(json!({"conditions": conditions})).await;
+}
+
+async fn corrected_values_reach_an_agent_that_is_not_ready(installer: Installer) {
+    let stack = Stack::start(installer).await;
+    let _berth = stack.berth().start().await;
+    let broken = json!({"teleportVersionOverride": "no-such-tag"});
+    set_user_values(&stack.world.cluster("a"), broken).await;
+    let (cluster, workload) = boot(&stack, "a").await;
+    let cannot_pull = || {
+        workload
+            .pod()
+            .is_err_and(|failure| failure.contains("cannot pull"))
+    };
+    eventually("a pod that fails", async || cannot_pull()).await;
+
+    set_user_values(&cluster, json!({})).await;
+    let set = workload.object("apps/v1/StatefulSet", NAMESPACE, CHART);
+    set.until("has seen the upgrade", |now| {
+        now["status"]["observedGeneration"] == 2
+    })
+    .await;
+    stack.controllers.settle().await;
+    assert!(cannot_pull(), "the StatefulSet keeps the old pod");
+
+    lengthen_absence(&cluster).await;
+    cluster.condition("Ready").await;
+    stack.controllers.settle().await;
+    let once = [
+        Action::Install,
+        Action::Upgrade,
+        Action::Uninstall,
+        Action::Install,
+    ];
+    assert_eq!(workload.actions(), once);
+}
+
+async fn a_new_token_arrives_through_a_failing_upgrade_and_leaves_the_namespace_alone(
+    installer: Installer,
+) {
+    const REFUSAL: &str = "must be less than or equal to cpu limit";
+    const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+    let stack = Stack::start(installer).await;
+    let _berth = stack.berth().start().await;
+    let (cluster, workload) = boot(&stack, "a").await;
+    let first = workload.joined().await.agent.auth_token;
+    let namespace = workload.object("v1/Namespace", "", NAMESPACE);
+    namespace.label(POD_SECURITY, Some("baseline")).await;
+
+    workload.refuse(Some(REFUSAL));
+    let resources = json!({"requests": {"cpu": "2"}, "limits": {"cpu": "1"}});
+    set_user_values(&cluster, json!({"resources": resources})).await;
+    complaint(&cluster, "AgentReleaseFailed", REFUSAL).await;
+    cluster.annotate("berth.dev/renew", Some("1")).await;
+    workload
+        .until("has a new token", |pod| pod.agent.auth_token != first)
+        .await;
+
+    stack.controllers.pass_interval().await;
+    assert!(workload.joined().await.agent.auth_token == agent_token(&cluster).await);
+    complaint(&cluster, "AgentReleaseFailed", REFUSAL).await;
+    assert_eq!(
+        namespace.exists().await.label(POD_SECURITY),
+        Some("baseline")
+    );
+}
+
+async fn values_from_an_earlier_install_do_not_keep_the_agent_from_joining(installer: Installer) {
+    let stack = Stack::start(installer).await;
+    let _berth = stack.berth().args(["--agent-join=auto"]).start().await;
+    let projected = json!({"sources": [{"serviceAccountToken": {"path": "token"}}]});
+    let values = json!({
+        "joinTokenSecret": {"create": false, "name": "mine"},
+        "extraVolumes": [{"name": "join-sa-token", "projected": projected}, {"name": "own", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "join-sa-token", "mountPath": "/var/run/secrets/tokens"}],
+        "extraEnv": [
+            {"name": "KUBERNETES_TOKEN_PATH", "value": "/var/run/secrets/tokens/token"},
+            {"name": "OWN", "value": "kept"},
+        ],
+    });
+    set_user_values(&stack.world.cluster("a"), values).await;
+
+    let body = with_control_plane("KubeadmControlPlane");
+    let (_, workload) = stack.boot_with_key("a", body).await;
+
+    let pod = workload.joined().await;
+    assert!(pod.projection.is_some() && pod.env.contains(&"OWN".into()));
+}
+
+async fn an_installer_that_does_not_answer_is_reported(installer: Installer) {
+    let world = crate::world().start().await;
+    let _berth = world.berth().args([installer.flag()]).start().await;
+    let cluster = world.create_cluster("a").await;
+    cluster.boot().await;
+    cluster.condition("AgentConfigured").await;
+
+    let release = match installer {
+        Installer::Flux => cluster.agent_helm_release(),
+        Installer::Caaph => cluster.agent_chart_proxy(),
+    };
+    release.backdate().await;
+    complaint(&cluster, "InstallerSilent", &release.name).await;
+
+    let _controllers = world.start_installer(installer).await;
+    cluster.condition("Ready").await;
+    cluster.condition("AgentConfigured").await;
+}
+
+#[tokio::test]
+async fn flux_restores_a_deleted_agent_and_finds_a_chart_that_is_newer_than_its_index() {
+    const NEWER: &str = "18.9.0";
+    let stack = Stack::start(Installer::Flux).await;
+    let _berth = stack.berth().start().await;
+    let (cluster, workload) = boot(&stack, "a").await;
+    cluster.condition("Ready").await;
+    stack.controllers.settle().await;
+
+    let set = workload.object("apps/v1/StatefulSet", NAMESPACE, CHART);
+    let deleted = set.exists().await;
+    set.delete().await;
+    stack.controllers.pass_interval().await;
+    set.until("is restored", |now| now.uid() != deleted.uid())
+        .await;
+    workload.joined().await;
+
+    stack
+        .controllers
+        .charts()
+        .publish(TELEPORT_REPOSITORY, &[SERVER_VERSION, NEWER]);
+    cluster
+        .annotate("berth.dev/agent-version", Some(NEWER))
+        .await;
+    workload
+        .until("is newer", |pod| pod.image.ends_with(NEWER))
+        .await;
+}
