@@ -35,7 +35,9 @@ pub fn flags(
 
     let mut found = vec![("namespace", instance.namespace.clone())];
     if let Some(filter) = &instance.watch_filter {
-        found.push(("watch-filter", filter.clone()));
+        let is_shard = ledgers.iter().any(|ledger| ledger.shard().is_some());
+        let flag = if is_shard { "shard" } else { "watch-filter" };
+        found.push((flag, filter.clone()));
     }
     for ledger in &ledgers {
         found.extend(management_cluster(ledger).unwrap_or_default());

@@ -42,6 +42,7 @@ const SHARED_FLAGS: [&str; 26] = [
     "management-cluster",
     "management-cluster-namespace",
     "watch-filter",
+    "shard",
     "namespace-selector",
     "adopt",
     "proxy-addr",
@@ -111,7 +112,7 @@ impl Installation {
             let mut flags = infer::flags(
                 &managed,
                 overrides.last(NAMESPACE),
-                overrides.last("watch-filter"),
+                overrides.last("shard").or(overrides.last("watch-filter")),
             )?;
             flags.retain(|flag, _| !overrides.has(flag));
             if !flags.is_empty() {
@@ -269,13 +270,18 @@ fn line(flags: &Flags) -> impl Iterator<Item = String> {
         .flat_map(|(flag, values)| values.iter().map(move |value| format!("--{flag}={value}")))
 }
 
-/// The `--watch-filter` of each berth container in the Deployment.
+/// The `--shard`, or else the `--watch-filter`, of each berth container in the Deployment.
 pub fn watch_filters(deployment: &Deployment) -> impl Iterator<Item = Option<String>> {
     let containers = pod(deployment).into_iter().flat_map(|pod| &pod.containers);
     let berths = containers
         .filter_map(flags_of)
         .filter(|flags| flags.contains_key(REQUIRED_FLAGS[0]));
-    berths.map(|mut flags| flags.remove("watch-filter")?.pop())
+    berths.map(|mut flags| {
+        flags
+            .remove("shard")
+            .or(flags.remove("watch-filter"))?
+            .pop()
+    })
 }
 
 async fn find_deployment(

@@ -68,7 +68,9 @@ fn left_behind(site: &Site, unserved: &[Unserved]) -> Vec<Finding> {
                 format!("correct that setting or their labels, {REMOVE}"),
             ),
             Exclusion::NoInstance(filter) => (
-                format!("enrolled under --watch-filter={filter}, with which no instance runs"),
+                format!(
+                    "enrolled under the shard or watch filter {filter}, with which no instance runs"
+                ),
                 format!("run one, or give them this instance's label, {REMOVE}"),
             ),
         };

@@ -109,7 +109,7 @@ async fn a_filter_counts_as_abandoned_only_while_no_instance_runs_with_it() {
         &warning,
         &[
             "1 Cluster",
-            "--watch-filter=blue, with which no instance runs",
+            "watch filter blue, with which no instance runs",
         ],
     );
     let denial = world.api.inject(Match::any().resource("leases").fail(403));

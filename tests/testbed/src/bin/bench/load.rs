@@ -103,10 +103,14 @@ async fn send_with_agent(world: &World, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn register_agent(world: &World, name: &str, uid: &str) {
-    let record = Record::default()
+pub fn agent_record(uid: &str) -> Record {
+    Record::default()
         .labelled("berth.dev/management-cluster", MANAGEMENT_CLUSTER)
-        .labelled("berth.dev/cluster-uid", uid);
+        .labelled("berth.dev/cluster-uid", uid)
+}
+
+fn register_agent(world: &World, name: &str, uid: &str) {
+    let record = agent_record(uid);
     let teleport_name = format!("{MANAGEMENT_CLUSTER}.{}.{name}-{}", world.tenant, &uid[..8]);
     for host in REPLICAS {
         world

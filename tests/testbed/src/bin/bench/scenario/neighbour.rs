@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use testbed::World;
 use testbed::proxy::Match;
-use testbed::world::Builder;
+use testbed::world::{Builder, Cluster};
 
 use super::{Bench, fleet};
 use crate::load;
@@ -35,7 +35,7 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     world.open_levels(&flooding, &["default"]).await;
     let target = world.cluster_in(&flooding, "target").create().await;
     target.condition("TokensReady").await;
-    target.force_join().await;
+    join(world, &target).await;
     let flood = load::each(load::names(FLOOD), 1, async |name| {
         world
             .grant_in(&flooding, &name)
@@ -71,6 +71,13 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     Ok(())
 }
 
+async fn join(world: &World, cluster: &Cluster<'_>) {
+    let uid = cluster.exists().await.uid().to_owned();
+    world
+        .teleport
+        .register(&cluster.teleport_name(), "host", load::agent_record(&uid));
+}
+
 /// The samples of each of [`WAITS`].
 async fn waits(world: &World, count: u32) -> Result<[Vec<f64>; 3]> {
     let mut samples = [const { Vec::new() }; 3];
@@ -80,7 +87,7 @@ async fn waits(world: &World, count: u32) -> Result<[Vec<f64>; 3]> {
         let cluster = world.cluster(&name).create().await;
         cluster.condition("TokensReady").await;
         samples[0].push(since(start));
-        cluster.force_join().await;
+        join(world, &cluster).await;
         cluster.condition("Healthy").await;
 
         let start = Instant::now();
