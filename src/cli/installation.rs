@@ -36,7 +36,7 @@ const IDENTITY_FLAGS: [&str; 3] = ["identity-secret", "identity-file", "join-tok
 const JOIN_FLAGS: [&str; 2] = ["join-jwt-file", "access-level"];
 const REQUIRED_FLAGS: [&str; 2] = ["management-cluster", "proxy-addr"];
 /// The flags of `berth run` that bear on what is checked or collected.
-const SHARED_FLAGS: [&str; 26] = [
+const SHARED_FLAGS: [&str; 27] = [
     NAMESPACE,
     "output-namespace",
     "management-cluster",
