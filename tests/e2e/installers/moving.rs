@@ -77,6 +77,10 @@ async fn move_with_clusterctl(stack: &Stack, cluster: &Cluster<'_>, target: &Wor
                 .success();
         }
     }
+    // The API server refuses the empty spec that resuming the Cluster would leave.
+    cluster
+        .patch(json!({"spec": {"clusterNetwork": {"serviceDomain": "cluster.local"}}}))
+        .await;
     // The order of the move depends on the control plane owning the kubeconfig.
     let owned_by = |object: &Object, uid: &str| {
         let kind = object.kind();

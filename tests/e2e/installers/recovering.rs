@@ -6,9 +6,9 @@ use serde_json::json;
 use testbed::eventually;
 use testbed::installers::{Action, Installer, TELEPORT_REPOSITORY, Workload};
 use testbed::teleport::SERVER_VERSION;
-use testbed::world::Cluster;
+use testbed::world::{Cluster, Snapshot};
 
-use super::{CHART, Stack, complaint, set_user_values, with_control_plane};
+use super::{CHART, Stack, complaint, set_user_values};
 use crate::enrolment::agent_token;
 
 with_each_installer!(
@@ -16,6 +16,7 @@ with_each_installer!(
     a_new_token_arrives_through_a_failing_upgrade_and_leaves_the_namespace_alone,
     values_from_an_earlier_install_do_not_keep_the_agent_from_joining,
     an_installer_that_does_not_answer_is_reported,
+    a_successor_does_not_wait_for_its_predecessors_release,
 );
 
 const NAMESPACE: &str = "teleport-agent";
@@ -104,7 +105,11 @@ async fn a_new_token_arrives_through_a_failing_upgrade_and_leaves_the_namespace_
 
 async fn values_from_an_earlier_install_do_not_keep_the_agent_from_joining(installer: Installer) {
     let stack = Stack::start(installer).await;
-    let _berth = stack.berth().args(["--agent-join=auto"]).start().await;
+    let _berth = stack
+        .berth()
+        .args(["--agent-join=kubernetes"])
+        .start()
+        .await;
     let projected = json!({"sources": [{"serviceAccountToken": {"path": "token"}}]});
     let values = json!({
         "joinTokenSecret": {"create": false, "name": "mine"},
@@ -117,11 +122,49 @@ async fn values_from_an_earlier_install_do_not_keep_the_agent_from_joining(insta
     });
     set_user_values(&stack.world.cluster("a"), values).await;
 
-    let body = with_control_plane("KubeadmControlPlane");
-    let (_, workload) = stack.boot_with_key("a", body).await;
+    let (_, workload) = stack.boot_with_key("a", json!({})).await;
 
     let pod = workload.joined().await;
     assert!(pod.projection.is_some() && pod.env.contains(&"OWN".into()));
+}
+
+async fn a_successor_does_not_wait_for_its_predecessors_release(installer: Installer) {
+    const HOLD: &str = "example.com/hold";
+    let stack = Stack::start(installer).await;
+    // Cluster API would send a secret token over its connection to the old cluster, which still runs.
+    let _berth = stack
+        .berth()
+        .args(["--agent-join=kubernetes"])
+        .start()
+        .await;
+    let (old, old_workload) = stack.boot_with_key("a", json!({})).await;
+    old_workload.joined().await;
+    let release = stack.release(&old);
+    let held = release.exists().await;
+    let mut finalizers = held["metadata"]["finalizers"].as_array().unwrap().clone();
+    finalizers.push(HOLD.into());
+    release
+        .patch(json!({"metadata": {"finalizers": finalizers}}))
+        .await;
+    old.admin_kubeconfig().delete().await;
+    old.signing_key().delete().await;
+    old.delete().await;
+    old.gone().await;
+
+    let (new, workload) = stack.boot_with_key("a", json!({})).await;
+    new.condition("TokensReady").await;
+    let is_only_held = |now: &Snapshot| now["metadata"]["finalizers"] == json!([HOLD]);
+    let lingering = release
+        .until("is let go by its installer", is_only_held)
+        .await;
+    let uid = "berth.dev/cluster-uid";
+    assert_eq!(lingering.label(uid), held.label(uid));
+
+    release
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await;
+    let labels = workload.joined().await.agent.labels;
+    assert_eq!(labels[uid], new.exists().await.uid());
 }
 
 async fn an_installer_that_does_not_answer_is_reported(installer: Installer) {
