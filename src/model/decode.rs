@@ -102,6 +102,7 @@ impl OwnObject {
                 generation: metadata.generation.unwrap_or(1),
                 status: status
                     .and_then(|status| serde_json::from_str(status.get()).ok())
+                    .filter(Status::is_written)
                     .map(Status::compacted)
                     .map(Box::new),
             },
