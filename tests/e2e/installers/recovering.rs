@@ -42,15 +42,15 @@ async fn lengthen_absence(cluster: &Cluster<'_>) {
 async fn corrected_values_reach_an_agent_that_is_not_ready(installer: Installer) {
     let stack = Stack::start(installer).await;
     let _berth = stack.berth().start().await;
-    let broken = json!({"teleportVersionOverride": "no-such-tag"});
+    let broken = json!({"teleportVersionOverride": "16.0.0"});
     set_user_values(&stack.world.cluster("a"), broken).await;
     let (cluster, workload) = boot(&stack, "a").await;
-    let cannot_pull = || {
+    let is_too_old = || {
         workload
             .pod()
-            .is_err_and(|failure| failure.contains("cannot pull"))
+            .is_err_and(|failure| failure.contains("does not suit"))
     };
-    eventually("a pod that fails", async || cannot_pull()).await;
+    eventually("a pod that fails", async || is_too_old()).await;
 
     set_user_values(&cluster, json!({})).await;
     let set = workload.object("apps/v1/StatefulSet", NAMESPACE, CHART);
@@ -59,7 +59,7 @@ async fn corrected_values_reach_an_agent_that_is_not_ready(installer: Installer)
     })
     .await;
     stack.controllers.settle().await;
-    assert!(cannot_pull(), "the StatefulSet keeps the old pod");
+    assert!(is_too_old(), "the StatefulSet keeps the old pod");
 
     lengthen_absence(&cluster).await;
     cluster.condition("Ready").await;
