@@ -133,13 +133,13 @@ async fn it_ends_and_says_so_when_teleport_is_out_of_reach() {
 #[tokio::test]
 async fn a_shard_says_what_it_would_do() {
     let world = crate::world().defaults().start().await;
-    let labels = json!({"cluster.x-k8s.io/watch-filter": "red"});
+    let labels = json!({"berth.dev/shard": "red"});
     let cluster = world.cluster("alpha");
     let cluster = cluster
         .create_with(json!({"metadata": {"labels": labels}}))
         .await;
 
-    let printed = dry_run(&world, &["--shards=red,blue", "--watch-filter=red"]).await;
+    let printed = dry_run(&world, &["--shards=red,blue", "--shard=red"]).await;
 
     for object in [cluster.secret(), cluster.agent_config()] {
         assert_says(&printed, &["create", &object.name]);

@@ -133,6 +133,9 @@ async fn a_package_with_build_metadata_upgrades_it_and_brings_the_monitoring(sit
         let section = rule["alert"].as_str().unwrap().to_lowercase();
         rule["annotations"]["runbook_url"] =
             json!(format!("https://example.com/runbook#{section}"));
+        if rule["alert"] == "BerthNoLeader" {
+            rule["labels"]["namespace"] = json!("berth");
+        }
     }
     assert_eq!(
         custom(Crd::PrometheusRule).get().await.unwrap()["spec"],

@@ -75,9 +75,9 @@ async fn installed<'w>(
             custom(Crd::HelmRepository, &release),
             cluster.agent_helm_release(),
         ],
+        // The ClusterResourceSet comes only once CAAPH has deployed the release.
         _ => vec![
             world.secret(&world.tenant, &join),
-            custom(Crd::ClusterResourceSet, &join),
             custom(Crd::HelmChartProxy, &release),
         ],
     };
