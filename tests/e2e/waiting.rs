@@ -28,7 +28,12 @@ async fn a_watched_wait_has_no_timer_and_one_change_makes_one_pass() {
     let world = crate::world().start().await;
     let berth = world.start_berth().await;
     // Namesakes wake each other, and other tests' Clusters are on this API server too.
-    let cluster = world.create_cluster("undisturbed").await;
+    let cluster = world.cluster("undisturbed");
+    cluster
+        .user_values()
+        .create(json!({"data": {"values": "{}"}}))
+        .await;
+    let cluster = cluster.create().await;
     cluster.install_agent().await;
     cluster.reason("Ready", "AgentNotJoined").await;
     let passes = passes_at_rest(&berth).await;
@@ -39,7 +44,7 @@ async fn a_watched_wait_has_no_timer_and_one_change_makes_one_pass() {
     assert_eq!(berth.passes().await, passes);
 
     let without_effect = json!({"data": {"values": "apps: []"}});
-    cluster.user_values().create(without_effect).await;
+    cluster.user_values().patch(without_effect).await;
     eventually("a pass", async || berth.passes().await > passes).await;
     assert_eq!(passes_at_rest(&berth).await, passes + 1);
 }

@@ -45,6 +45,8 @@ async fn each_restore_that_keeps_the_tokens_keeps_the_name() {
         let agent = join_as_itself(&world, &cluster).await;
         assert_eq!(agent.kube_cluster_name, name);
         assert!(agent.auth_token == token);
+        // The first replicas restart with the new UID too, or they would count as a second agent.
+        agent.join(&world.teleport).unwrap();
     }
 }
 
