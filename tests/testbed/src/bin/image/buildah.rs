@@ -1,9 +1,7 @@
 //! The image and a container of it, through buildah, which needs no daemon.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs;
 use std::process::Command;
-use std::{fs, iter};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -84,17 +82,6 @@ impl Container {
             .args([&self.name, "--"])
             .args(&self.entrypoint);
         command
-    }
-
-    /// Writes a program that stands for the entry point on the host.
-    pub fn program_in(&self, folder: &Path) -> Result<PathBuf> {
-        let command = self.command(&[]);
-        let words = iter::once(command.get_program()).chain(command.get_args());
-        let words: String = words.map(|word| format!("'{}' ", word.display())).collect();
-        let path = folder.join("berth");
-        fs::write(&path, format!("#!/bin/sh\nexec {words}\"$@\"\n"))?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
-        Ok(path)
     }
 }
 

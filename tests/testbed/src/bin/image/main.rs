@@ -8,9 +8,9 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::{Value, json};
-use testbed::process::Scratch;
+
 use testbed::proxy::Match;
-use testbed::world::Names;
+use testbed::world::{Names, build_berth};
 use testbed::{World, chart, net};
 
 use self::buildah::{Container, Image};
@@ -34,8 +34,8 @@ async fn main() -> Result<()> {
     check(&image)?;
 
     let container = Container::of(&image).await?;
-    let folder = Scratch::new()?;
-    let builder = World::builder(container.program_in(folder.path())?);
+    // The commands run on the host, as an administrator's do. Only the operator runs in the image.
+    let builder = World::builder(build_berth()?);
     let builder = builder.names(Names::Namespaced).private();
     let world = builder.try_start().await?;
     let spec = install_chart(&world).await?;
