@@ -198,3 +198,37 @@ async fn an_outage_of_teleport_shows_on_every_cluster_and_names_none_in_the_metr
         has_health(cluster, "Healthy").await;
     }
 }
+
+#[tokio::test]
+async fn the_wide_table_says_why_a_cluster_is_unhealthy() {
+    let world = crate::world().start().await;
+    let _berth = world.start_berth().await;
+    let cluster = world.ready_cluster("lost").await;
+    cluster.join().await.leave(&world.teleport);
+    has_health(&cluster, "AgentLost").await;
+
+    let wide = ["get", "clusteraccess", "-owide", "-n", &world.tenant];
+    let table = world.kubectl(&wide).await;
+    assert!(
+        table
+            .success()
+            .contains("Teleport no longer lists an agent")
+    );
+}
+
+#[tokio::test]
+async fn the_log_follows_a_release_its_token_and_its_agent_by_the_clusters_uid() {
+    let world = crate::world().start().await;
+    let berth = world.berth().args(["--install-agent=flux"]).start().await;
+    let cluster = world.create_cluster("logged").await;
+    let uid = cluster.exists().await.uid().to_owned();
+    cluster.boot().await;
+    berth.logged(&["made the agent's release", &uid]).await;
+    cluster.join().await;
+    cluster.kubeconfig().await;
+
+    cluster.delete().await;
+
+    berth.logged(&["revoked a join token", &uid]).await;
+    berth.logged(&["evicted the agent", &uid]).await;
+}
