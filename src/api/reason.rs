@@ -189,10 +189,22 @@ pub struct Problem {
 mod tests {
     use super::*;
 
-    /// The reasons that begin a table row.
+    /// The reasons of other installations than the default one are on their own pages.
+    const PAGES: [&str; 4] = [
+        include_str!("../../docs/troubleshooting.md"),
+        include_str!("../../docs/how-to/tbot.md"),
+        include_str!("../../docs/global-names.md"),
+        include_str!("../../docs/migration.md"),
+    ];
+
+    /// The first column of every table of reasons in `text`.
     fn rows(text: &str) -> Vec<&str> {
-        let rows = text.lines().filter_map(|line| line.strip_prefix("| `"));
-        let mut names: Vec<_> = rows.map(|row| row.split('`').next().unwrap()).collect();
+        let mut names: Vec<_> = text
+            .split("\n\n")
+            .filter(|paragraph| paragraph.starts_with("| Reason |"))
+            .flat_map(|table| table.lines().skip(2))
+            .map(|row| row.split('`').nth(1).unwrap())
+            .collect();
         names.sort_unstable();
         names
     }
@@ -208,12 +220,14 @@ mod tests {
         // `berth status` shows it for a Cluster that has no reason.
         names.push("NoStatus");
         names.sort_unstable();
-        let manual = include_str!("../../docs/troubleshooting.md");
-        assert_eq!(rows(manual), names);
+        let manual = PAGES.join("\n");
+        assert_eq!(rows(&manual), names);
 
-        let mut sections = manual.split("\n## ");
-        let failed = sections.find(|section| section.starts_with("The Secret is `failed`"));
+        let fatal_sections: Vec<_> = manual
+            .split("\n#")
+            .filter(|section| section.contains("# Waiting will not help\n"))
+            .collect();
         names.retain(|name| Reason::parse(name).is_some_and(Reason::is_fatal));
-        assert_eq!(rows(failed.unwrap()), names);
+        assert_eq!(rows(&fatal_sections.join("\n")), names);
     }
 }

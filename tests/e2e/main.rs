@@ -1,4 +1,4 @@
-//! End-to-end tests: the real `berth` binary against a real API server. See `docs/testing.md`.
+//! End-to-end tests: the real `berth` binary against a real API server. See `CONTRIBUTING.md`.
 
 // Tells clippy that the helper functions are test code too.
 #![cfg(test)]

@@ -1,5 +1,5 @@
 //! What must hold of any Teleport. These run against a live one when the `BERTH_LIVE_*`
-//! variables of docs/testing.md are set, and against the stand-in otherwise.
+//! variables of CONTRIBUTING.md are set, and against the stand-in otherwise.
 
 use std::env;
 

@@ -40,7 +40,8 @@ async fn a_fleet_takes_its_kubeconfigs_and_then_its_identity_from_tbot_and_switc
     let from_identity = next_kubeconfig(&prod, &from_shared_tbot).await;
     assert_opens(world, &from_identity).await;
 
-    site.follow(&mut steps, "Switch to berth's own join").await;
+    site.follow(&mut steps, "Stop taking the identity from tbot")
+        .await;
     assert_opens(world, &next_kubeconfig(&prod, &from_identity).await).await;
     assert_opens(world, &from_identity).await;
     for revision in revisions.all().await {

@@ -18,13 +18,14 @@ async fn the_tutorial_leads_from_an_empty_cluster_to_a_kubeconfig_and_back() {
 
     // Release builds take too long to run here. `cargo run-image` tries the image.
     let readme = Page::read("README.md").blocks;
-    for heading in ["1. Get the command", "On a management cluster"] {
-        let build = steps.take(heading).text;
-        assert!(readme.iter().any(|block| block.text.contains(&build)));
-    }
-    site.follow(&mut steps, "On a management cluster").await;
+    let install = readme.iter().find(|block| block.heading == "Install");
+    let install = &install.unwrap().text;
+    let (build, rest) = install.split_at(install.find("berth bootstrap").unwrap());
+    let build_command = steps.take("1. Get the command").text;
+    let build_image = Page::read("docs/install.md").blocks.remove(0).text;
+    assert_eq!(build, build_command + &build_image);
+    site.run(rest).await;
     assert_mentions(&site.file("tctl.created"), &["berth-hub-viewer"]);
-    site.follow(&mut steps, "On a management cluster").await;
 
     site.follow(&mut steps, "3. Create a Cluster").await;
     let prod = world.cluster("prod");
