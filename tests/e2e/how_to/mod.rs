@@ -1,4 +1,4 @@
-//! The manual's commands and manifests, followed as a reader would. See `docs/testing.md`.
+//! The manual's commands and manifests, followed as a reader would. See `CONTRIBUTING.md`.
 
 mod connecting;
 mod every_page;
@@ -10,6 +10,7 @@ mod people;
 mod site;
 mod tbot;
 mod teams;
+mod troubleshooting;
 mod tutorial;
 mod upgrade_agents;
 
