@@ -35,7 +35,7 @@ pub fn flags(
 
     let mut found = vec![("namespace", instance.namespace.clone())];
     if let Some(filter) = &instance.watch_filter {
-        let is_shard = ledgers.iter().any(|ledger| ledger.shard().is_some());
+        let is_shard = ledgers.iter().any(|ledger| ledger.fields.has(Field::Shard));
         let flag = if is_shard { "shard" } else { "watch-filter" };
         found.push((flag, filter.clone()));
     }

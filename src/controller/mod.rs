@@ -14,6 +14,7 @@ mod pass;
 mod queue;
 mod reconcile;
 mod rollout;
+mod shard;
 mod state;
 mod watch;
 

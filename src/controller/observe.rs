@@ -11,8 +11,8 @@ use crate::{
     credential::{BotInstance, Token},
     model::{Cluster, Stored, installation_id},
     plan::{
-        AgentRecord, Grants, InOtherShards, Observed, Releases, SecretClash, Settings, Subject,
-        naming,
+        AgentRecord, Grants, Observed, Releases, SecretClash, Settings, Subject, naming,
+        shard::Findings,
     },
     random,
 };
@@ -25,21 +25,20 @@ impl OperatorState {
             .records
             .get(key)
             .map(|record| &record.memory.remembered);
-        let gathered = remembered.map(|remembered| &remembered.gathered);
-        let in_other_shards = gathered.and_then(|gathered| gathered.other_shards.as_deref());
+        let none = Findings::default();
+        let unwatched = remembered.map_or(&none, |remembered| &remembered.gathered.other_shards);
         let last_ledger =
             remembered.and_then(|remembered| remembered.last_good.objects.get(&Role::Ledger));
 
-        let of_another_shard =
-            gathered.and_then(|gathered| gathered.cluster_of_another_shard.as_ref());
-        let subject = self.subject(settings, cache.clusters.get(key).or(of_another_shard));
+        let cluster = cache.clusters.get(key).or(unwatched.cluster.as_ref());
+        let subject = self.subject(settings, cluster);
         let uid = subject
             .cluster()
             .map_or("", |cluster| &cluster.revision.uid);
         let names = cache.names(settings, key, last_ledger);
         let grants = cache.view_grants(settings, key);
         let objects = self.objects(layout, &names, key, uid, &grants);
-        let other_ledgers = self.other_ledgers(&names, key, uid, in_other_shards);
+        let other_ledgers = self.other_ledgers(&names, key, uid, unwatched.ledgers());
         let stray = |role| {
             Some((
                 role,
@@ -55,11 +54,7 @@ impl OperatorState {
             .filter(|namesake| self.serves(settings, namesake))
             .cloned()
             .collect();
-        namesakes.extend(
-            in_other_shards
-                .into_iter()
-                .flat_map(|found| found.clusters.clone()),
-        );
+        namesakes.extend_from_slice(unwatched.clusters());
 
         let agent_release = names::agent_release(layout, key);
         let system_namespace = cache
@@ -180,7 +175,7 @@ impl OperatorState {
         names: &Names,
         key: &Key,
         uid: &str,
-        in_other_shards: Option<&InOtherShards>,
+        unwatched: &[Arc<Stored>],
     ) -> Vec<Arc<Stored>> {
         let is_contested = |stored: &Stored| {
             names.scheme.is_global()
@@ -192,10 +187,7 @@ impl OperatorState {
         let watched = watched
             .filter(|(holder, stored)| holder == key || is_contested(stored))
             .map(|(_, stored)| stored);
-        let read = in_other_shards
-            .into_iter()
-            .flat_map(|found| &found.ledgers)
-            .filter(|stored| is_contested(stored));
+        let read = unwatched.iter().filter(|stored| is_contested(stored));
         watched
             .chain(read)
             .filter(|stored| names::ledger_uid(&stored.at) != Some(uid))

@@ -101,7 +101,7 @@ impl Operator {
             Client::new(config, options.request_timeout, metrics.clone())
                 .map(|client| client.fenced(leadership.clone()))
         };
-        let shards = 1 + options.settings.peers.len() as u32;
+        let instances = options.settings.instances();
         let levels = options.settings.levels.keys();
         Ok(Arc::new(Self {
             client: client()?,
@@ -109,8 +109,8 @@ impl Operator {
             levels: levels
                 .map(|level| (level.clone(), LevelState::default()))
                 .collect(),
-            joins: JoinQueue::new(options.join_rate, shards),
-            locks: PacedQueue::new(LOCKS_PER_MINUTE / shards),
+            joins: JoinQueue::new(options.join_rate, instances),
+            locks: PacedQueue::new(LOCKS_PER_MINUTE / instances),
             options,
             leadership,
             metrics,

@@ -11,9 +11,9 @@ use super::{
     queue::Lane,
 };
 use crate::{
-    api::{ConditionType, Key, Kind, Reason, Role},
+    api::{Key, Kind, Role},
     model::{Cluster, Grant, Stored},
-    plan::{Settings, SmallMap, Task, status::Summary},
+    plan::{Settings, SmallMap, Task, shard, status::Summary},
 };
 
 #[derive(Default)]
@@ -98,9 +98,7 @@ impl OperatorState {
             .iter()
             .map(|(_, ledger)| ledger);
         let mut objects = Role::ALL.into_iter().filter_map(held).chain(ledgers);
-        // Its objects and its grants' Secrets may still be with another shard.
-        let is_assigned = cluster.is_some_and(|cluster| settings.is_shard_of(cluster));
-        let has_work = is_assigned
+        let has_work = shard::is_assigned(settings, cluster.map(Arc::as_ref))
             || self.records.contains_key(key)
             || objects.any(is_ours)
             || self.has_grants(settings, key);
@@ -108,16 +106,9 @@ impl OperatorState {
     }
 
     fn has_grants(&self, settings: &Settings, key: &Key) -> bool {
-        // A shard sees every grant. One whose Cluster exists, and that has no Secret here, is another's.
         let may_be_ours = |grant: &Grant| {
-            let ready = grant.status.condition(ConditionType::Ready);
-            settings.shard().is_none()
-                || ready.is_none_or(|ready| ready.problem() == Some(Reason::ClusterMissing))
-                || self
-                    .cache
-                    .objects(Kind::Secret)
-                    .get(&grant.secret)
-                    .is_some()
+            let secret = self.cache.objects(Kind::Secret).get(&grant.secret);
+            shard::may_have_grant(settings, grant, secret)
         };
         self.cache.is_in_scope(&key.namespace)
             && self

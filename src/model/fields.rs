@@ -100,6 +100,11 @@ impl Fields {
             .fold(self, |all, (field, value)| all.with(field, value))
     }
 
+    /// Marks a Secret that berth took over, and lets its former writer go on renewing it.
+    pub fn with_former_writer(self, current: &Self) -> Self {
+        self.with_tbots_fields(current).with(Field::Adopted, "true")
+    }
+
     /// Keeps the YAML in `current` if it differs only in formatting. Rewriting it would make Helm
     /// upgrade the agent for nothing.
     pub fn with_equivalent_yaml(mut self, current: &Self) -> Self {

@@ -169,10 +169,6 @@ impl Stored {
         self.fields.text(Field::ManagedBy) == Some(names::TBOT)
     }
 
-    pub fn shard(&self) -> Option<&str> {
-        self.fields.text(Field::Shard)
-    }
-
     pub fn instance(&self) -> Option<&str> {
         self.fields.text(Field::Instance)
     }

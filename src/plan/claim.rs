@@ -42,7 +42,8 @@ pub fn refusal(input: &Input, cluster: &Cluster) -> Option<Problem> {
 /// Makes the placeholder, or gives up one that a refused Cluster may not keep.
 pub fn plan(input: &Input, cluster: &Cluster) -> Part {
     let Phase::Refused(problem) = &input.phase else {
-        return kubeconfig::reserve(input, Role::Kubeconfig);
+        return adoption::claim_secret(input)
+            .unwrap_or_else(|| kubeconfig::reserve(input, Role::Kubeconfig));
     };
     let part = match input.ownership(Role::Kubeconfig) {
         Ownership::Ours(secret) => {

@@ -1,6 +1,6 @@
 //! Where a Cluster is in its life.
 
-use super::{Input, Subject, claim, finalizer, ledger, scope, shard};
+use super::{Input, Subject, claim, finalizer, ledger, scope};
 use crate::{
     api::{Field, Problem, Reason, Role},
     model::{Cluster, Stored},
@@ -72,7 +72,7 @@ fn of_served(input: &Input, cluster: &Cluster) -> Phase {
 }
 
 fn of_unserved(input: &Input, cluster: &Cluster) -> Phase {
-    if cluster.paused || shard::is_with_another_shard(input) {
+    if cluster.paused || !input.settings.watches_cluster(cluster) {
         Phase::OutOfScope
     } else if cluster.is_ignored {
         Phase::Ignored

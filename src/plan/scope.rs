@@ -13,7 +13,11 @@ pub fn is_held(input: &Input) -> bool {
         object.is_some_and(|object| input.settings.is_managed_by_another_instance(object))
     };
     let is_ours = |role| input.owned(role).is_some();
-    (is_ours(Role::Kubeconfig) || is_ours(Role::Ledger))
+    let is_watched = input
+        .cluster()
+        .is_none_or(|cluster| input.settings.watches_cluster(cluster));
+    is_watched
+        && (is_ours(Role::Kubeconfig) || is_ours(Role::Ledger))
         && !is_taken_over(Role::Kubeconfig)
         && !is_taken_over(Role::Access)
 }

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     api::{AgentJoin, Export, Installer, Kind, LabelPattern, Layout, Level, Naming, Role, Source},
     credential::AgentRoles,
-    model::Cluster,
 };
 
 #[derive(Clone, Debug)]
@@ -23,9 +22,7 @@ pub struct Settings {
     pub adopt: bool,
     pub exports: Vec<Export>,
     pub watch_filter: Option<String>,
-    pub shard: Option<String>,
-    /// The other shards, whose Clusters and objects are not watched.
-    pub peers: Vec<String>,
+    pub shard: Option<super::shard::Shard>,
     pub tbot_restart_after: Duration,
     pub probe_interval: Duration,
     pub kubeconfig_ttl: Duration,
@@ -133,12 +130,5 @@ impl Settings {
                     || self.exports.iter().any(|export| export.role() == role)
             }
         }
-    }
-
-    /// Whether the Cluster's own labels put it in scope. Its namespace's must too.
-    pub fn selects(&self, cluster: &Cluster) -> bool {
-        !cluster.is_ignored
-            && cluster.passes(self.watch_filter.as_deref())
-            && (self.shard.is_none() || self.is_shard_of(cluster))
     }
 }

@@ -2,10 +2,10 @@
 //! of each object, and this file only puts that in order.
 
 use super::{
-    ClusterPlan, Input, Part, Phase, Policy, Progress, adoption, agent, claim, finalizer,
+    ClusterPlan, Input, Part, Phase, Policy, Progress, agent, claim, finalizer,
     kubeconfig::{self, export, tbot},
     ledger::{self, Ledgers, Wanted},
-    scope, shard,
+    scope,
     status::Report,
     want,
 };
@@ -91,7 +91,7 @@ pub fn roles_to_read(input: &Input) -> Vec<Role> {
                 && (is_deleting || input.policy(role) != Policy::Keep)
         }
     };
-    let is_wanted = |role: &Role| may_be_unlabelled(*role) || adoption::may_have_left(input, *role);
+    let is_wanted = |role: &Role| may_be_unlabelled(*role) || input.inherited.contains(role);
     Role::ALL.into_iter().filter(is_wanted).collect()
 }
 
@@ -119,11 +119,7 @@ fn by_phase(
                 .map_or(Report::new(State::Pending), Report::blocked);
             (claim, Some(report))
         }
-        (Phase::OutOfScope, Some(cluster))
-            if !cluster.is_ignored
-                && !shard::is_with_another_shard(input)
-                && scope::is_held(input) =>
-        {
+        (Phase::OutOfScope, Some(cluster)) if !cluster.is_ignored && scope::is_held(input) => {
             let (report, part) = scope::report(input);
             (part, Some(report))
         }

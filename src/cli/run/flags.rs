@@ -14,7 +14,7 @@ use crate::{
     cli::value::{at_least, given, image_tag, label_value, name, namespace, server_name},
     controller::{IdentitySource, Options},
     input::{address::HostPort, duration},
-    plan::{Settings, TokenHome, is_older_than_nested_chart},
+    plan::{Settings, TokenHome, is_older_than_nested_chart, shard::Shard},
     telemetry::{http::BindAddress, logging},
     teleport,
 };
@@ -216,8 +216,7 @@ impl Args {
                 adopt: self.adopt,
                 exports: self.export.clone(),
                 watch_filter: self.watch_filter.clone(),
-                shard: self.shard.clone(),
-                peers: self.peers()?,
+                shard: self.shard()?,
                 tbot_restart_after: self.tbot_restart_after,
                 probe_interval: self.probe_interval,
                 kubeconfig_ttl: self.kubeconfig_ttl,
@@ -283,14 +282,15 @@ impl Args {
         .filter_map(|(is_idle, warning)| is_idle.then_some(warning))
     }
 
-    fn peers(&self) -> Result<Vec<String>, clap::Error> {
+    fn shard(&self) -> Result<Option<Shard>, clap::Error> {
         let mut peers = BTreeSet::from_iter(self.shards.iter().cloned());
         let has_own = self.shard.as_ref().is_some_and(|own| peers.remove(own));
         if !has_own && !peers.is_empty() {
             let message = "'--shards' must include the value of '--shard'";
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
         }
-        Ok(Vec::from_iter(peers))
+        let peers = Vec::from_iter(peers);
+        Ok(self.shard.clone().map(|name| Shard::new(name, peers)))
     }
 
     fn layout(&self) -> Result<Layout, clap::Error> {

@@ -41,12 +41,12 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// An object without our labels, or another shard's, is not watched. So it goes in `Memory`.
+    /// An object that the watches leave out, such as one without our labels, goes in `Memory`.
     pub fn store_own(&self, key: &Key, role: Role, stored: Stored) {
         let at = stored.at.clone();
         let version = stored.revision.version;
         let settings = self.operator.settings();
-        if stored.recognise(&settings.layout).is_some() && !settings.is_peer(stored.shard()) {
+        if stored.recognise(&settings.layout).is_some() && settings.watches_object(&stored) {
             let value = Some(stored);
             self.apply(&Own(role.kind()), Update { at, version, value });
             self.operator.learn(key, Feedback::Cached(role));
@@ -100,7 +100,7 @@ impl Executor<'_> {
         }
     }
 
-    pub(super) fn served(&self, kind: &str) -> Result<Arc<ApiResource>, Failure> {
+    pub fn served(&self, kind: &str) -> Result<Arc<ApiResource>, Failure> {
         let missing = || {
             Failure::Other(Reason::KubernetesError.because(format_args!(
                 "the API server does not serve the kind {kind}"

@@ -9,15 +9,15 @@ use tokio::task::spawn_blocking;
 
 use super::executor::Executor;
 use crate::{
-    api::{Field, Key, Kind, Reason, Role, Uid, kind, names},
+    api::{Key, Kind, Reason, Role, Uid, kind, names},
     controller::{
-        cache::namespace_key,
+        cache::{Update, namespace_key},
         memory::{Failure, Feedback},
         watch::kinds::{Clusters, GrantObjects, Own, SigningKeys},
     },
-    kubernetes::{ErrorKind, Query},
+    kubernetes::ErrorKind,
     model::{ClusterObject, OwnObject, SigningKeyObject, UserValues, UserValuesObject},
-    plan::{Confirmation, InOtherShards, Versioned},
+    plan::{Confirmation, Versioned},
 };
 
 impl Executor<'_> {
@@ -41,17 +41,20 @@ impl Executor<'_> {
         let settings = self.operator.settings();
         let known = self.operator.state().cache.clusters.version(key);
         let found: Option<ClusterObject> = self.client.get(&*self.served("Cluster")?, key).await?;
+        let found = found.map(|object| object.summary(&settings.copy_labels, Utc::now()));
         let feedback = match found {
-            Some(object) if settings.is_peer(object.metadata.label(Field::Shard.key())) => {
-                self.evict(&Clusters, key, object.metadata.resource_version);
-                Feedback::Confirmed(
-                    Confirmation::Exists,
-                    Some(Arc::new(object.summary(&[], Utc::now()))),
-                )
-            }
-            Some(object) => {
-                self.store(&Clusters, object);
+            Some(cluster) if settings.watches_cluster(&cluster) => {
+                let update = Update {
+                    at: key.clone(),
+                    version: cluster.revision.version,
+                    value: Some(cluster),
+                };
+                self.apply(&Clusters, update);
                 Feedback::Confirmed(Confirmation::Exists, None)
+            }
+            Some(cluster) => {
+                self.evict(&Clusters, key, cluster.revision.version);
+                Feedback::Confirmed(Confirmation::Exists, Some(Arc::new(cluster)))
             }
             None => {
                 self.evict(&Clusters, key, known);
@@ -104,56 +107,6 @@ impl Executor<'_> {
         self.operator
             .learn(key, Feedback::UserValues(Versioned { version, value }));
         Ok(())
-    }
-
-    pub(super) async fn read_namesakes(&self, key: &Key) -> Result<(), Failure> {
-        let settings = self.operator.settings();
-        let clusters = self.served("Cluster")?;
-        let mut found = InOtherShards::default();
-        for object in self.secrets_of_name(key).await? {
-            let stored = object.summary(Kind::Secret);
-            let Some((Role::Ledger, holder)) = stored.recognise(&settings.layout) else {
-                continue;
-            };
-            if !settings.is_peer(stored.shard()) {
-                continue;
-            }
-            if holder == *key {
-                found.predecessors.push(Arc::new(stored));
-            } else {
-                let cluster: Option<ClusterObject> = self.client.get(&clusters, &holder).await?;
-                found
-                    .clusters
-                    .extend(cluster.map(|cluster| Arc::new(cluster.summary(&[], Utc::now()))));
-                found.ledgers.push(Arc::new(stored));
-            }
-        }
-        self.operator.learn(key, Feedback::Namesakes(found));
-        Ok(())
-    }
-
-    /// The Secrets in berth's namespace that were made for a Cluster which competes for this one's names.
-    async fn secrets_of_name(&self, key: &Key) -> Result<Vec<OwnObject>, Failure> {
-        if !names::is_label_value(&key.name) {
-            return Ok(Vec::new());
-        }
-        let settings = self.operator.settings();
-        // The API server has checked both names, so neither can break out of the selector.
-        let mut labels = format!("{}={}", Field::ClusterName.key(), key.name);
-        let names = self.operator.state().cache.names(settings, key, None);
-        if !names.scheme.is_global() {
-            labels = format!(
-                "{labels},{}={}",
-                Field::ClusterNamespace.key(),
-                key.namespace
-            );
-        }
-        let query = Query {
-            namespace: Some(&settings.layout.namespace),
-            labels: Some(&labels),
-            ..Query::default()
-        };
-        Ok(self.client.list(&Kind::Secret.resource(), query).await?)
     }
 
     pub(super) async fn read_signing_key(&self, key: &Key) -> Result<(), Failure> {

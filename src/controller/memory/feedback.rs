@@ -9,9 +9,10 @@ use crate::{
     credential::{BotInstance, Jwks, Kubeconfig, Registration, Token},
     model::{Cluster, Stored, Time, UserValues},
     plan::{
-        Call, Confirmation, InOtherShards, Issued, LastProbe, LockState, SmallMap, Task,
-        TbotChange, TokenCall, Versioned, checksum, flaw,
+        Call, Confirmation, Issued, LastProbe, LockState, SmallMap, Task, TbotChange, TokenCall,
+        Versioned, checksum, flaw,
         reverts::{self, RepeatedEdit},
+        shard::Namesakes,
     },
 };
 
@@ -21,9 +22,9 @@ pub enum Feedback<'a> {
     Finished(&'a Step, Outcome, f64),
     /// A call was dropped, or was made for an earlier Cluster of this name.
     Discarded(Task),
-    /// With the Cluster itself if it has another shard's label, and so is in no cache.
+    /// With the Cluster itself if the watch leaves it out.
     Confirmed(Confirmation, Option<Arc<Cluster>>),
-    Namesakes(InOtherShards),
+    Namesakes(Namesakes),
     /// The API server agrees with the cache about the grant with this UID.
     GrantConfirmed(Uid),
     /// A read found an object that the cache cannot hold because it lacks our labels, or none.
@@ -78,12 +79,12 @@ impl Memory {
             Feedback::PassBegan => gathered.confirmation = None,
             Feedback::Finished(step, outcome, jitter) => self.finished(step, outcome, now, jitter),
             Feedback::Discarded(task) => self.retries.discard(task),
-            Feedback::Confirmed(confirmation, of_another_shard) => {
+            Feedback::Confirmed(confirmation, unwatched) => {
                 gathered.confirmation = Some(confirmation);
-                gathered.cluster_of_another_shard = of_another_shard;
+                gathered.other_shards.cluster = unwatched;
             }
             Feedback::Namesakes(found) => {
-                gathered.other_shards = Some(Box::new(found));
+                gathered.other_shards.namesakes = Some(Box::new(found));
                 self.retries.count_read(Task::Namesakes, now);
             }
             Feedback::GrantConfirmed(uid) => gathered.missing_grants.insert(uid, now),

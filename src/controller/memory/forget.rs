@@ -31,7 +31,7 @@ impl Memory {
         let gathered = &self.remembered.gathered;
         let is_remembered = |task: Task| match task {
             Task::Read(role) => gathered.uncached.has(&role),
-            _ => gathered.other_shards.is_some(),
+            _ => gathered.other_shards.namesakes.is_some(),
         };
         self.retries.planned(planned.wanted, is_remembered, now);
     }
@@ -98,20 +98,9 @@ impl Memory {
             !seen.objects.contains_key(role)
         });
 
-        if seen.objects.contains_key(&Role::Ledger) {
-            gathered.other_shards = None;
-        }
-        if let Some(found) = &mut gathered.other_shards {
-            found
-                .predecessors
-                .retain(|stored| !seen.has_other_ledger(&stored.at));
-        }
+        gathered.other_shards.forget_what_is_watched(seen);
         // If the Cluster comes back, its objects may have changed in the other shard's hands.
-        let both = gathered
-            .cluster_of_another_shard
-            .as_ref()
-            .zip(seen.subject.cluster());
-        if both.is_some_and(|(read, subject)| Arc::ptr_eq(read, subject)) {
+        if gathered.other_shards.has_subject(seen) {
             gathered.uncached = Default::default();
             self.remembered.last_good = Default::default();
         }

@@ -82,7 +82,7 @@ fn look_again(input: &Input, role: Role) -> Option<Request> {
         return None;
     }
     let stored = input.found(role)?;
-    if input.settings.is_peer(stored.shard()) {
+    if !input.settings.watches_object(stored) {
         return Some(read);
     }
     // It has lost the labels by which its holder's watch would find it.

@@ -3,20 +3,15 @@
 use super::{Request, Step};
 use crate::{
     api::Role,
-    controller::memory::Memory,
-    plan::{self, Input, Ownership, Phase, adoption, ledger, shard, teardown},
+    controller::{memory::Memory, shard},
+    plan::{self, Input, Ownership, Phase, ledger, teardown},
 };
 
 pub fn reads(input: &Input, memory: &Memory) -> Vec<Step> {
-    let mut reads = Vec::new();
-    if shard::needs_confirmation(input) && !input.gathered.confirms(&input.seen.subject) {
+    let mut reads = shard::reads(input);
+    if reads.contains(&Request::Confirm) {
         // What else is needed depends on the answer.
         return vec![Request::Confirm.into()];
-    }
-    if shard::needs_namesakes(input)
-        && (input.gathered.other_shards.is_none() || shard::is_name_contested(input))
-    {
-        reads.push(Request::ReadNamesakes);
     }
 
     let mut roles = roles_to_read(input);
@@ -27,13 +22,12 @@ pub fn reads(input: &Input, memory: &Memory) -> Vec<Step> {
     {
         roles.push(Role::TbotOutput);
     }
-    roles.sort();
-    roles.dedup();
-    reads.extend(
-        roles
-            .into_iter()
-            .map(|role| Request::Read(role, input.place(role))),
-    );
+    for role in roles {
+        let read = Request::Read(role, input.place(role));
+        if !reads.contains(&read) {
+            reads.push(read);
+        }
+    }
 
     let mut missing_grants = ledger::missing_grants(input);
     missing_grants.retain(|(_, uid)| !input.gathered.missing_grants.has(uid));
@@ -48,14 +42,9 @@ pub fn reads(input: &Input, memory: &Memory) -> Vec<Step> {
 
 /// The objects that may exist although no watch of ours shows them.
 fn roles_to_read(input: &Input) -> Vec<Role> {
-    let mut roles = shard::roles_to_read(input);
-    roles.extend(teardown::roles_to_read(input));
+    let mut roles = teardown::roles_to_read(input);
     if let (Phase::Live, Some(cluster)) = (&input.phase, input.cluster()) {
-        roles.extend(
-            Role::ALL
-                .into_iter()
-                .filter(|role| adoption::may_have_left(input, *role)),
-        );
+        roles.extend(input.inherited);
         roles.extend(plan::installer_roles_to_read(input, cluster));
     }
     roles

@@ -15,8 +15,7 @@ use crate::{
     api::{Role, Stage},
     model::Time,
     plan::{
-        self, Call, Desired, Input, Observed, Settings, Task, Verdict, adoption,
-        rollout::settings_in_force,
+        self, Call, Desired, Input, Observed, Settings, Task, Verdict, rollout::settings_in_force,
     },
 };
 
@@ -192,7 +191,7 @@ fn provenance(input: &Input) -> Provenance {
         .is_some_and(|cluster| !cluster.is_enrolled())
         && input.status().conditions.is_empty()
         && !input.seen.objects.contains_key(&Role::Ledger);
-    if adoption::applies(input.seen, input.gathered) {
+    if !input.inherited.is_empty() {
         Provenance::Adopted
     } else if is_untouched {
         Provenance::New

@@ -22,8 +22,8 @@ pub struct JoinQueue {
     queue: PacedQueue,
     /// The value of `--join-rate`.
     rate: Option<u32>,
-    /// The shards of a fleet share one address, and so Teleport's limit.
-    shards: u32,
+    /// The instances of berth share one address, and so Teleport's limit.
+    instances: u32,
     state: Mutex<State>,
 }
 
@@ -36,11 +36,11 @@ struct State {
 }
 
 impl JoinQueue {
-    pub fn new(rate: Option<u32>, shards: u32) -> Self {
+    pub fn new(rate: Option<u32>, instances: u32) -> Self {
         Self {
-            queue: PacedQueue::new(pace(rate, Route::Https, shards)),
+            queue: PacedQueue::new(pace(rate, Route::Https, instances)),
             rate,
-            shards,
+            instances,
             state: Mutex::default(),
         }
     }
@@ -65,7 +65,7 @@ impl JoinQueue {
             (Route::Service, Route::Https) => self.state().fell_back_at = Some(Instant::now()),
             (Route::Https, Route::Https) => {}
         }
-        self.queue.set_pace(pace(self.rate, taken, self.shards));
+        self.queue.set_pace(pace(self.rate, taken, self.instances));
     }
 
     /// Counts a join for a grant, unless the namespace has had `limit` within a minute.
@@ -100,9 +100,9 @@ impl JoinQueue {
     }
 }
 
-/// The most joins that one shard makes in a minute.
-fn pace(rate: Option<u32>, route: Route, shards: u32) -> u32 {
-    rate.unwrap_or(route.joins_per_minute()) / shards
+/// The most joins that one instance makes in a minute.
+fn pace(rate: Option<u32>, route: Route, instances: u32) -> u32 {
+    rate.unwrap_or(route.joins_per_minute()) / instances
 }
 
 #[cfg(test)]
@@ -115,8 +115,8 @@ mod tests {
 
     const TTL: Duration = Duration::from_hours(24);
 
-    fn served(rate: Option<u32>, shards: u32, route: Route) -> Arc<JoinQueue> {
-        let queue = Arc::new(JoinQueue::new(rate, shards));
+    fn served(rate: Option<u32>, instances: u32, route: Route) -> Arc<JoinQueue> {
+        let queue = Arc::new(JoinQueue::new(rate, instances));
         queue.joined(Route::Service, route);
         let server = queue.clone();
         tokio::spawn(async move { server.serve().await });
@@ -187,7 +187,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn the_join_rate_holds_for_either_route_and_is_divided_among_the_shards() {
+    async fn the_join_rate_holds_for_either_route_and_is_divided_among_the_instances() {
         for route in [Route::Service, Route::Https] {
             let fleet = simulate(served(Some(600), 3, route), 500).await;
             assert_eq!(fleet.busiest_minute, 200);

@@ -25,9 +25,9 @@ pub trait Watched: Send + Sync + 'static {
 
     fn source(&self) -> Source;
 
-    /// The label by which other shards' objects are left out.
-    fn shard_label(&self) -> Option<&'static str> {
-        None
+    /// Whether each object of this kind is one instance's, so that the others need not watch it.
+    fn is_divided_among_instances(&self) -> bool {
+        false
     }
     /// What to report if the kind's CRD is not installed. `None` if berth can do without it.
     fn absence(&self) -> Option<Problem> {
@@ -64,16 +64,17 @@ pub enum Namespaces {
     Exporting,
 }
 
-/// What to request of this kind. The objects of other shards are left out.
+/// What to request of this kind.
 pub fn source<F: Watched>(watched: &F, settings: &Settings) -> Source {
     let mut source = watched.source();
-    let shard_selector = watched
-        .shard_label()
-        .and_then(|label| settings.without_peers(label));
-    source.labels = match (source.labels, shard_selector) {
-        (Some(labels), Some(shard_selector)) => Some(format!("{labels},{shard_selector}")),
-        (labels, shard_selector) => labels.or(shard_selector),
-    };
+    if watched.is_divided_among_instances()
+        && let Some(selector) = settings.watch_selector()
+    {
+        source.labels = Some(match source.labels {
+            Some(labels) => format!("{labels},{selector}"),
+            None => selector,
+        });
+    }
     source
 }
 
@@ -128,8 +129,8 @@ impl Watched for Clusters {
         everywhere("clusters", kind::CLUSTER)
     }
 
-    fn shard_label(&self) -> Option<&'static str> {
-        Some(Field::Shard.key())
+    fn is_divided_among_instances(&self) -> bool {
+        true
     }
 
     fn metadata(object: &ClusterObject) -> &Metadata {
@@ -142,10 +143,7 @@ impl Watched for Clusters {
 
     fn summarise(&self, settings: &Settings, object: ClusterObject) -> Option<Cluster> {
         let cluster = object.summary(&settings.copy_labels, Utc::now());
-        if settings.is_peer(cluster.shard.as_deref()) {
-            return None;
-        }
-        Some(cluster)
+        settings.watches_cluster(&cluster).then_some(cluster)
     }
 
     fn inherit(new: &mut Cluster, old: &Cluster) {
@@ -172,8 +170,8 @@ impl Watched for Own {
         }
     }
 
-    fn shard_label(&self) -> Option<&'static str> {
-        Some(Field::Shard.key())
+    fn is_divided_among_instances(&self) -> bool {
+        true
     }
 
     fn metadata(object: &OwnObject) -> &Metadata {
@@ -207,8 +205,8 @@ impl Watched for UsersReleases {
         everywhere(label, self.0.discovery())
     }
 
-    fn shard_label(&self) -> Option<&'static str> {
-        Some(Field::Shard.key())
+    fn is_divided_among_instances(&self) -> bool {
+        true
     }
 
     fn metadata(object: &ReleaseObject) -> &Metadata {

@@ -6,7 +6,7 @@ use super::{Attempts, CallResults, Gathered, LastGood, Objects, Observed, Owners
 use crate::{
     api::{Field, Key, Ledger, Role, Status, names},
     model::{Cluster, Fields, Owner, Reference, Stored, Time},
-    plan::{Phase, Policy, Progress, Settings, Task, policy::policy},
+    plan::{Phase, Policy, Progress, Settings, Task, adoption, policy::policy},
 };
 
 pub struct Input<'a> {
@@ -18,6 +18,8 @@ pub struct Input<'a> {
     pub gathered: &'a Gathered,
     pub results: &'a CallResults,
     pub last_good: &'a LastGood,
+    /// The roles of which another operator may have left an object. No watch shows such an object.
+    pub inherited: &'static [Role],
     pub attempts: Attempts,
     pub objects: Objects,
     pub now: Time,
@@ -43,6 +45,7 @@ impl<'a> Input<'a> {
             gathered: &remembered.gathered,
             results: &remembered.results,
             last_good: &remembered.last_good,
+            inherited: adoption::inherited_roles(settings, seen, &remembered.gathered),
             attempts,
             objects,
             now,
@@ -96,6 +99,12 @@ impl<'a> Input<'a> {
     pub fn reads_of(&self, roles: impl IntoIterator<Item = Role>) -> Progress {
         let unread = roles.into_iter().filter(|role| self.is_unread(*role));
         Progress::all(unread.map(|role| self.progress_of(Task::Read(role))))
+    }
+
+    /// Done once it is known which of these objects another operator has left.
+    pub fn reads_of_inherited(&self, roles: &[Role]) -> Progress {
+        let inherited = roles.iter().filter(|role| self.inherited.contains(role));
+        self.reads_of(inherited.copied())
     }
 
     /// For a task that is unfinished: `Blocked` with its last failure, or else `Pending`.

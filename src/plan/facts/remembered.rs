@@ -9,8 +9,8 @@ use super::{Credential, Issued, Observed, SmallMap, Subject};
 use crate::{
     api::{EvictionState, Problem, Role, Stage, Uid},
     credential::{BotInstance, Jwks, Registration, Token},
-    model::{Cluster, Stored, Time, UserValues},
-    plan::{Task, reverts::RepeatedEdit},
+    model::{Stored, Time, UserValues},
+    plan::{Task, reverts::RepeatedEdit, shard},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -25,8 +25,6 @@ pub struct Remembered {
 pub struct Gathered {
     /// What the API server said in this pass, when it was asked for the Cluster.
     pub confirmation: Option<Confirmation>,
-    /// The Cluster as it was last read, while it has another shard's label.
-    pub cluster_of_another_shard: Option<Arc<Cluster>>,
     /// Objects that the watches miss, and `None` for those that were found not to exist.
     pub uncached: SmallMap<Role, Option<Arc<Stored>>>,
     /// When the API server was asked about each grant that the cache lacked.
@@ -34,7 +32,7 @@ pub struct Gathered {
     pub user_values: Option<Versioned<Arc<UserValues>>>,
     /// The public key in Cluster API's Secret `<cluster>-sa`.
     pub signing_key: Option<Box<Versioned<Jwks>>>,
-    pub other_shards: Option<Box<InOtherShards>>,
+    pub other_shards: shard::Findings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,17 +46,6 @@ pub enum Confirmation {
 pub struct Versioned<T> {
     pub version: u64,
     pub value: Result<T, Problem>,
-}
-
-/// What other shards have under the Cluster's name.
-#[derive(Clone, Debug, Default)]
-pub struct InOtherShards {
-    /// The ledgers of earlier Clusters in its own namespace.
-    pub predecessors: Vec<Arc<Stored>>,
-    /// The ledgers of other namespaces, if names are global.
-    pub ledgers: Vec<Arc<Stored>>,
-    /// The Clusters that `ledgers` are for.
-    pub clusters: Vec<Arc<Cluster>>,
 }
 
 /// The answers to calls, until an object records them.
@@ -116,7 +103,7 @@ impl Gathered {
         match self.confirmation {
             None => false,
             Some(Confirmation::Absent) => true,
-            // A Cluster that has left the cache since may only have moved to another shard.
+            // A Cluster that has left the cache since may only have been relabelled.
             Some(Confirmation::Exists) => subject.cluster().is_some(),
         }
     }

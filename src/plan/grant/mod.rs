@@ -14,7 +14,7 @@ use super::{
     agent::presence,
     kubeconfig::{self, Obtained},
     ledger::Ledgers,
-    scope, shard, want,
+    scope, want,
 };
 use crate::{
     api::{Certificate, Field, Problem, Reason, Role},
@@ -76,7 +76,7 @@ impl GrantsPlan {
     }
 }
 
-/// `None` if the grant is another shard's or outside our scope, or if berth cannot tell.
+/// `None` if the grant is another instance's or outside our scope, or if berth cannot tell.
 fn service<'a>(input: &Input<'a>, grant: &Grant) -> Option<Service<'a>> {
     let stopped = |problem| Some(Service::Stopped(problem));
     match (
@@ -95,22 +95,16 @@ fn service<'a>(input: &Input<'a>, grant: &Grant) -> Option<Service<'a>> {
         (_, Phase::Paused, _) => stopped(Reason::Paused.because("The Cluster is paused.")),
         (_, Phase::Deleting { .. }, Some(_)) => stopped(ending(input, &input.phase)),
         (_, _, Some(_)) => stopped(Reason::InProgress.because("The Cluster is being enrolled.")),
-        (_, _, None) if !shard::is_with_another_shard(input) && scope::is_held(input) => {
-            stopped(scope::problem())
-        }
+        (_, _, None) if scope::is_held(input) => stopped(scope::problem()),
         (_, _, None) => None,
     }
 }
 
-/// A grant with no Cluster belongs to no shard, so it stays with the one that made its Secret.
 fn is_ours(input: &Input, grant: &Grant) -> bool {
     let is_in_scope = input.seen.grants.is_in_scope;
-    let is_assigned = is_in_scope
-        && input
-            .cluster()
-            .is_some_and(|cluster| input.settings.is_shard_of(cluster));
+    let cluster = if is_in_scope { input.cluster() } else { None };
     match input.owned(grant.role()) {
-        Some(secret) => is_assigned || !input.settings.is_managed_by_another_instance(secret),
+        Some(secret) => input.settings.may_withdraw(secret, cluster),
         None => is_in_scope,
     }
 }

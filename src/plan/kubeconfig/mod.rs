@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use self::{
     probe::{is_vouched_for, plan as probe},
-    secret::{current, expire, pending, publish, reserve, withdraw},
+    secret::{current, expire, filled, is_usable, pending, publish, reserve, withdraw},
     tbot::{is_recreated_output as is_recreated_tbot_output, unsupported_name},
 };
 use super::{Credential, Input, Issued, Part, Phase, Progress, adoption, agent::presence};
@@ -159,28 +159,15 @@ pub fn obtain(input: &Input, mut request: Request) -> Obtained {
 /// The same for the Cluster's own Secret, which may have come from another source, or from the old
 /// operator.
 pub fn obtain_own(input: &Input, cluster: &Cluster) -> Obtained {
-    let mut obtained = obtain(
-        input,
-        Request::for_own_secret(cluster, cluster.renew_digest()),
-    );
-    let adopted = secret::adopted(input);
-    let has_replacement = adopted.is_none() || adopted != obtained.credential;
-
+    let request = Request::for_own_secret(cluster, cluster.renew_digest());
     let other_source = if input.phase == Phase::Paused {
         Part::pending()
     } else if input.settings.source == Source::Tbot {
         Part::done()
-    } else if !has_replacement && let Some(output) = adoption::keep_output(input) {
-        output
     } else {
         tbot::leave(input)
     };
-    // An adopted kubeconfig is replaced only once its former writer has been stopped.
-    if adopted.is_some() && !other_source.is_done() {
-        obtained.credential = adopted;
-    }
-    obtained.part = obtained.part.and(other_source);
-    obtained
+    adoption::keep_kubeconfig(input, obtain(input, request), other_source)
 }
 
 /// The kubeconfig for the exports and grants of a Cluster whose own Secret is withdrawn.

@@ -9,7 +9,7 @@ use crate::{
     credential::Kubeconfig,
     model::{Fields, Stored},
     plan::{
-        Credential, Input, Origin, Part, Progress, adoption, checksum, flaw,
+        Credential, Input, Origin, Part, Progress, checksum, flaw,
         ledger::{self, Standing},
         schedule, want,
     },
@@ -23,20 +23,12 @@ pub struct Published {
     pub part: Part,
 }
 
-/// Claims the Secret's name. It has no data yet, unless it is adopted with a kubeconfig that works.
+/// Claims the Secret's name. It has no data yet.
 pub fn reserve(input: &Input, role: Role) -> Part {
-    let base = input.base_fields(role);
-    let pending = base.clone().with(Field::State, State::Pending.label());
-    let fields = match input.owned(role) {
-        Some(secret) if adoption::is_unadopted(input, secret) => {
-            match adoption::kubeconfig_in(secret) {
-                Some(held) if is_usable(input, &held.kubeconfig) => filled(base, &held, secret),
-                _ => adoption::keep_writer(pending, secret).without_data(),
-            }
-        }
-        _ => pending,
-    };
-    want::placeholder(input, role, fields)
+    let pending = input
+        .base_fields(role)
+        .with(Field::State, State::Pending.label());
+    want::placeholder(input, role, pending)
 }
 
 /// The last good kubeconfig, from the Secret or, if that was damaged, from memory.
@@ -46,11 +38,6 @@ pub fn current(input: &Input, role: Role) -> Option<Credential> {
         .into_iter()
         .chain(remembered)
         .find(|held| may_hold(input, role, &held.kubeconfig))
-}
-
-/// The current kubeconfig of the Cluster's own Secret, if the old operator's tbot wrote it.
-pub fn adopted(input: &Input) -> Option<Credential> {
-    current(input, Role::Kubeconfig).filter(|held| held.origin == Origin::Adopted)
 }
 
 /// Writes the Secret. `blocker` is the first thing that keeps it from being filled.
@@ -166,7 +153,7 @@ fn empty(input: &Input, role: Role, secret: &Stored, blocker: Option<&Problem>) 
         fields = fields.with(Field::Reason, reason.to_string());
     }
     if secret.fields.has(Field::Adopted) {
-        fields = adoption::keep_writer(fields, secret).without_data();
+        fields = fields.with_former_writer(&secret.fields).without_data();
     }
     Published {
         state,
@@ -198,7 +185,7 @@ fn was_revoked(input: &Input, role: Role, secret: &Stored) -> bool {
     }
 }
 
-fn is_usable(input: &Input, kubeconfig: &Kubeconfig) -> bool {
+pub fn is_usable(input: &Input, kubeconfig: &Kubeconfig) -> bool {
     // While a lost ledger is recovered, the suffix is only a guess, and must not empty the Secret.
     let is_name_known = input.known_ledger().is_some() || input.seen.names.is_reusable();
     let name = if is_name_known {
@@ -209,10 +196,10 @@ fn is_usable(input: &Input, kubeconfig: &Kubeconfig) -> bool {
     flaw(kubeconfig, name, input.now).is_none()
 }
 
-fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Fields {
+pub fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Fields {
     let kubeconfig = &credential.kubeconfig;
     let fields = match &credential.origin {
-        Origin::Adopted => adoption::keep_writer(fields, secret),
+        Origin::Adopted => fields.with_former_writer(&secret.fields),
         Origin::Staged => fields.with(Field::Checksum, checksum(kubeconfig)),
         Origin::Issued { at, issued_for } => fields
             .with(Field::Checksum, checksum(kubeconfig))

@@ -9,7 +9,7 @@ use crate::{
     model::{Cluster, ReferenceEdit, Stored, values},
     plan::{
         Call, Credential, Input, Issued, Link, Origin, Ownership, Part, Progress, Task, TbotChange,
-        adoption, agent::presence, flaw, reverts, want,
+        agent::presence, flaw, reverts, want,
     },
 };
 
@@ -70,10 +70,8 @@ pub(super) fn offer(input: &Input, request: &Request, current: Option<&Credentia
 
 /// Stops tbot's output under another source.
 pub(super) fn leave(input: &Input) -> Part {
-    let of_old_operator = [Role::TbotConfig]
-        .into_iter()
-        .filter(|role| adoption::may_have_left(input, *role));
-    Part::from(input.reads_of(of_old_operator)).and(stop(input).unwrap_or_else(Part::from))
+    Part::from(input.reads_of_inherited(&[Role::TbotConfig]))
+        .and(stop(input).unwrap_or_else(Part::from))
 }
 
 /// A kind of release that cannot be listed must not block a deletion. The rest goes once it can be.

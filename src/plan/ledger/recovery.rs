@@ -16,7 +16,7 @@ use crate::{
     api::{Entry, EntryState, Field, Ledger, Names, Revocation, RevocationState, Role, TokenKind},
     credential::{Registration, Token},
     model::{Cluster, Stored, Time, values},
-    plan::{Call, Input, Part, Progress, TokenCall, adoption, shard, teardown, want},
+    plan::{Call, Input, Part, Progress, TokenCall, shard, teardown, want},
 };
 
 /// What a ledger records for a token that never expires.
@@ -63,11 +63,7 @@ pub fn ledger_for_deletion(input: &Input, cluster: &Cluster) -> Result<Ledger, P
 }
 
 fn recovered(input: &Input, cluster: &Cluster, renewal: Option<&str>) -> Result<Ledger, Part> {
-    let read = input.reads_of(
-        HOLDERS
-            .into_iter()
-            .filter(|role| adoption::may_have_left(input, *role)),
-    );
+    let read = input.reads_of_inherited(&HOLDERS);
     if read != Progress::Done {
         return Err(read.into());
     }

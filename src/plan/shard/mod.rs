@@ -1,29 +1,45 @@
 //! All that the plan knows of running several instances: `--watch-filter`, `--shard` and `--shards`.
 //!
-//! A shard watches neither the other shards' Clusters nor their objects, so the controller reads
-//! for it what it cannot see.
+//! A shard watches neither the other shards' Clusters nor their objects, so `controller/shard.rs`
+//! reads for it what it cannot see. The rest of the plan calls [`handover`] and [`namesakes_known`].
 
+mod findings;
 mod instance;
 
 use std::sync::Arc;
 
-use super::{Input, Ownership, Part, Progress, Subject, Task, want};
+pub use self::{
+    findings::{Findings, Namesakes},
+    instance::Shard,
+};
+use super::{Input, Ownership, Part, Progress, Settings, Subject, Task, want};
 use crate::{
-    api::Role,
-    model::{Cluster, Stored},
+    api::{ConditionType, Reason, Role},
+    model::{Cluster, Grant, Stored},
 };
 
-/// Whether the Cluster has another shard's label.
-pub fn is_with_another_shard(input: &Input) -> bool {
-    input
-        .cluster()
-        .is_some_and(|cluster| input.settings.is_peer(cluster.shard.as_deref()))
+/// Whether the Cluster's objects and its grants' Secrets are to come to this shard, even if the
+/// Cluster is out of scope.
+pub fn is_assigned(settings: &Settings, cluster: Option<&Cluster>) -> bool {
+    cluster.is_some_and(|cluster| settings.is_shard_of(cluster))
+}
+
+/// A shard sees every grant. One whose Cluster exists, and that has no Secret here, is another's.
+pub fn may_have_grant(settings: &Settings, grant: &Grant, secret: Option<&Arc<Stored>>) -> bool {
+    let ready = grant.status.condition(ConditionType::Ready);
+    settings.shard().is_none()
+        || ready.is_none_or(|ready| ready.problem() == Some(Reason::ClusterMissing))
+        || secret.is_some()
 }
 
 /// Whether the API server must be asked for the Cluster before anything is planned. A Cluster that
 /// is relabelled looks deleted to a filtered watch.
 pub fn needs_confirmation(input: &Input) -> bool {
-    let looks_gone = matches!(input.seen.subject, Subject::Gone) || is_with_another_shard(input);
+    let looks_gone = match &input.seen.subject {
+        Subject::Gone => true,
+        Subject::OutOfScope(cluster) => !input.settings.watches_cluster(cluster),
+        Subject::InScope(_) | Subject::Unknown => false,
+    };
     let is_taking_over = !to_relabel(input).is_empty() || unclaimed_predecessor(input).is_some();
     input.settings.shard().is_some() && (looks_gone || is_taking_over)
 }
@@ -71,23 +87,14 @@ pub fn handover(input: &Input) -> Option<Part> {
     (lacks_ledger || relabelled.progress == Progress::Pending).then_some(relabelled)
 }
 
-/// Whether the other shards' ledgers of this name must be read before the Cluster gets its own.
-pub fn needs_namesakes(input: &Input) -> bool {
-    input.settings.shard().is_some()
-        && input.seen.subject.served().is_some()
-        && input.owned(Role::Ledger).is_none()
-}
-
-/// Whether the other shards must be asked again and again, since no watch tells when the name is free.
-pub fn is_name_contested(input: &Input) -> bool {
-    let has_ledgers = input
-        .gathered
-        .other_shards
-        .as_ref()
-        .is_some_and(|found| !found.ledgers.is_empty());
-    has_ledgers
+/// Whether the other shards' ledgers of this name are to be read now. While the name is contested
+/// they are read again and again, since no watch tells when it is free.
+pub fn must_read_namesakes(input: &Input) -> bool {
+    let found = &input.gathered.other_shards;
+    let is_contested = !found.ledgers().is_empty()
         || unclaimed_predecessor(input).is_some()
-        || matches!(input.ownership(Role::Kubeconfig), Ownership::Namesake(_))
+        || matches!(input.ownership(Role::Kubeconfig), Ownership::Namesake(_));
+    needs_namesakes(input) && (found.namesakes.is_none() || is_contested)
 }
 
 /// Done once it is known what ledgers the other shards have for the Cluster's name, and those of its
@@ -96,13 +103,20 @@ pub fn namesakes_known(input: &Input) -> Part {
     if !needs_namesakes(input) {
         return Part::done();
     }
-    if input.gathered.other_shards.is_none() {
+    if input.gathered.other_shards.namesakes.is_none() {
         return input.progress_of(Task::Namesakes).into();
     }
     unclaimed_predecessor(input).map_or_else(Part::done, |stored| {
         let fields = input.settings.marked_as_ours(stored.fields.clone());
         want::other(input, Role::Ledger, stored, Some(fields))
     })
+}
+
+/// The other shards' ledgers of this name must be known before the Cluster gets its own.
+fn needs_namesakes(input: &Input) -> bool {
+    input.settings.shard().is_some()
+        && input.seen.subject.served().is_some()
+        && input.owned(Role::Ledger).is_none()
 }
 
 fn may_come_from_another_shard(input: &Input, cluster: &Cluster) -> bool {
@@ -133,7 +147,7 @@ fn to_relabel<'a>(input: &'a Input) -> Vec<(Role, &'a Arc<Stored>)> {
 fn is_held_by_peer<'a>(input: &'a Input, role: Role) -> Option<&'a Arc<Stored>> {
     input
         .owned(role)
-        .filter(|stored| input.settings.is_peer(stored.shard()))
+        .filter(|stored| !input.settings.watches_object(stored))
 }
 
 /// A ledger that another shard has from before the Cluster was restored. A revocation needs it.
@@ -141,7 +155,7 @@ fn unclaimed_predecessor<'a>(input: &Input<'a>) -> Option<&'a Arc<Stored>> {
     if !needs_namesakes(input) {
         return None;
     }
-    let predecessors = &input.gathered.other_shards.as_ref()?.predecessors;
+    let predecessors = &input.gathered.other_shards.namesakes.as_ref()?.predecessors;
     predecessors
         .iter()
         .find(|stored| !input.seen.has_other_ledger(&stored.at))

@@ -126,7 +126,6 @@ impl Scene {
             exports: Vec::new(),
             watch_filter: None,
             shard: None,
-            peers: Vec::new(),
             tbot_restart_after: Duration::from_secs(30),
             probe_interval: Duration::from_secs(365 * 24 * 3600),
             kubeconfig_ttl: Duration::from_hours(24),

@@ -1,10 +1,16 @@
 //! All that the plan knows of giantswarm/teleport-operator: taking its Clusters over with
 //! `--adopt`, and staying out of its way without.
+//!
+//! Adoption changes a Cluster's names, its claim, its first kubeconfig, its agent's version and its
+//! finalizers, and who owns the objects that were left. Each of these calls this module from one file.
 
-use super::{Credential, Gathered, Input, Observed, Origin, Part, Refusal, Settings, want};
+mod kubeconfig;
+
+pub(super) use self::kubeconfig::{claim_secret, keep_kubeconfig};
+use super::{Gathered, Input, Observed, Refusal, Settings};
 use crate::{
     api::{Field, Naming, Problem, Reason, Role},
-    model::{Cluster, Fields, Stored, values},
+    model::{Cluster, Stored, values},
 };
 
 pub const FINALIZER: &str = "teleport.finalizer.giantswarm.io";
@@ -18,7 +24,7 @@ const ROLES: [Role; 4] = [
 ];
 
 /// Whether the old operator managed this Cluster. Its finalizer is the last sign that we remove.
-pub fn applies(seen: &Observed, gathered: &Gathered) -> bool {
+fn applies(seen: &Observed, gathered: &Gathered) -> bool {
     let Some(cluster) = seen.subject.cluster() else {
         return false;
     };
@@ -40,9 +46,17 @@ pub(super) fn naming(settings: &Settings, cluster: &Cluster) -> Option<Naming> {
     (settings.adopt && cluster.has_finalizer(FINALIZER)).then_some(Naming::Global)
 }
 
-/// Whether the old operator may have left an object of this role, which our watches miss.
-pub fn may_have_left(input: &Input, role: Role) -> bool {
-    ROLES.contains(&role) && input.settings.adopt && applies(input.seen, input.gathered)
+/// The roles of which the old operator may have left an object, which our watches miss.
+pub(super) fn inherited_roles(
+    settings: &Settings,
+    seen: &Observed,
+    gathered: &Gathered,
+) -> &'static [Role] {
+    if settings.adopt && applies(seen, gathered) {
+        &ROLES
+    } else {
+        &[]
+    }
 }
 
 /// Decides on an object that has one of our names and none of our labels. `Ok` takes it over.
@@ -87,36 +101,6 @@ pub(super) fn must_make_way(refusal: &Problem, cluster: &Cluster, secret: &Store
     let is_placeholder =
         secret.is_labelled() && !secret.fields.has(Field::Adopted) && !secret.was_filled();
     refusal.reason == Reason::AdoptionRequired && !cluster.paused && is_placeholder
-}
-
-/// Whether this Secret of the old operator's is yet to get our labels.
-pub(super) fn is_unadopted(input: &Input, secret: &Stored) -> bool {
-    input.settings.adopt && !secret.is_labelled() && secret.fields.has(Field::ManagedBy)
-}
-
-/// The kubeconfig that the old operator's tbot has put in the Secret.
-pub(super) fn kubeconfig_in(secret: &Stored) -> Option<Credential> {
-    Some(Credential {
-        kubeconfig: secret.kubeconfig()?.clone(),
-        origin: Origin::Adopted,
-        renewal: None,
-    })
-}
-
-/// Adds what lets the old operator's tbot go on writing the Secret.
-pub(super) fn keep_writer(fields: Fields, secret: &Stored) -> Fields {
-    fields
-        .with_tbots_fields(&secret.fields)
-        .with(Field::Adopted, "true")
-}
-
-/// Keeps the old operator's tbot output running, while nothing else renews the kubeconfig.
-pub(super) fn keep_output(input: &Input) -> Option<Part> {
-    let values = input.owned(Role::TbotConfig)?.fields.text(Field::Values);
-    let labelled = input
-        .watched_by_flux(Role::TbotConfig)
-        .with_optional(Field::Values, values);
-    Some(want::present(input, Role::TbotConfig, labelled))
 }
 
 /// The Cluster's finalizers without the old operator's. That one stays, and this is `None`, until
