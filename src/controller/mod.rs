@@ -79,7 +79,7 @@ pub async fn run(
     };
     let operator = Operator::new(options, &config, metrics, leadership)?;
     let mut tasks = Tasks::new();
-    watch::start(&operator, &mut tasks);
+    watch::start(&operator, &mut tasks, watch::ListOrder::ClustersFirst);
     operator.start_working(&mut tasks, readiness);
     let campaign = async {
         match &mut elector {

@@ -1,5 +1,6 @@
 //! The placeholder is the first write for a Cluster, and waits on nothing else.
 
+use testbed::eventually;
 use testbed::proxy::{Link, Match, Verb};
 
 #[tokio::test]
@@ -99,6 +100,25 @@ async fn a_cluster_from_just_before_the_start_waits_for_no_list_but_that_of_clus
 
     cluster.state("pending").await;
     assert_eq!(berth.probe("/readyz").await, 503);
+}
+
+#[tokio::test]
+async fn no_large_list_competes_with_that_of_clusters_at_the_start() {
+    let world = crate::world().start().await;
+    let lists_of = |resource| Match::verb(Verb::List).resource(resource);
+    let slow_list = world.api.inject(lists_of("clusters").hold());
+
+    let berth = world.berth().spawn(&["run"]);
+    eventually("the list of Clusters", async || slow_list.hits() > 0).await;
+    let teleport = [("kind", "teleport")];
+    berth
+        .metric("berth_watch_up", &teleport, |up| up == 1.0)
+        .await;
+    assert!(world.api.requests(lists_of("configmaps")).is_empty());
+
+    drop(slow_list);
+    let cluster = world.create_cluster("alpha").await;
+    cluster.condition("TokensReady").await;
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ pub async fn dry_run(
 ) -> Result<String, Error> {
     let operator = Operator::new(options, &config, metrics, Leadership::never())?;
     let mut tasks = Tasks::new();
-    watch::start(&operator, &mut tasks);
+    watch::start(&operator, &mut tasks, watch::ListOrder::AllAtOnce);
     let observed = operator.until(|state| {
         state.cache.blocker().is_some()
             || (state.is_warm() && state.teleport.link != Link::Connecting)

@@ -25,16 +25,30 @@ struct StoreWriter<F> {
 struct Watches<'a> {
     operator: &'a Arc<Operator>,
     tasks: &'a mut Tasks,
+    /// Applies to the watches that are started from now on.
+    order: ListOrder,
 }
 
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
+#[derive(Clone, Copy, PartialEq)]
+pub enum ListOrder {
+    /// A placeholder needs only the list of Clusters, so no other list competes with that one.
+    ClustersFirst,
+    AllAtOnce,
+}
+
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks, order: ListOrder) {
     forever(tasks, queue_new_clusters(operator.clone()));
-    let mut watches = Watches { operator, tasks };
+    let mut watches = Watches {
+        operator,
+        tasks,
+        order: ListOrder::AllAtOnce,
+    };
     match operator.options.namespace_selector.clone() {
         Some(selector) => watches.follow(Namespaces::Scope(selector)),
         None => operator.state().cache.scope.availability = Availability::NoSuchKind,
     }
     watches.follow(Clusters);
+    watches.order = order;
     let settings = operator.settings();
     for kind in Kind::ALL {
         watches.follow_if(settings.kinds().any(|used| used == kind), Own(kind));
@@ -61,7 +75,12 @@ async fn queue_new_clusters(operator: Arc<Operator>) -> Infallible {
     pending().await
 }
 
-async fn follow<F: Watched>(operator: Arc<Operator>, watched: F) -> Error {
+async fn follow<F: Watched>(operator: Arc<Operator>, watched: F, order: ListOrder) -> Error {
+    if order == ListOrder::ClustersFirst {
+        operator
+            .until(|state| state.cache.clusters.availability != Availability::Untried)
+            .await;
+    }
     let client = operator.client.clone();
     let silence = operator.options.watch_timeout;
     let source = source(&watched, operator.settings());
@@ -78,7 +97,8 @@ impl Watches<'_> {
     }
 
     fn follow<F: Watched>(&mut self, watched: F) {
-        self.tasks.spawn(follow(self.operator.clone(), watched));
+        self.tasks
+            .spawn(follow(self.operator.clone(), watched, self.order));
     }
 }
 

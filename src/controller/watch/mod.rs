@@ -13,10 +13,13 @@ use std::sync::Arc;
 
 use super::operator::{Operator, Tasks, forever};
 
-pub use self::kinds::{apply, update};
+pub use self::{
+    kinds::{apply, update},
+    kubernetes::ListOrder,
+};
 
-pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks) {
-    kubernetes::start(operator, tasks);
+pub fn start(operator: &Arc<Operator>, tasks: &mut Tasks, order: ListOrder) {
+    kubernetes::start(operator, tasks, order);
     let identities = identity::follow(operator, tasks);
     forever(tasks, teleport::maintain(operator.clone(), identities));
     let server = operator.clone();
