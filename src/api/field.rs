@@ -54,7 +54,8 @@ fields! {
     Annotations {
         /// The Cluster as `namespace/name`, which identifies the owner if the labels are lost.
         Cluster = "berth.dev/cluster",
-        /// The installation that manages the object, as its namespace, a slash, and its shard or watch filter.
+        /// The installation that manages the object, as its namespace, a slash, and its
+        /// shard or watch filter.
         Instance = "berth.dev/instance",
         /// The name of the KubeconfigGrant that a Secret is for.
         Grant = "berth.dev/grant",

@@ -72,15 +72,13 @@ pub async fn managed(client: &Client, query: Query<'_>) -> Result<Vec<Listed>, E
         labels: Some(Field::Role.key()),
         ..query
     };
-    let mut managed = Vec::new();
-    for kind in [Kind::Secret, Kind::ConfigMap, Kind::ClusterAccess] {
-        let query = if kind == Kind::ClusterAccess {
-            query
-        } else {
-            labelled
-        };
-        managed.extend(of_kind(client, kind, query).await?);
-    }
+    let (mut managed, config_maps, accesses) = futures::try_join!(
+        of_kind(client, Kind::Secret, labelled),
+        of_kind(client, Kind::ConfigMap, labelled),
+        of_kind(client, Kind::ClusterAccess, query),
+    )?;
+    managed.extend(config_maps);
+    managed.extend(accesses);
     // A grant's Secret is the grant's, and outlasts its Cluster.
     managed.retain(|object| !object.is_grants());
     Ok(managed)

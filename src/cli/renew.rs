@@ -104,7 +104,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
             &cluster_resource,
             &cluster.key,
             "annotate",
-            Action::Patch(patch),
+            Action::Patch(patch.into()),
         )
     };
     let unasked = change::apply(&client, &pending.values().map(ask).collect::<Vec<_>>()).await;

@@ -85,7 +85,8 @@ pub fn chart_repo(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn chart_version(text: &str) -> Result<String, &'static str> {
-    const EXPECTED: &str = "expected auto or one version, such as 18.7.6; with a range, agents would upgrade by themselves";
+    const EXPECTED: &str = "expected auto or one version, such as 18.7.6; \
+        with a range, agents would upgrade by themselves";
     let version = semver::Version::parse(without_v(text)).map_err(|_| EXPECTED)?;
     Ok(version.to_string())
 }

@@ -2,7 +2,7 @@
 //!
 //! Bodies are read here and never by kube, which logs those that it cannot parse.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use chrono::Utc;
@@ -22,7 +22,6 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -112,7 +111,7 @@ impl Client {
         &self,
         resource: &ApiResource,
         key: &Key,
-        object: &Value,
+        object: &impl Display,
     ) -> Result<T, Error> {
         let request = write(
             Method::POST,
@@ -127,7 +126,7 @@ impl Client {
         &self,
         resource: &ApiResource,
         key: &Key,
-        patch: &Value,
+        patch: &impl Display,
     ) -> Result<T, Error> {
         let request = write(Method::PATCH, &path(resource, key), MERGE_PATCH, patch);
         self.call(action("patch", resource, key), request).await
@@ -137,7 +136,7 @@ impl Client {
         &self,
         resource: &ApiResource,
         key: &Key,
-        patch: &Value,
+        patch: &impl Display,
     ) -> Result<T, Error> {
         let request = write(Method::PATCH, &path(resource, key), JSON_PATCH, patch);
         self.call(action("patch", resource, key), request).await
@@ -147,7 +146,7 @@ impl Client {
         &self,
         resource: &ApiResource,
         key: &Key,
-        object: &Value,
+        object: &impl Display,
     ) -> Result<T, Error> {
         let request = write(Method::PUT, &path(resource, key), JSON, object);
         self.call(action("update", resource, key), request).await
@@ -157,7 +156,7 @@ impl Client {
         &self,
         resource: &ApiResource,
         key: &Key,
-        object: &Value,
+        object: &impl Display,
     ) -> Result<T, Error> {
         let request = write(
             Method::PUT,
@@ -363,8 +362,14 @@ fn action<'a>(verb: &'static str, resource: &'a ApiResource, key: &'a Key) -> Ac
     }
 }
 
-/// Turns field validation off, since it would only produce warnings that we do not read.
-fn write(method: Method, path: &str, media_type: &'static str, body: &Value) -> BuiltRequest {
+/// `body` must display as JSON. Field validation is turned off, since it would only produce
+/// warnings that we do not read.
+fn write(
+    method: Method,
+    path: &str,
+    media_type: &'static str,
+    body: &impl Display,
+) -> BuiltRequest {
     http::Request::builder()
         .method(method)
         .uri(format!(

@@ -18,12 +18,27 @@ pub struct Change {
 
 pub enum Action {
     /// Leaves an existing object alone, since an interrupted attempt may have created it.
-    CreateIfAbsent(Value),
-    Patch(Value),
-    JsonPatch(Value),
+    CreateIfAbsent(Body),
+    Patch(Body),
+    JsonPatch(Body),
     /// Holds the object with its new status, and with the resourceVersion that was read.
-    ReplaceStatus(Value),
+    ReplaceStatus(Body),
     Delete(Revision),
+}
+
+/// JSON as text. A command holds a whole fleet's changes, and a `Value` takes ten times the memory.
+pub struct Body(Box<str>);
+
+impl From<Value> for Body {
+    fn from(json: Value) -> Self {
+        Self(json.to_string().into())
+    }
+}
+
+impl fmt::Display for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 impl Change {
@@ -48,7 +63,7 @@ impl Change {
         finalizers: &[String],
     ) -> Self {
         let patch = encode::finalizers(&cluster.revision, finalizers);
-        Self::new(resource, &cluster.key, purpose, Action::Patch(patch))
+        Self::new(resource, &cluster.key, purpose, Action::Patch(patch.into()))
     }
 }
 

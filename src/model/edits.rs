@@ -68,7 +68,7 @@ impl<'a> Edits<'a> {
                 resource,
                 &edit.release.at,
                 "edit the references of",
-                Action::JsonPatch(edit.patch()),
+                Action::JsonPatch(edit.patch().into()),
             )
         };
         edits.map(change).collect()

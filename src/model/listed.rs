@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, ops::Deref, sync::Arc};
 
 use kube::core::ApiResource;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     change::{Action, Change},
@@ -28,7 +28,7 @@ struct Managers {
 }
 
 #[derive(Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Box<RawValue>")]
 pub struct WholeObject(OwnObject, Managers);
 
 /// Whether an object is where the settings put it, or where earlier ones did.
@@ -46,21 +46,31 @@ pub struct Recognised<'a> {
     pub place: Place,
 }
 
-impl TryFrom<Value> for WholeObject {
+impl TryFrom<Box<RawValue>> for WholeObject {
     type Error = serde_json::Error;
 
-    fn try_from(json: Value) -> Result<Self, Self::Error> {
-        let entries = json["metadata"]["managedFields"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let (ours, others): (Vec<_>, Vec<_>) =
-            entries.partition(|entry| entry["manager"] == names::FIELD_MANAGER);
+    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
+        let object: OwnObject = serde_json::from_str(json.get())?;
+        let include_berth = object
+            .metadata
+            .managers()
+            .any(|name| name == names::FIELD_MANAGER);
+        // Most objects have no other manager, and building a `Value` takes most of a list's time.
+        let mut others = Vec::new();
+        if object
+            .metadata
+            .managers()
+            .any(|name| name != names::FIELD_MANAGER)
+        {
+            let mut whole: Value = serde_json::from_str(json.get())?;
+            others = serde_json::from_value(whole["metadata"]["managedFields"].take())?;
+            others.retain(|entry: &Value| entry["manager"] != names::FIELD_MANAGER);
+        }
         let managers = Managers {
-            include_berth: !ours.is_empty(),
-            others: others.into_iter().cloned().collect(),
+            include_berth,
+            others,
         };
-        Ok(Self(OwnObject::deserialize(&json)?, managers))
+        Ok(Self(object, managers))
     }
 }
 
@@ -174,7 +184,12 @@ impl Listed {
             serde_json::json!({"spec": {"suspend": true}}),
             &self.revision,
         );
-        Change::new(&self.resource, &self.at, "suspend", Action::Patch(patch))
+        Change::new(
+            &self.resource,
+            &self.at,
+            "suspend",
+            Action::Patch(patch.into()),
+        )
     }
 
     /// Takes the credentials out of an export.
@@ -184,13 +199,18 @@ impl Listed {
             &self.resource,
             &self.at,
             "take the credentials out of",
-            Action::Patch(patch),
+            Action::Patch(patch.into()),
         )
     }
 
     pub fn patch(&self, purpose: &'static str, patch: Value) -> Change {
         let patch = encode::guarded(patch, &self.revision);
-        Change::new(&self.resource, &self.at, purpose, Action::Patch(patch))
+        Change::new(
+            &self.resource,
+            &self.at,
+            purpose,
+            Action::Patch(patch.into()),
+        )
     }
 }
 

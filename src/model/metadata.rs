@@ -42,6 +42,8 @@ pub struct Metadata {
 /// The last write of one client.
 #[derive(Deserialize)]
 struct Write {
+    #[serde(default)]
+    manager: String,
     time: Option<Time>,
     subresource: Option<IgnoredAny>,
 }
@@ -100,6 +102,13 @@ impl Metadata {
         } else {
             self.creation_timestamp
         }
+    }
+
+    /// The field manager of each entry in `managedFields`.
+    pub(super) fn managers(&self) -> impl Iterator<Item = &str> {
+        self.managed_fields
+            .iter()
+            .map(|write| write.manager.as_str())
     }
 
     /// When anything but the object's status was last changed.

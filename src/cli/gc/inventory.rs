@@ -16,8 +16,8 @@ use crate::{
     teleport::{self, Agent, HostLock},
 };
 
-/// Read after the [`Registry`], in the order of the fields. A token is in a ledger before it is in
-/// Teleport, and a Cluster exists before its objects do, so nothing new looks orphaned.
+/// Read after the [`Registry`], with the releases and the Clusters last. A token is in a ledger before
+/// it is in Teleport, and a Cluster exists before its objects do, so nothing new looks orphaned.
 pub struct Inventory {
     pub managed: Vec<Listed>,
     /// Secrets that are named like token Secrets, but lack our labels.
@@ -79,18 +79,19 @@ impl Inventory {
         secrets.retain(|secret| {
             secret.at.namespace == layout.output_namespace && secret.is_written_by_tbot()
         });
+        let installation = installation(client, layout).await?;
+        let resource = objects::cluster_resource(client).await?;
+        let (releases, clusters) = futures::try_join!(
+            objects::releases(client, all),
+            objects::clusters(client, &resource, Query::metadata()),
+        )?;
         Ok(Self {
-            installation: installation(client, layout).await?,
             managed,
             unmanaged,
             tbot_outputs: secrets,
-            releases: objects::releases(client, all).await?,
-            clusters: objects::clusters(
-                client,
-                &*objects::cluster_resource(client).await?,
-                Query::metadata(),
-            )
-            .await?,
+            releases,
+            clusters,
+            installation,
         })
     }
 }

@@ -172,7 +172,7 @@ impl<'a> Handover<'a> {
                     &Kind::ConfigMap.resource().into(),
                     &at,
                     "create",
-                    Action::CreateIfAbsent(body),
+                    Action::CreateIfAbsent(body.into()),
                 )
             }
         });

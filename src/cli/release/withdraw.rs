@@ -109,6 +109,6 @@ fn set_status(
         },
         "status": status,
     });
-    let action = Action::ReplaceStatus(object);
+    let action = Action::ReplaceStatus(object.into());
     Change::new(&Arc::new(resource), at, PURPOSE, action)
 }

@@ -107,7 +107,7 @@ impl Subject {
             &resource,
             self.annotated(),
             "annotate",
-            Action::Patch(patch),
+            Action::Patch(patch.into()),
         )
     }
 }

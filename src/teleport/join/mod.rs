@@ -99,8 +99,7 @@ impl Bot {
     ) -> Result<Self, Error> {
         let key = issue::new_key()?;
         let joining = by_either_route(first, settings, request, &key);
-        let (route, certificates) = observed(&observer, joining).await?;
-        Self::new(route, settings, observer, &key, certificates)
+        Self::finish(joining, settings, observer, &key).await
     }
 
     /// Tries no other route.
@@ -113,19 +112,24 @@ impl Bot {
         let key = issue::new_key()?;
         let joining = async {
             let joined = by_route(route, settings, request, &key).await;
-            joined.map_err(Setback::into_failure)
+            Ok((route, joined.map_err(Setback::into_failure)?))
         };
-        let certificates = observed(&observer, joining).await?;
-        Self::new(route, settings, observer, &key, certificates)
+        Self::finish(joining, settings, observer, &key).await
     }
 
-    fn new(
-        route: Route,
+    /// Reports the join as one call, however many routes it tried.
+    async fn finish(
+        joining: impl Future<Output = Result<(Route, Certificates), Failure>>,
         settings: &Settings,
         observer: Observer,
         key: &KeyPair,
-        certificates: Certificates,
     ) -> Result<Self, Error> {
+        let started = Instant::now();
+        let joined = joining.await;
+        let code = joined.as_ref().err().map_or(Code::Ok, Failure::code);
+        observer(Method::Join.name(), code_name(code), started.elapsed());
+        let (route, certificates) = joined.map_err(|failure| failure.of(Method::Join))?;
+
         let identity = assemble(key, certificates)?;
         let Some(instance) = identity.bot_instance().cloned() else {
             let failure = Failure::Unexpected("the certificate names no bot instance");
@@ -137,18 +141,6 @@ impl Bot {
             route,
         })
     }
-}
-
-/// Reports a join as one call, however many routes it tried.
-async fn observed<T>(
-    observer: &Observer,
-    joining: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Error> {
-    let started = Instant::now();
-    let joined = joining.await;
-    let code = joined.as_ref().err().map_or(Code::Ok, Failure::code);
-    observer(Method::Join.name(), code_name(code), started.elapsed());
-    joined.map_err(|failure| failure.of(Method::Join))
 }
 
 async fn by_either_route(
