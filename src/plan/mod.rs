@@ -29,7 +29,7 @@ pub mod teardown;
 
 use self::status::{Report, Summary};
 pub use self::{
-    agent::{is_older_than_nested_chart, roles_to_read as installer_roles_to_read},
+    agent::roles_to_read as installer_roles_to_read,
     desired::*,
     facts::*,
     join::needs_signing_key,

@@ -14,7 +14,7 @@ use crate::{
     cli::value::{at_least, given, image_tag, label_value, name, namespace, server_name},
     controller::{IdentitySource, Options},
     input::{address::HostPort, duration},
-    plan::{Settings, TokenHome, is_older_than_nested_chart, shard::Shard},
+    plan::{Settings, TokenHome, shard::Shard},
     telemetry::{http::BindAddress, logging},
     teleport,
 };
@@ -265,13 +265,6 @@ impl Args {
             (
                 !self.export.contains(&Export::Argocd) && self.argocd_namespace != ARGOCD_NAMESPACE,
                 "--argocd-namespace has no effect without --export=argocd",
-            ),
-            (
-                self.teleport_version
-                    .as_deref()
-                    .is_some_and(is_older_than_nested_chart),
-                "--teleport-version has no effect on Giant Swarm's chart from 0.11.0, which it \
-                 would downgrade",
             ),
             (
                 !self.leader_elect && !is_default(self.lease_duration, LEASE_DURATION),

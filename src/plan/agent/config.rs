@@ -3,11 +3,15 @@
 use semver::Version;
 use serde_json::{Map, Value, json};
 
+use super::presence;
 use crate::{
-    api::{Field, MANAGEMENT_CLUSTER_LABEL},
+    api::{Field, MANAGEMENT_CLUSTER_LABEL, Problem, Reason},
     credential::{Roles, Token},
     input::helm,
-    model::{Cluster, values},
+    model::{
+        Cluster,
+        values::{self, Layout},
+    },
     plan::{Input, adoption},
 };
 
@@ -63,9 +67,24 @@ fn version_override(version: &str) -> Value {
     }
 }
 
+/// Set if `--teleport-version` is kept from this agent's chart. The chart's own version serves as
+/// well, so this waits for the agent, and ends nobody's wait for a kubeconfig.
+pub fn refused_version(input: &Input, layout: Option<Layout>) -> Option<Problem> {
+    let version = input.settings.teleport_version.as_deref()?;
+    let is_withheld = layout == Some(Layout::Nested) && is_older_than_nested_chart(version);
+    if !is_withheld || !presence::has_agent(input) {
+        return None;
+    }
+    Some(Reason::AgentVersionRefused.because(format_args!(
+        "--teleport-version is {version}, which would downgrade this agent, since Giant Swarm's \
+         chart has Teleport {NESTED_CHART_TELEPORT} or later. The agent keeps its chart's version. \
+         Raise the flag, or take it out."
+    )))
+}
+
 /// A tag such as `18.7` stands for the newest release that begins so. One that is no version is
 /// not known to be older.
-pub fn is_older_than_nested_chart(tag: &str) -> bool {
+fn is_older_than_nested_chart(tag: &str) -> bool {
     let floor = NESTED_CHART_TELEPORT;
     let release = tag.split('-').next().unwrap_or(tag);
     let numbers: Result<Vec<u64>, _> = release.split('.').take(3).map(str::parse).collect();

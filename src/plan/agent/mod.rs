@@ -15,7 +15,6 @@ use serde_json::Value;
 use self::install::ReleaseInputs;
 pub use self::{
     account::namespace,
-    config::is_older_than_nested_chart,
     install::{is_ours as is_installed_by_berth, roles_to_read},
 };
 use super::{
@@ -109,11 +108,13 @@ pub fn plan(
         .as_ref()
         .ok()
         .and_then(|choices| choices.granted.refusal.clone());
+    let refused_version = config::refused_version(input, layout(input, cluster));
     let configured = Part::from(release_status::of_cluster(input, cluster))
         .and(refusal.map_or(roles.clone(), Progress::Blocked))
         .and(install::correct_label(input, cluster))
         .and(install::remove_predecessors(input, cluster))
-        .and(configured);
+        .and(configured)
+        .and(Progress::from(refused_version));
     AgentPlan {
         token_published,
         roles,
