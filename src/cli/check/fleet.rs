@@ -96,7 +96,7 @@ fn unadopted(mut served: Vec<&Cluster>) -> Option<Finding> {
 }
 
 /// Names the first few, as in `5 Clusters (a/b, a/c, a/d, …)`.
-fn some_of(clusters: &[&Cluster]) -> String {
+pub fn some_of(clusters: &[&Cluster]) -> String {
     let mut names: Vec<_> = clusters
         .iter()
         .take(NAMED)

@@ -4,6 +4,7 @@ mod agents;
 mod bots;
 mod dialing;
 mod kubeconfigs;
+mod signing_keys;
 mod tokens;
 
 use std::time::Duration;
@@ -20,8 +21,8 @@ use crate::{
 pub const NOTICE: &str = "This creates in Teleport: three join tokens, which it deletes; up to \
     four locks that stop nothing but its own certificates, and that expire within 30 minutes; and \
     about 20 bot instances and kubeconfigs, whose keys it never stores. In a cluster it only reads \
-    /api and asks what a viewer may do. The report on stdout has no secret, and can be attached \
-    to a bug.";
+    /api, asks what a viewer may do, and reads the public signing keys through Cluster API's \
+    kubeconfig. The report on stdout has no secret, and can be attached to a bug.";
 const REPORT: &str = "berth relies on this; attach this report to a bug";
 /// Of the tokens, locks and kubeconfigs that are made here.
 const LIFETIME: Duration = Duration::from_mins(5);
@@ -48,6 +49,18 @@ struct Trial<'a> {
 }
 
 pub async fn check(kubernetes: &kubernetes::Client, installation: &Installation) -> Vec<Finding> {
+    let (mut findings, of_keys) = tokio::join!(
+        try_teleport(kubernetes, installation),
+        signing_keys::check(kubernetes, installation)
+    );
+    findings.extend(of_keys);
+    findings
+}
+
+async fn try_teleport(
+    kubernetes: &kubernetes::Client,
+    installation: &Installation,
+) -> Vec<Finding> {
     let connected = async {
         let teleport = installation.teleport(installation.identity(kubernetes).await?)?;
         teleport.ping().await?;
