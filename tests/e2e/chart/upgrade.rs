@@ -214,3 +214,25 @@ async fn rendering_as_argo_cd_does_fails_where_berth_is_installed_until_the_defa
     let accepted = json!({"acceptDefaultsOf": "0.3.0"});
     helm.with_values(&template, accepted).await.success();
 }
+
+#[tokio::test]
+async fn shards_are_upgraded_only_once_their_new_label_is_accepted() {
+    let site = Site::with_0_2_0(json!({}), |_| true).await;
+    let flag = json!([{
+        "op": "add",
+        "path": "/spec/template/spec/containers/0/args/-",
+        "value": "--shards=a,b",
+    }]);
+    let patch = format!("kubectl patch deployment berth -nberth --type=json --patch='{flag}'");
+    site.shell(&patch).await.success();
+    let mut values = KEEP_DEFAULTS.to_vec();
+    values.push("shards={a,b}");
+
+    let refused = site.upgrade_setting(&values).await;
+    assert_eq!(named_values(&refused), ["acceptDefaultsOf=0.3.0,"]);
+    assert_mentions(&refused.stderr, &["berth.dev/shard"]);
+
+    values.push("acceptDefaultsOf=0.3.0");
+    site.upgrade_setting(&values).await.success();
+    assert_eq!(site.manifest().await.flags_of("berth-a")["--shard"], "a");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use testbed::eventually;
-use testbed::installers::{Action, Installed, Installer, TELEPORT_REPOSITORY, Workload};
+use testbed::installers::{Action, Installed, Installer, Workload};
 use testbed::teleport::SERVER_VERSION;
 use testbed::world::Cluster;
 
@@ -16,8 +16,10 @@ with_each_installer!(
 
 const OLDER: &str = "17.5.4";
 
-fn version(workload: &Workload) -> Option<String> {
-    Some(workload.releases().pop()?.version)
+async fn runs(workload: &Workload, version: &str) {
+    workload
+        .until(version, |pod| pod.image.ends_with(version))
+        .await;
 }
 
 async fn an_exact_version_outlasts_a_reinstall_and_auto_follows_teleport(installer: Installer) {
@@ -30,27 +32,19 @@ async fn an_exact_version_outlasts_a_reinstall_and_auto_follows_teleport(install
     old.annotate("berth.dev/agent-version", Some(OLDER)).await;
     let _berth = stack.berth().start().await;
     let (_, new) = stack.ready("new").await;
-    let expected = Installed {
-        name: CHART.into(),
-        namespace: "teleport-agent".into(),
-        repository: TELEPORT_REPOSITORY.into(),
-        version: SERVER_VERSION.into(),
-    };
-    assert_eq!(new.releases(), [expected]);
-    assert_eq!(workload.actions(), [Action::Install]);
+    runs(&new, SERVER_VERSION).await;
+    assert_eq!(workload.actions(), stack.install_and(&[]));
 
     stack.release(&old).delete().await;
-    let again = [Action::Install, Action::Uninstall, Action::Install];
+    let again = stack.install_and(&[Action::Uninstall, Action::Install]);
     eventually("a second install", async || workload.actions() == again).await;
-    assert_eq!(version(&workload).unwrap(), OLDER);
+    runs(&workload, OLDER).await;
 
     old.annotate("berth.dev/agent-version", None).await;
-    eventually("the upgrade", async || {
-        version(&workload).as_deref() == Some(SERVER_VERSION)
-    })
-    .await;
-    assert_eq!(workload.actions()[3..], [Action::Upgrade]);
-    assert_eq!(new.actions(), [Action::Install]);
+    runs(&workload, SERVER_VERSION).await;
+    stack.controllers.settle().await;
+    assert_eq!(workload.actions()[again.len()..], [Action::Upgrade]);
+    assert_eq!(new.actions(), stack.install_and(&[]));
 }
 
 async fn the_repository_and_the_namespace_are_those_of_the_flags(installer: Installer) {
@@ -71,7 +65,13 @@ async fn the_repository_and_the_namespace_are_those_of_the_flags(installer: Inst
     charts.publish(MIRROR, &[OLDER, SERVER_VERSION]);
     cluster.condition("Ready").await;
     cluster.condition("AgentConfigured").await;
-    assert_eq!(workload.releases()[0].repository, MIRROR);
+    let expected = Installed {
+        name: CHART.into(),
+        namespace: "access".into(),
+        repository: MIRROR.into(),
+        version: SERVER_VERSION.into(),
+    };
+    assert_eq!(workload.releases(), [expected]);
     assert_eq!(workload.joined().await.namespace, "access");
 }
 
@@ -99,5 +99,5 @@ async fn enterprise_is_a_default_that_other_values_win_over(installer: Installer
         .unwrap();
     let _berth = stack.berth().start().await;
     stack.ready("later").await;
-    assert_eq!(first.1.actions(), [Action::Install]);
+    assert_eq!(first.1.actions(), stack.install_and(&[]));
 }

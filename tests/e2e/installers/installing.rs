@@ -1,7 +1,7 @@
 //! From a plain Cluster to a kubeconfig, and what installing waits for.
 
 use serde_json::{Value, json};
-use testbed::installers::{Action, Installer};
+use testbed::installers::Installer;
 use testbed::world::Snapshot;
 use testbed::{Crd, eventually};
 
@@ -51,7 +51,7 @@ async fn a_plain_cluster_gets_a_kubeconfig_once_its_control_plane_is_up(installe
     }
 
     // What the API server and the installer add to berth's objects starts no fight.
-    stack.controllers.settle().await;
+    stack.installed(&workload).await;
     for condition in ["AgentConfigured", "Reachable"] {
         cluster.condition(condition).await;
     }
@@ -60,7 +60,7 @@ async fn a_plain_cluster_gets_a_kubeconfig_once_its_control_plane_is_up(installe
     berth.more_passes(2).await;
     let writes = world.writes_since(mark);
     assert!(writes.is_empty(), "{writes:#?}");
-    assert_eq!(workload.actions(), [Action::Install]);
+    assert_eq!(workload.actions(), stack.install_and(&[]));
     for status in statuses.all().await.into_iter().flatten() {
         let configured = status.condition("AgentConfigured");
         assert_ne!(configured["reason"], "AgentReleaseFailed", "{configured}");

@@ -1,7 +1,7 @@
 //! An agent runs as long as its Cluster exists, whether or not berth still looks after it.
 
 use testbed::Crd;
-use testbed::installers::{Action, Installer, Workload};
+use testbed::installers::{Installer, Workload};
 use testbed::world::Cluster;
 
 use super::Stack;
@@ -15,7 +15,7 @@ async fn assert_still_runs(stack: &Stack, cluster: &Cluster<'_>, workload: &Work
         let stored = object.get().await.expect("it stays");
         assert!(stored["metadata"]["deletionTimestamp"].is_null());
     }
-    assert_eq!(workload.actions(), [Action::Install]);
+    assert_eq!(workload.actions(), stack.install_and(&[]));
     workload.pod().unwrap();
     assert!(stack.world.teleport.has_agent(&cluster.teleport_name()));
 }
@@ -70,5 +70,5 @@ async fn the_agent_outlasts_ignoring_and_berth_release_and_goes_with_its_cluster
     stack.berth().output(&["gc", "--yes"]).await.success();
     stack.release(&released).gone().await;
     stack.controllers.settle().await;
-    assert_eq!(released_workload.actions(), [Action::Install]);
+    assert_eq!(released_workload.actions(), stack.install_and(&[]));
 }

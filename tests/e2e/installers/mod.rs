@@ -19,7 +19,9 @@ macro_rules! with_each_installer {
 }
 
 mod chart;
+mod checking_the_key;
 mod choosing_the_join;
+mod cluster_api;
 mod installing;
 mod leaving;
 mod moving;
@@ -35,10 +37,10 @@ mod verdicts;
 mod viewers;
 
 use serde_json::{Value, json};
-use testbed::World;
-use testbed::installers::{Controllers, Installer, Issuer, Workload};
+use testbed::installers::{Action, Controllers, Installer, Issuer, Workload};
 use testbed::teleport::KeyKind;
 use testbed::world::{Builder, Cluster, Launch, Object};
+use testbed::{World, eventually};
 
 use crate::enrolment::message;
 
@@ -83,9 +85,28 @@ impl Stack {
     async fn ready(&self, name: &str) -> (Cluster<'_>, Workload) {
         let (cluster, workload) = self.boot(name).await;
         cluster.condition("Ready").await;
-        self.controllers.settle().await;
+        self.installed(&workload).await;
         cluster.condition("AgentConfigured").await;
         (cluster, workload)
+    }
+
+    /// What Helm does to install an agent with a secret token, and then `later`. With CAAPH the
+    /// first revision has the marker, by which Cluster API shows that it reaches the same cluster.
+    fn install_and(&self, later: &[Action]) -> Vec<Action> {
+        let install: &[Action] = match self.installer {
+            Installer::Flux => &[Action::Install],
+            Installer::Caaph => &[Action::Install, Action::Upgrade],
+        };
+        [install, later].concat()
+    }
+
+    /// Waits until an agent with a secret token is installed, and the installer has reported.
+    async fn installed(&self, workload: &Workload) {
+        eventually("the whole install", async || {
+            workload.actions().starts_with(&self.install_and(&[]))
+        })
+        .await;
+        self.controllers.settle().await;
     }
 
     /// Creates a Cluster from `body` whose key is in `<cluster>-sa`, and brings its control plane up.
@@ -136,8 +157,9 @@ impl Stack {
 
 /// The body of a Cluster whose control plane is of this kind.
 fn with_control_plane(kind: &str) -> Value {
+    let name = format!("control-plane-{:x}", fastrand::u32(..));
     let reference =
-        json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": kind, "name": "cp"});
+        json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": kind, "name": name});
     json!({"spec": {"controlPlaneRef": reference}})
 }
 

@@ -1,7 +1,7 @@
 //! A release that berth did not make for this installer is never overwritten.
 
 use serde_json::json;
-use testbed::installers::{Action, Installer, TELEPORT_REPOSITORY};
+use testbed::installers::{Installer, TELEPORT_REPOSITORY};
 use testbed::proxy::Match;
 
 use super::verdicts::wait_fails;
@@ -18,7 +18,7 @@ async fn a_users_helm_release_gets_only_references_and_its_verdict_is_relayed(
     let cluster = stack.world.create_cluster("a").await;
     cluster.provision().await;
     let workload = stack.controllers.workload(&cluster).await;
-    workload.refuse(Some("quota exceeded"));
+    workload.refuse(Some("quota exceeded")).await;
     let (repository, release) = (
         cluster.agent_helm_repository(),
         cluster.agent_helm_release(),
@@ -40,7 +40,7 @@ async fn a_users_helm_release_gets_only_references_and_its_verdict_is_relayed(
     // With Flux's default, one failure uses the retries up.
     let said = wait_fails(&stack, &cluster).await;
     assert!(said.contains("RetriesExceeded") && said.contains("quota exceeded"));
-    workload.refuse(None);
+    workload.refuse(None).await;
     let again = "reconcile.fluxcd.io/requestedAt";
     release.annotate(again, Some("1")).await;
     cluster.condition("Ready").await;
@@ -96,7 +96,7 @@ async fn flux_is_not_set_on_an_agent_that_caaph_installed() {
     complaint(&cluster, "AgentReleaseMissing", "CAAPH installed").await;
     assert_eq!(cluster.agent_helm_release().get().await, None);
     stack.controllers.settle().await;
-    assert_eq!(workload.actions(), [Action::Install]);
+    assert_eq!(workload.actions(), stack.install_and(&[]));
 
     // What the status says is all that it takes.
     cluster.agent_chart_proxy().delete().await;

@@ -51,6 +51,7 @@ async fn corrected_values_reach_an_agent_that_is_not_ready(installer: Installer)
             .is_err_and(|failure| failure.contains("does not suit"))
     };
     eventually("a pod that fails", async || is_too_old()).await;
+    stack.installed(&workload).await;
 
     set_user_values(&cluster, json!({})).await;
     let set = workload.object("apps/v1/StatefulSet", NAMESPACE, CHART);
@@ -64,12 +65,7 @@ async fn corrected_values_reach_an_agent_that_is_not_ready(installer: Installer)
     lengthen_absence(&cluster).await;
     cluster.condition("Ready").await;
     stack.controllers.settle().await;
-    let once = [
-        Action::Install,
-        Action::Upgrade,
-        Action::Uninstall,
-        Action::Install,
-    ];
+    let once = stack.install_and(&[Action::Upgrade, Action::Uninstall, Action::Install]);
     assert_eq!(workload.actions(), once);
 }
 
@@ -82,10 +78,11 @@ async fn a_new_token_arrives_through_a_failing_upgrade_and_leaves_the_namespace_
     let _berth = stack.berth().start().await;
     let (cluster, workload) = boot(&stack, "a").await;
     let first = workload.joined().await.agent.auth_token;
+    stack.installed(&workload).await;
     let namespace = workload.object("v1/Namespace", "", NAMESPACE);
     namespace.label(POD_SECURITY, Some("baseline")).await;
 
-    workload.refuse(Some(REFUSAL));
+    workload.refuse(Some(REFUSAL)).await;
     let resources = json!({"requests": {"cpu": "2"}, "limits": {"cpu": "1"}});
     set_user_values(&cluster, json!({"resources": resources})).await;
     complaint(&cluster, "AgentReleaseFailed", REFUSAL).await;
@@ -131,7 +128,7 @@ async fn values_from_an_earlier_install_do_not_keep_the_agent_from_joining(insta
 async fn a_successor_does_not_wait_for_its_predecessors_release(installer: Installer) {
     const HOLD: &str = "example.com/hold";
     let stack = Stack::start(installer).await;
-    // Cluster API would send a secret token over its connection to the old cluster, which still runs.
+    // A secret token would wait if Cluster API had kept its connection to the old cluster.
     let _berth = stack
         .berth()
         .args(["--agent-join=kubernetes"])

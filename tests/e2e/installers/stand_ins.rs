@@ -59,13 +59,13 @@ async fn flux_needs_each_input_and_watches_only_labelled_values() {
     assert!(failed.condition("Stalled").is_null());
 
     let workload = flux.workload(&cluster).await;
-    workload.refuse(Some("a webhook denied it"));
+    workload.refuse(Some("a webhook denied it")).await;
     let mut values = identity(&world, "first");
     values["authToken"] = "secret".into();
     set_values(both(values.clone())).await;
     let stalled = is("InstallFailed", "a webhook denied it").await;
     assert_eq!(stalled.condition("Stalled")["reason"], "RetriesExceeded");
-    workload.refuse(None);
+    workload.refuse(None).await;
     release
         .annotate("reconcile.fluxcd.io/requestedAt", Some("1"))
         .await;

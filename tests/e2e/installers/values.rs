@@ -96,6 +96,6 @@ async fn unreadable_values_are_named_and_leave_the_agent_as_it_is(installer: Ins
 
     stack.controllers.pass_interval().await;
     assert_eq!(workload.joined().await, pod);
-    assert_eq!(workload.actions(), [Action::Install, Action::Upgrade]);
+    assert_eq!(workload.actions(), stack.install_and(&[Action::Upgrade]));
     cluster.condition("Ready").await;
 }

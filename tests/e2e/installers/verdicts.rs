@@ -24,7 +24,7 @@ async fn helms_error_is_relayed_and_takes_no_kubeconfig_away(installer: Installe
     let cluster = stack.world.create_cluster("a").await;
     cluster.provision().await;
     let workload = stack.controllers.workload(&cluster).await;
-    workload.refuse(Some(REFUSAL));
+    workload.refuse(Some(REFUSAL)).await;
     cluster.boot().await;
 
     let relayed = complaint(&cluster, "AgentReleaseFailed", REFUSAL).await;
@@ -36,7 +36,7 @@ async fn helms_error_is_relayed_and_takes_no_kubeconfig_away(installer: Installe
     cluster.reason("Ready", "AgentReleaseFailed").await;
 
     // berth's release never runs out of retries.
-    workload.refuse(None);
+    workload.refuse(None).await;
     cluster.condition("Ready").await;
     cluster.condition("AgentConfigured").await;
 
@@ -77,7 +77,7 @@ async fn waiting_ends_when_someone_suspends_the_release_and_berth_does_not_resum
     let cluster = stack.world.create_cluster("a").await;
     cluster.provision().await;
     let workload = stack.controllers.workload(&cluster).await;
-    workload.refuse(Some("not yet"));
+    workload.refuse(Some("not yet")).await;
     cluster.boot().await;
     cluster.reason("Ready", "AgentReleaseFailed").await;
 
@@ -85,7 +85,7 @@ async fn waiting_ends_when_someone_suspends_the_release_and_berth_does_not_resum
     release.patch(json!({"spec": {"suspend": true}})).await;
     assert!(wait_fails(&stack, &cluster).await.contains("is suspended"));
 
-    workload.refuse(None);
+    workload.refuse(None).await;
     stack.ready("later").await;
     assert_eq!(workload.actions(), []);
     release.patch(json!({"spec": {"suspend": false}})).await;

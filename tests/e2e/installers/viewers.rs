@@ -15,7 +15,8 @@ async fn the_viewers_binding_reaches_the_cluster_and_its_objects_go_with_it(inst
     let _berth = stack.berth().args(world.join_flags()).start().await;
     let (cluster, workload) = stack.ready("a").await;
 
-    let find = async || workload.cluster_wide("ClusterRoleBinding", "berth-viewers");
+    let kind = "rbac.authorization.k8s.io/v1/ClusterRoleBinding";
+    let find = async || workload.find(kind, "", "berth-viewers").await;
     let binding = eventually("the binding", find).await;
     for key in ["roleRef", "subjects"] {
         assert_eq!(binding[key], viewer_binding()[key]);

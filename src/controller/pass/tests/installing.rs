@@ -30,6 +30,19 @@ impl Scene {
         self.seen.caaph_release = Some(Arc::new(state));
     }
 
+    fn set_verdict_of_resource_set(&mut self, state: ReleaseState) {
+        let set = self.seen.objects.get_mut(&Role::ResourceSet).unwrap();
+        Arc::make_mut(set).content = Content::Installer(state);
+        self.settle();
+    }
+
+    fn sends_token(&self) -> bool {
+        let values = self.text(Role::AgentToken, Field::Values).unwrap();
+        let token = crate::model::values::token_in(values).unwrap();
+        let manifests = self.text(Role::JoinManifests, Field::Manifests).unwrap();
+        manifests.contains(token.expose())
+    }
+
     /// Lets the time pass, and says whether berth then deletes the release.
     fn reinstalls_after(&mut self, time: TimeDelta) -> bool {
         self.now += time;
@@ -202,6 +215,53 @@ fn new_credentials_change_the_text_of_caaphs_values_and_not_their_meaning() {
         helm::parse(old.as_bytes()).unwrap(),
         helm::parse(new.as_bytes()).unwrap()
     );
+}
+
+#[test]
+fn a_token_is_sent_only_by_a_set_that_has_found_the_marker() {
+    let has_marker = |scene: &Scene| {
+        let template = scene.spec(Role::HelmChartProxy)["valuesTemplate"].to_string();
+        template.contains("roleName")
+    };
+    let mut scene = Scene::installing(Installer::Caaph);
+    for _ in 0..2 {
+        scene.set_verdict(ReleaseState::Deployed);
+        scene.settle();
+        assert!(has_marker(&scene) && !scene.sends_token());
+
+        scene.set_verdict_of_resource_set(ReleaseState::Deployed);
+        assert!(!has_marker(&scene) && scene.sends_token());
+        assert_eq!(scene.text(Role::HelmChartProxy, Field::ChangedAt), None);
+
+        scene.set_verdict_of_resource_set(ReleaseState::Failed("unreachable".into()));
+        assert!(!has_marker(&scene) && scene.sends_token());
+
+        // Cluster API reports success for a set that has lost its Secret.
+        scene.seen.objects.remove(&Role::JoinManifests);
+        scene.set_verdict_of_resource_set(ReleaseState::Deployed);
+    }
+}
+
+#[test]
+fn a_version_that_would_downgrade_giant_swarms_chart_is_refused_and_fails_no_wait() {
+    for (chart, version, expected) in [
+        ("0.11.0", "18.7.5", Some(Reason::AgentVersionRefused)),
+        ("0.11.0", "18.9", None),
+        ("0.10.8", "18.7.5", None),
+        ("18.7.6", "18.7.5", None),
+    ] {
+        let mut scene = Scene::new(Source::Direct);
+        scene.settings.teleport_version = Some(version.into());
+        let release = Arc::make_mut(&mut scene.seen.agent_releases.found[0]);
+        release.chart_version = Some(Box::new(chart.parse().unwrap()));
+        scene.settle();
+        assert_eq!(scene.state(), Some("pending"));
+
+        scene.set_agent(true);
+        scene.settle();
+        assert_eq!(scene.complaint_reason(), expected, "{chart} {version}");
+        assert_eq!(scene.state(), Some("ready"));
+    }
 }
 
 #[test]

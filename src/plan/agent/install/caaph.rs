@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 use super::{
     reinstall,
     release::{CHART, Chart, ReleaseInputs, relay, stored_spec, with_spec},
-    resource_set,
+    resource_set, token_delivery,
 };
 use crate::{
     api::{Installer, Reason, Role, names},
-    credential::Token,
     input::{helm, yaml},
     model::{Cluster, ReleaseState, UserValues, digest, values},
     plan::{
@@ -22,7 +21,6 @@ use crate::{
 
 /// Helm refuses to take over the Secret with the token, which an earlier ClusterResourceSet may have left.
 const TOKEN_NAME_SECRET: &str = "teleport-kube-agent-join-token-name";
-const TOKEN_KEY: &str = "auth-token";
 /// The key of a Secret that `kubectl create secret docker-registry` makes.
 const CREDENTIALS_KEY: &str = ".dockerconfigjson";
 
@@ -36,28 +34,28 @@ pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
     }
 
     let secret_token = inputs.secret_token;
-    let delivered = label(input, cluster)
-        .and(secret_token.map_or_else(Part::done, |token| send_token(input, token)));
+    let token_sent = match secret_token {
+        Some(token) => token_delivery::plan(input, cluster, token),
+        None => Part::done(),
+    };
+    let delivered = label(input, cluster).and(token_sent);
     let mut written = match (Chart::choose(input, cluster, role), inputs.user_values) {
         (Err(waiting), _) => waiting.into(),
         (Ok(chart), Some(user_values)) if delivered.is_done() => {
-            let spec = chart_proxy(input, &chart, user_values, inputs);
-            let configuration = digest([spec["valuesTemplate"].to_string(), chart.version.clone()]);
-            let fields = chart.recorded_in(resource_set::base_fields(input, role));
-            let fields = reinstall::stamped(input, role, fields, &configuration);
-            with_spec(input, role, fields, spec)
+            let values = agents_values(input, &chart, user_values, inputs);
+            let marker = secret_token.and_then(|_| token_delivery::marker_values(input, cluster));
+            write_chart_proxy(input, &chart, values, marker)
         }
         (Ok(_), _) => Part::pending(),
     };
     if secret_token.is_none() && written.is_done() {
-        let token_removed = want::absent(input, Role::ResourceSet)
-            .then(|| want::absent(input, Role::JoinManifests));
-        written = written.alongside(token_removed);
+        written = written.alongside(token_delivery::remove(input));
     }
     delivered
         .and(written)
         .and(helm_status(input))
-        .and(relay(input, &[role, Role::ResourceSet]))
+        .and(relay(input, &[role]))
+        .and(token_delivery::status(input))
 }
 
 /// A label copied from another Cluster's manifest would get that Cluster's token delivered here.
@@ -77,26 +75,7 @@ fn label(input: &Input, cluster: &Cluster) -> Part {
     }
 }
 
-/// Cluster API would strip a Namespace in the manifest of all its labels. So Helm makes the namespace,
-/// and the set waits for that, since it would back off if it failed.
-fn send_token(input: &Input, token: &Token) -> Part {
-    let manifest = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"namespace": input.settings.agent.namespace, "name": TOKEN_SECRET},
-        "stringData": {TOKEN_KEY: token.expose()},
-    });
-    let stored = resource_set::store(input, Role::JoinManifests, &manifest);
-    let has_namespace = input.owned(Role::ResourceSet).is_some()
-        || input.seen.caaph_release.as_deref() == Some(&ReleaseState::Deployed);
-    if !has_namespace {
-        return stored;
-    }
-    let roles = [Role::JoinManifests, Role::ResourceSet];
-    stored.and(resource_set::send(input, roles, names::CAAPH_LABEL))
-}
-
-fn chart_proxy(
+fn agents_values(
     input: &Input,
     chart: &Chart,
     user_values: &UserValues,
@@ -120,7 +99,29 @@ fn chart_proxy(
     {
         helm::merge(&mut values, layer);
     }
+    values
+}
 
+fn write_chart_proxy(
+    input: &Input,
+    chart: &Chart,
+    mut values: Value,
+    marker: Option<Value>,
+) -> Part {
+    let role = Role::HelmChartProxy;
+    let mut spec = chart_proxy(input, chart, &values);
+    // The marker does not reach the pod, so it is no change that could call for a reinstall.
+    let configuration = digest([spec["valuesTemplate"].to_string(), chart.version.clone()]);
+    if let Some(marker) = marker {
+        helm::merge(&mut values, marker);
+        spec = chart_proxy(input, chart, &values);
+    }
+    let fields = chart.recorded_in(resource_set::base_fields(input, role));
+    let fields = reinstall::stamped(input, role, fields, &configuration);
+    with_spec(input, role, fields, spec)
+}
+
+fn chart_proxy(input: &Input, chart: &Chart, values: &Value) -> Value {
     let settings = &input.settings.agent;
     // The chart's delete hook needs a node, and CAAPH would wait ten minutes for it.
     let options = json!({"install": {"createNamespace": true}, "disableHooks": true});
@@ -138,7 +139,7 @@ fn chart_proxy(
         "version": chart.version,
         "releaseName": CHART,
         "namespace": settings.namespace,
-        "valuesTemplate": template(input, &values, &json!([options, credentials])),
+        "valuesTemplate": template(input, values, &json!([options, credentials])),
         "options": options,
     });
     if let Some(credentials) = credentials {

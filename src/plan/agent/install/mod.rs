@@ -6,6 +6,7 @@ mod predecessor;
 mod reinstall;
 mod release;
 mod resource_set;
+mod token_delivery;
 mod viewer;
 
 pub use self::{

@@ -15,6 +15,9 @@ teleportClusterName: ""
 serviceAccount:
   create: true
   name: ""
+roleName: ""
+roleBindingName: ""
+tolerations: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

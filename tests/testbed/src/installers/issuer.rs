@@ -44,6 +44,11 @@ impl Issuer {
         issuer.get_or_init(start).await
     }
 
+    /// An administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> String {
+        self.plane.admin().kubeconfig()
+    }
+
     /// The Secret `C-sa` as Cluster API writes it.
     pub fn secret(&self, cluster: &str) -> Value {
         json!({

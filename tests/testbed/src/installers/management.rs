@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::{RETRY, entries, text};
 use crate::Crd;
+use crate::world::control_plane_resource;
 
 pub(super) struct Management {
     client: Client,
@@ -79,6 +80,15 @@ impl Management {
             _ => bail!("unsupported kind {kind:?}"),
         };
         let found = self.api(&kind, namespace).get_opt(name).await?;
+        Ok(found.map(|object| typed(object, &kind)))
+    }
+
+    /// The control plane object that a Cluster refers to, if it exists.
+    pub async fn control_plane(&self, cluster: &Value) -> Result<Option<Value>> {
+        let reference = &cluster["spec"]["controlPlaneRef"];
+        let kind = control_plane_resource(reference);
+        let api = self.api(&kind, namespace(cluster));
+        let found = api.get_opt(text(&reference["name"])).await?;
         Ok(found.map(|object| typed(object, &kind)))
     }
 

@@ -39,9 +39,10 @@ use self::programs::Programs;
 pub use self::programs::{are_real, program_path};
 use self::workload::Workloads;
 pub use self::workload::{Action, Installed, Workload};
+use crate::process::Signal;
 use crate::teleport::Teleport;
 use crate::world::Cluster;
-use crate::{Crd, World, eventually};
+use crate::{Crd, World, eventually, lock};
 
 /// Stands for the backoff of controllers and of a crashing pod.
 const RETRY: Duration = Duration::from_millis(500);
@@ -94,6 +95,7 @@ struct Shared {
     workloads: Arc<Workloads>,
     /// Held for a whole pass, so that passes take turns.
     flux: Mutex<flux::Memory>,
+    cluster_api: std::sync::Mutex<resource_set::Manager>,
 }
 
 impl Controllers {
@@ -148,6 +150,7 @@ impl Controllers {
             charts: Arc::new(Charts::new()?),
             workloads,
             flux: Mutex::default(),
+            cluster_api: std::sync::Mutex::default(),
         });
         let _task = AbortOnDropHandle::new(tokio::spawn(run(shared.clone())));
         Ok(Self {
@@ -182,6 +185,31 @@ impl Controllers {
             Ok(())
         })
         .await;
+    }
+
+    /// Cluster API is too busy to look at anything while `work` is done.
+    pub async fn unnoticed<T>(&self, work: impl Future<Output = T>) -> T {
+        let signal = |signal| {
+            if let Some(programs) = &self.programs {
+                programs.signal_cluster_api(signal);
+            }
+        };
+        let _turn = self.shared.flux.lock().await;
+        signal(Signal::Stop);
+        let result = work.await;
+        signal(Signal::Cont);
+        result
+    }
+
+    /// Starts Cluster API's manager again, with this `--watch-filter`. It loses its connections.
+    pub async fn restart_cluster_api(&self, world: &World, watch_filter: Option<&str>) {
+        let turn = self.shared.flux.lock().await;
+        *lock(&self.shared.cluster_api) = resource_set::Manager::filtering(watch_filter);
+        drop(turn);
+        if let Some(programs) = &self.programs {
+            let restarted = programs.start_cluster_api(world, watch_filter);
+            restarted.expect("Cluster API starts");
+        }
     }
 
     /// Lets every HelmRelease's `interval` pass, which no test can wait for.

@@ -34,6 +34,8 @@ pub struct Pod {
     /// The token that it joins with, with the join method `kubernetes`.
     pub projection: Option<Projection>,
     pub env: Vec<String>,
+    /// The keys of the taints that it tolerates.
+    pub tolerations: Vec<String>,
 }
 
 impl Pod {
@@ -91,6 +93,11 @@ impl Pod {
                 entries(&spec["containers"][0]["env"])
                     .iter()
                     .map(|entry| text(&entry["name"]).into()),
+            ),
+            tolerations: Vec::from_iter(
+                entries(&spec["tolerations"])
+                    .iter()
+                    .map(|entry| text(&entry["key"]).into()),
             ),
             image: image.into(),
             namespace: namespace.into(),

@@ -1,8 +1,9 @@
 //! The real Flux, Cluster API and CAAPH, from the folder that `BERTH_TEST_PROGRAMS` names.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use kube::api::{ApiResource, GroupVersionKind};
@@ -11,14 +12,15 @@ use serde_json::Value;
 use super::charts::{Charts, Repositories, manifests};
 use super::management::name;
 use super::{Installer, entries, text};
-use crate::process::{Process, Scratch, tail};
+use crate::process::{Process, Scratch, Signal, tail};
 use crate::world::Object;
-use crate::{World, net};
+use crate::{World, lock, net};
 
 const VARIABLE: &str = "BERTH_TEST_PROGRAMS";
+const CLUSTER_API: &str = "cluster-api-manager";
 
 pub(super) struct Programs {
-    processes: Vec<(&'static str, Process)>,
+    processes: Mutex<BTreeMap<&'static str, Process>>,
     repositories: Repositories,
     files: Scratch,
 }
@@ -42,8 +44,8 @@ pub fn program_path(name: &str) -> Result<PathBuf> {
 impl Programs {
     /// They serve the world's tenant namespace only.
     pub async fn start(world: &World, installer: Installer, charts: Arc<Charts>) -> Result<Self> {
-        let mut programs = Self {
-            processes: Vec::new(),
+        let programs = Self {
+            processes: Mutex::default(),
             repositories: Repositories::serve(charts).await?,
             files: Scratch::new()?,
         };
@@ -54,7 +56,7 @@ impl Programs {
         Ok(programs)
     }
 
-    async fn start_flux(&mut self, world: &World) -> Result<()> {
+    async fn start_flux(&self, world: &World) -> Result<()> {
         install_crds(world, "flux.yaml").await?;
         let common = || -> Result<Vec<String>> {
             Ok(vec![
@@ -75,30 +77,41 @@ impl Programs {
     }
 
     /// Nothing calls the webhooks, but neither program starts without serving them.
-    async fn start_caaph(&mut self, world: &World) -> Result<()> {
+    async fn start_caaph(&self, world: &World) -> Result<()> {
         install_crds(world, "cluster-api.yaml").await?;
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         self.files.write("tls.crt", serving.cert.pem())?;
         self.files
             .write("tls.key", serving.signing_key.serialize_pem())?;
-        for program in ["cluster-api-manager", "caaph-manager"] {
-            let mut flags = vec![
-                format!("--namespace={}", world.tenant),
-                format!("--webhook-port={}", net::free_address()?.port()),
-                format!("--webhook-cert-dir={}", self.files.path().display()),
-                format!("--health-addr={}", net::free_address()?),
-                "--diagnostics-address=0".into(),
-            ];
-            if program == "cluster-api-manager" {
-                let phases = "StorageVersionMigration,CleanupManagedFields";
-                flags.push(format!("--skip-crd-migration-phases={phases}"));
-            }
-            self.spawn(world, program, flags)?;
-        }
-        Ok(())
+        self.start_cluster_api(world, None)?;
+        self.spawn(world, "caaph-manager", self.managers_flags(world)?)
     }
 
-    fn spawn(&mut self, world: &World, program: &'static str, flags: Vec<String>) -> Result<()> {
+    /// Ends the manager that runs, if any.
+    pub fn start_cluster_api(&self, world: &World, watch_filter: Option<&str>) -> Result<()> {
+        lock(&self.processes).remove(CLUSTER_API);
+        let mut flags = self.managers_flags(world)?;
+        let phases = "StorageVersionMigration,CleanupManagedFields";
+        flags.push(format!("--skip-crd-migration-phases={phases}"));
+        flags.extend(watch_filter.map(|value| format!("--watch-filter={value}")));
+        self.spawn(world, CLUSTER_API, flags)
+    }
+
+    pub fn signal_cluster_api(&self, signal: Signal) {
+        lock(&self.processes)[CLUSTER_API].signal(signal);
+    }
+
+    fn managers_flags(&self, world: &World) -> Result<Vec<String>> {
+        Ok(vec![
+            format!("--namespace={}", world.tenant),
+            format!("--webhook-port={}", net::free_address()?.port()),
+            format!("--webhook-cert-dir={}", self.files.path().display()),
+            format!("--health-addr={}", net::free_address()?),
+            "--diagnostics-address=0".into(),
+        ])
+    }
+
+    fn spawn(&self, world: &World, program: &'static str, flags: Vec<String>) -> Result<()> {
         let mut command = Command::new(program_path(program)?);
         command
             .args(flags)
@@ -112,8 +125,7 @@ impl Programs {
                 self.files
                     .write(&format!("{program}.pem"), &self.repositories.ca)?,
             );
-        self.processes
-            .push((program, Process::spawn(&mut command)?));
+        lock(&self.processes).insert(program, Process::spawn(&mut command)?);
         Ok(())
     }
 }
@@ -122,7 +134,7 @@ impl Programs {
 impl Drop for Programs {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for (program, process) in &self.processes {
+            for (program, process) in lock(&self.processes).iter() {
                 eprintln!("{program} said:\n{}", tail(&process.stderr(), 15));
             }
         }

@@ -1,5 +1,7 @@
 //! Cluster API's controller and webhook for ClusterResourceSets.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
@@ -10,17 +12,64 @@ use super::conditions::Status;
 use super::management::{data, is_deleting, is_paused, name, namespace, owner_reference};
 use super::selector::select;
 use super::{Shared, Workload, entries, text};
-use crate::{Crd, eventually};
+use crate::{Crd, eventually, lock};
 
 const FINALIZER: &str = "addons.cluster.x-k8s.io";
 const SECRET_TYPE: &str = "addons.cluster.x-k8s.io/resource-set";
 const EMPTY_SELECTOR: &str = "selector must not be empty";
+const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
+
+/// What Cluster API's manager holds until it is restarted.
+#[derive(Default)]
+pub(super) struct Manager {
+    watch_filter: Option<String>,
+    /// By the Cluster's namespace and name, and not by its UID.
+    connections: BTreeMap<(String, String), Workload>,
+}
+
+impl Manager {
+    pub fn filtering(watch_filter: Option<&str>) -> Self {
+        Self {
+            watch_filter: watch_filter.map(String::from),
+            connections: BTreeMap::new(),
+        }
+    }
+
+    fn sees(&self, object: &Value) -> bool {
+        let label = object["metadata"]["labels"][WATCH_FILTER_LABEL].as_str();
+        self.watch_filter.is_none() || self.watch_filter.as_deref() == label
+    }
+}
+
+fn key_of(cluster: &Value) -> (String, String) {
+    (namespace(cluster).into(), name(cluster).into())
+}
+
+/// A connection is dropped only when a pass finds no Cluster of its name.
+async fn keep_connections(shared: &Shared, clusters: &[Value]) -> Result<()> {
+    let present = Vec::from_iter(clusters.iter().map(key_of));
+    lock(&shared.cluster_api)
+        .connections
+        .retain(|key, _| present.contains(key));
+    for cluster in clusters {
+        let is_due = {
+            let manager = lock(&shared.cluster_api);
+            manager.sees(cluster) && !manager.connections.contains_key(&key_of(cluster))
+        };
+        if is_due && let Ok(workload) = connect(shared, cluster).await? {
+            let connections = &mut lock(&shared.cluster_api).connections;
+            connections.insert(key_of(cluster), workload);
+        }
+    }
+    Ok(())
+}
 
 /// Says whether a set is failing.
 pub(super) async fn reconcile(shared: &Shared, clusters: &[Value]) -> Result<bool> {
+    keep_connections(shared, clusters).await?;
     let (management, mut failing) = (&shared.management, false);
     for mut set in management.list(Crd::ClusterResourceSet).await? {
-        if is_paused(&set) {
+        if is_paused(&set) || !lock(&shared.cluster_api).sees(&set) {
             continue;
         }
         let lives = !is_deleting(&set);
@@ -76,7 +125,11 @@ async fn apply(
         }
         resources.push(resource);
     }
-    let Ok(workload) = connect(shared, cluster).await? else {
+    let connection = lock(&shared.cluster_api)
+        .connections
+        .get(&key_of(cluster))
+        .cloned();
+    let Some(workload) = connection else {
         return Ok(Err((
             "InternalError",
             "Please check controller logs for errors".into(),
@@ -87,13 +140,20 @@ async fn apply(
         for yaml in data(resource)?.values() {
             all.extend(manifests(yaml)?);
         }
-        let id = format!("{}/{}/{}", name(set), resource["kind"], name(resource));
+        let id = format!(
+            "{}/{}/{}",
+            set["metadata"]["uid"],
+            resource["kind"],
+            name(resource)
+        );
         workload.apply(&id, all, set["spec"]["strategy"] == "Reconcile")
     });
-    Ok(applied.map_err(|error| ("NotApplied", format!("{error:#}"))))
+    // Only Cluster API's log has the cause.
+    let message = "Failed to apply ClusterResourceSet resources to Cluster";
+    Ok(applied.map_err(|_| ("NotApplied", message.into())))
 }
 
-/// Reaches a Cluster as Cluster API's controllers do. The inner error says why they cannot.
+/// Connects through the Cluster's present kubeconfig. The inner error says why that fails.
 pub(super) async fn connect(shared: &Shared, cluster: &Value) -> Result<Result<Workload>> {
     let secret = format!("{}-kubeconfig", name(cluster));
     let found = shared.management.get("Secret", namespace(cluster), &secret);

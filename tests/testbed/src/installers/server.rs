@@ -12,7 +12,7 @@ use super::management::{name, namespace};
 use super::pod::Pod;
 use super::text;
 use super::workload::{Action, Key};
-use crate::Endpoint;
+use crate::{Endpoint, eventually};
 
 const REFUSING_POLICY: &str = "refusal";
 
@@ -20,7 +20,6 @@ pub(super) struct Server {
     client: Client,
     /// What the stand-ins' Helm has applied.
     applied: BTreeMap<Key, Value>,
-    refusal: Option<String>,
     /// A pod's UID and the ConfigMaps at its start, since the agent reads its configuration once.
     started_with: Option<(String, Vec<Value>)>,
     /// The UIDs of the Secrets in which a real Helm stores its revisions.
@@ -49,7 +48,6 @@ impl Server {
         Self {
             client,
             applied: BTreeMap::new(),
-            refusal: None,
             started_with: None,
             revisions: Vec::new(),
         }
@@ -88,11 +86,8 @@ impl Server {
         Ok(())
     }
 
-    /// Has admission refuse every StatefulSet with this message.
-    pub async fn refuse(&mut self, message: Option<String>) -> Result<()> {
-        if self.refusal == message {
-            return Ok(());
-        }
+    /// Has admission refuse every StatefulSet with this message, and waits until it does.
+    pub async fn refuse(&self, message: Option<&str>) -> Result<()> {
         let rule = json!({
             "apiGroups": ["apps"],
             "apiVersions": ["v1"],
@@ -115,7 +110,24 @@ impl Server {
             }))
             .await?;
         }
-        self.refusal = message;
+        let labels = json!({"app": "trial"});
+        let container = json!({"name": "trial", "image": "trial"});
+        let trial = json!({
+            "apiVersion": "apps/v1",
+            "kind": "StatefulSet",
+            "metadata": {"namespace": "default", "name": "trial"},
+            "spec": {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+            },
+        });
+        let params = PatchParams::apply("stand-in").dry_run();
+        eventually("the policy to take effect", async || {
+            let api = self.api_for(&trial);
+            let applied = api.patch("trial", &params, &Patch::Apply(&trial)).await;
+            applied.is_ok() == message.is_none()
+        })
+        .await;
         Ok(())
     }
 

@@ -178,9 +178,14 @@ impl Workload {
         Ok(pod)
     }
 
-    /// What was applied under this name, in no namespace.
-    pub fn cluster_wide(&self, kind: &str, name: &str) -> Option<Value> {
-        let key = (kind.into(), String::new(), name.into());
+    /// What was applied under this name. `kind` is as in `apps/v1/StatefulSet`.
+    pub async fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
+        if lock(&self.0).real.is_some() {
+            let found = self.object(kind, namespace, name).get().await?;
+            return Some(Value::clone(&found));
+        }
+        let (_, kind) = kind.rsplit_once('/').expect("the kind has a version");
+        let key = (kind.into(), namespace.into(), name.into());
         lock(&self.0).objects.get(&key).cloned()
     }
 
@@ -210,8 +215,15 @@ impl Workload {
     }
 
     /// Has its API server refuse what Helm applies, as an admission webhook would.
-    pub fn refuse(&self, message: Option<&str>) {
-        lock(&self.0).refusal = message.map(String::from);
+    pub async fn refuse(&self, message: Option<&str>) {
+        let real = lock(&self.0).real.clone();
+        match real {
+            Some(real) if super::are_real() => {
+                let refused = real.server.lock().await.refuse(message).await;
+                refused.expect("the API server takes the policy");
+            }
+            _ => lock(&self.0).refusal = message.map(String::from),
+        }
     }
 
     /// The agent's pod if it runs and has joined Teleport, or why not.
@@ -275,8 +287,6 @@ impl Workload {
             server.overwrite(&namespace).await?;
         }
         if super::are_real() {
-            let refusal = lock(&self.0).refusal.clone();
-            server.refuse(refusal).await?;
             let actions = server.helm_actions().await?;
             lock(&self.0).actions.extend(actions);
         }
@@ -412,7 +422,7 @@ impl Workload {
             return Ok(());
         }
         manifests.sort_by_key(|manifest| manifest["kind"] != "Namespace");
-        for manifest in manifests {
+        for mut manifest in manifests {
             let is_typed = manifest["apiVersion"].is_string() && manifest["kind"].is_string();
             ensure!(is_typed, "a manifest has no apiVersion or kind");
             if manifest["kind"] == "Namespace" {
@@ -425,6 +435,13 @@ impl Workload {
             }
             data(&manifest).context("the data cannot be decoded")?;
             let key = key(&manifest, "");
+            // Cluster API replaces the version in an object that it changes, and in no other.
+            let metadata = manifest["metadata"].as_object_mut();
+            let version = metadata.and_then(|metadata| metadata.remove("resourceVersion"));
+            ensure!(
+                version.is_none() || (again && state.objects.contains_key(&key)),
+                "resourceVersion should not be set on objects to be created"
+            );
             if again || !state.objects.contains_key(&key) {
                 state.objects.insert(key, manifest);
             }

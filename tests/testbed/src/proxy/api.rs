@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::future::pending;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
@@ -248,6 +249,9 @@ impl Shared {
             }
             Some((_, Fault::Hang)) => pending().await,
             Some((rule, Fault::Hold)) => self.until(|state| !state.rules.contains_key(&rule)).await,
+            Some((_, Fault::Delay { least_ms, most_ms })) => {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(least_ms..=most_ms))).await;
+            }
             Some((_, Fault::LoseReply)) | None => {}
         }
 

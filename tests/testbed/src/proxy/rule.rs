@@ -9,6 +9,7 @@ pub(super) enum Fault {
     Hang,
     LoseReply,
     Hold,
+    Delay { least_ms: u64, most_ms: u64 },
 }
 
 pub struct Rule {
@@ -45,6 +46,11 @@ impl Match {
     /// Keeps requests waiting, and the events of watches already open, until the rule is lifted.
     pub fn hold(self) -> Rule {
         self.rule(Fault::Hold)
+    }
+
+    /// Forwards each request after a random time in this range, as a distant server would get it.
+    pub fn delay(self, least_ms: u64, most_ms: u64) -> Rule {
+        self.rule(Fault::Delay { least_ms, most_ms })
     }
 
     fn rule(self, fault: Fault) -> Rule {

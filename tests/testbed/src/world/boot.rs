@@ -1,12 +1,58 @@
 //! What Cluster API's controllers do to a Cluster.
 
 use chrono::{SecondsFormat, Utc};
-use serde_json::json;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
 
 use super::{Cluster, Object};
 use crate::{ControlPlane, installers, lock};
 
+/// The version of Cluster API's contract with its providers, and of the providers' kinds here.
+const CONTRACT: &str = "v1beta2";
+
+/// The kind that a Cluster's `controlPlaneRef` names.
+pub(crate) fn control_plane_resource(reference: &Value) -> ApiResource {
+    let text = |key: &str| reference[key].as_str().unwrap_or_default();
+    ApiResource::from_gvk(&GroupVersionKind::gvk(
+        text("apiGroup"),
+        CONTRACT,
+        text("kind"),
+    ))
+}
+
+fn provider_crd(kind: &ApiResource) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{}.{}", kind.plural, kind.group),
+            "labels": {format!("cluster.x-k8s.io/{CONTRACT}"): CONTRACT},
+        },
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced",
+            "names": {"kind": kind.kind, "plural": kind.plural},
+            "versions": [{
+                "name": CONTRACT,
+                "served": true,
+                "storage": true,
+                "schema": {"openAPIV3Schema": schema},
+            }],
+        },
+    })
+}
+
 impl Cluster<'_> {
+    /// The object that its `controlPlaneRef` names, if it has one.
+    pub async fn control_plane(&self) -> Option<Object> {
+        let cluster = self.exists().await;
+        let reference = cluster["spec"].get("controlPlaneRef")?;
+        let kind = control_plane_resource(reference);
+        let name = reference["name"].as_str()?;
+        Some(self.world.object(kind, &self.namespace, name))
+    }
+
     /// The Secret through which Cluster API and the installers reach the workload cluster.
     pub fn admin_kubeconfig(&self) -> Object {
         let name = format!("{}-kubeconfig", self.name);
@@ -73,7 +119,22 @@ impl Cluster<'_> {
         }
     }
 
+    /// Does for the control plane object what its provider would.
+    async fn update_control_plane(&self, initialized: bool) {
+        let Some(object) = self.control_plane().await else {
+            return;
+        };
+        let crd = provider_crd(object.kind()).to_string();
+        let installed = self.world.plane.install_manifest(object.kind(), crd).await;
+        installed.expect("the provider's CRD is installed");
+        let body = json!({"status": {"initialization": {"controlPlaneInitialized": initialized}}});
+        if object.patch_if_present(body.clone()).await.is_none() {
+            object.create(body).await;
+        }
+    }
+
     async fn report_control_plane(&self, initialized: bool) {
+        self.update_control_plane(initialized).await;
         let (status, reason) = if initialized {
             ("True", "Initialized")
         } else {

@@ -28,6 +28,7 @@ use serde_json::json;
 
 pub use self::access::{Grant, JOIN_TOKEN, kubeconfig_grant, viewer_binding};
 pub use self::berth::{Berth, Launch, build_berth};
+pub(crate) use self::boot::control_plane_resource;
 pub use self::builder::Builder;
 pub use self::cluster::{Cluster, secret_name, teleport_name};
 use self::conventions::Conventions;

@@ -22,6 +22,24 @@ stringData:
   auth-token: {{ default $v.authToken $v.joinParams.tokenName | printf "%s\n" | toJson }}
 ---
 {{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ default .Release.Name $v.roleName }}
+  namespace: {{ .Release.Namespace }}
+rules: [{apiGroups: [""], resources: [secrets], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ default .Release.Name $v.roleBindingName }}
+  namespace: {{ .Release.Namespace }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ default .Release.Name $v.roleName }}
+subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace }}}]
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -37,6 +55,7 @@ spec:
       annotations: {checksum/config: {{ include "config" . | sha256sum | quote }}}
     spec:
       serviceAccountName: {{ $account }}
+      tolerations: {{ toJson $v.tolerations }}
       containers:
         - name: teleport
           image: "{{ if $v.enterprise }}{{ $v.enterpriseImage }}{{ else }}{{ $v.image }}{{ end }}:{{ default .Chart.Version $v.teleportVersionOverride }}"

@@ -17,12 +17,13 @@ const RELEASES_READY: &str = "HelmReleaseProxiesReady";
 /// A change to one of these uninstalls the release and installs it anew.
 const IDENTITY: [&str; 4] = ["chartName", "repoURL", "releaseName", "namespace"];
 
+/// Says whether it is failing.
 pub(super) async fn reconcile(
     shared: &Shared,
     chart: &mut Value,
     clusters: &[Value],
     releases: &[Value],
-) -> Result<()> {
+) -> Result<bool> {
     let management = &shared.management;
     let is_own = |release: &&Value| {
         namespace(release) == namespace(chart)
@@ -30,7 +31,7 @@ pub(super) async fn reconcile(
     };
     let releases: Vec<&Value> = releases.iter().filter(is_own).collect();
     if is_paused(chart) {
-        return Ok(());
+        return Ok(false);
     }
     if is_deleting(chart) {
         for release in &releases {
@@ -39,7 +40,7 @@ pub(super) async fn reconcile(
         if releases.is_empty() {
             management.set_finalizer(chart, FINALIZER, false).await?;
         }
-        return Ok(());
+        return Ok(false);
     }
     set_defaults(shared, chart).await?;
     management.set_finalizer(chart, FINALIZER, true).await?;
@@ -60,13 +61,14 @@ pub(super) async fn reconcile(
             outcome = update(shared, chart, cluster, existing.copied()).await?;
         }
     }
-    match outcome {
+    match &outcome {
         Ok(()) => aggregate(&mut status, &releases),
-        Err(error) => status.set(UP_TO_DATE, "False", "ValueParsingFailed", &error),
+        Err(error) => status.set(UP_TO_DATE, "False", "ValueParsingFailed", error),
     }
     status.summarize(&[UP_TO_DATE, RELEASES_READY]);
     status.observe_generation();
-    management.set_status(chart, &status.fields).await
+    management.set_status(chart, &status.fields).await?;
+    Ok(outcome.is_err())
 }
 
 /// The provider's webhook does this as the object is written.
@@ -98,7 +100,18 @@ async fn update(
             return management.delete(release).await.map(Ok);
         }
     }
-    let (template, data) = (text(&spec["valuesTemplate"]), json!({"Cluster": cluster}));
+    // The control plane object is read whether or not the template uses it.
+    let mut data = json!({"Cluster": cluster});
+    if cluster["spec"]["controlPlaneRef"].is_object() {
+        let Some(control_plane) = management.control_plane(cluster).await? else {
+            let name = name(cluster);
+            return Ok(Err(format!(
+                "error getting ControlPlane object for cluster '{name}'"
+            )));
+        };
+        data["ControlPlane"] = control_plane;
+    }
+    let template = text(&spec["valuesTemplate"]);
     let values = match shared.charts.expand(template, data).await? {
         Ok(values) => values,
         Err(error) => return Ok(Err(error)),

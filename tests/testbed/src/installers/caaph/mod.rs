@@ -17,7 +17,7 @@ pub(super) async fn reconcile(shared: &Shared, clusters: &[Value]) -> Result<boo
         failing |= release_proxy::reconcile(shared, release, clusters).await?;
     }
     for mut chart in shared.management.list(Crd::HelmChartProxy).await? {
-        chart_proxy::reconcile(shared, &mut chart, clusters, &releases).await?;
+        failing |= chart_proxy::reconcile(shared, &mut chart, clusters, &releases).await?;
     }
     Ok(failing)
 }
