@@ -7,6 +7,7 @@ mod long_running;
 mod operating;
 pub mod page;
 mod people;
+mod restoring;
 mod site;
 mod tbot;
 mod teams;

@@ -1,10 +1,10 @@
 //! Which chart is installed, from where, and with which image.
 
 use serde_json::json;
-use testbed::eventually;
-use testbed::installers::{Action, Installed, Installer, Workload};
+use testbed::installers::{Action, Installed, Installer, TELEPORT_REPOSITORY, Workload};
 use testbed::teleport::SERVER_VERSION;
 use testbed::world::Cluster;
+use testbed::{Crd, eventually};
 
 use super::{CHART, Stack, complaint, set_user_values};
 
@@ -100,4 +100,19 @@ async fn enterprise_is_a_default_that_other_values_win_over(installer: Installer
     let _berth = stack.berth().start().await;
     stack.ready("later").await;
     assert_eq!(first.1.actions(), stack.install_and(&[]));
+}
+
+#[tokio::test]
+async fn flux_takes_the_chart_from_a_repository_that_the_clusters_share() {
+    let stack = Stack::start(Installer::Flux).await;
+    let world = &stack.world;
+    let shared = world.object(Crd::HelmRepository.resource(), &world.tenant, "shared");
+    let spec = json!({"url": TELEPORT_REPOSITORY, "interval": "1h"});
+    shared.create(json!({"spec": spec})).await;
+    let launch = stack.berth().args(["--agent-chart-source=shared"]);
+    let _berth = launch.start().await;
+
+    let (cluster, _) = stack.ready("a").await;
+
+    assert_eq!(cluster.agent_helm_repository().get().await, None);
 }

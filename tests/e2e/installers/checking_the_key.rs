@@ -7,6 +7,7 @@ use testbed::teleport::KeyKind;
 use testbed::world::{Launch, Snapshot};
 
 use crate::cli::assert_mentions;
+use crate::enrolment::message;
 
 fn berth(world: &World) -> Launch {
     let flags = [Installer::Flux.flag(), "--agent-join=kubernetes"];
@@ -43,6 +44,9 @@ async fn a_cluster_that_signs_with_another_key_is_named_and_its_kubeconfig_runs_
     enrol(&world, "plugin", signer, Some(with_plugin)).await;
     enrol(&world, "unborn", signer, None).await;
 
+    let wrong = world.cluster("wrong");
+    let waiting = wrong.reason("AgentJoined", "AgentNotJoined").await;
+    assert_mentions(&message(&waiting, "AgentJoined"), &["wrong-sa"]);
     let output = berth(&world).output(&["check", "--deep", "-ojson"]).await;
 
     let mut findings: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();

@@ -187,3 +187,21 @@ async fn a_mistyped_annotation_is_named_and_switches_nothing() {
         .await;
     assert_eq!(tokens_of(&stack.world, &cluster), [Join::Kubernetes]);
 }
+
+#[tokio::test]
+async fn a_secret_that_only_has_the_keys_name_leads_to_a_secret_token() {
+    let world = crate::world().defaults().start().await;
+    let _berth = world.berth().args([Installer::Flux.flag()]).start().await;
+    let issuer = Issuer::shared(KeyKind::Ecdsa).await;
+    let mut unrelated = issuer.secret("unrelated");
+    unrelated["stringData"] = json!({"credentials.json": "{}"});
+
+    for (name, secret) in [("unrelated", unrelated), ("copied", issuer.secret("other"))] {
+        let cluster = world.cluster(name);
+        cluster.signing_key().create(secret).await;
+        let cluster = cluster.create_with(with_control_plane(KUBEADM)).await;
+        cluster.boot().await;
+        cluster.condition("TokensReady").await;
+        assert_eq!(tokens_of(&world, &cluster), [Join::Token], "{name}");
+    }
+}

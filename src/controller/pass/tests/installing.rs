@@ -135,6 +135,20 @@ fn an_agent_that_has_outlasted_a_change_is_not_reinstalled_for_it_later() {
 }
 
 #[test]
+fn an_uninstall_that_has_failed_is_given_up_once_the_agent_is_back() {
+    let mut scene = Scene::installing(Installer::Flux);
+    let release = scene.seen.objects.get_mut(&Role::HelmRelease).unwrap();
+    Arc::make_mut(release).terminating = true;
+    scene.set_verdict(ReleaseState::Failed("unreachable".into()));
+    scene.settle();
+    assert_eq!(scene.spec(Role::HelmRelease)["suspend"], Value::Null);
+
+    scene.set_agent(true);
+    scene.settle();
+    assert_eq!(scene.spec(Role::HelmRelease)["suspend"], true);
+}
+
+#[test]
 fn silence_and_a_missing_chart_are_reported_only_after_a_minute() {
     for installer in Installer::ALL {
         for is_silent in [true, false] {
