@@ -23,26 +23,31 @@ async fn grant_a_viewer(site: &Site) -> String {
         ["system:aggregate-to-view", "view"].map(|name| site.world.object(kind.clone(), "", name));
     let part = part.exists().await;
     view.patch(json!({"rules": part["rules"]})).await;
+
+    site.follow(steps, "Open a level to the team").await;
+    // The team's own account makes the grant, once the page has given it the right to.
+    let grant = steps.take("Ask for a kubeconfig");
+    let apply_grant = steps.take("Ask for a kubeconfig");
+    let heading = "Give a job only its kubeconfig";
+    site.follow(steps, heading).await;
+    let job = steps.take(heading);
+    site.follow(steps, "Let a team manage its grants").await;
     site.follow(steps, "Bind the viewers in the workload cluster")
         .await;
+    // `every_page` gives these values to the chart.
+    steps.take("Add a level");
 
-    for _ in 0..2 {
-        site.follow(steps, "Open a level to the team").await;
-    }
     site.log_in(&site.service_account("org-acme", "deployer").await);
     eventually("the tenant role", async || {
         site.may("create kubeconfiggrants -n org-acme").await
     })
     .await;
-    site.follow(steps, "Ask for a kubeconfig").await;
+    let file = grant.file_name().unwrap();
+    site.world.files.write(file, &grant.text).unwrap();
+    site.run(&apply_grant.text).await;
 
-    let heading = "Give a job only its kubeconfig";
-    site.log_in(&site.world.plane.admin());
-    site.follow(steps, heading).await;
     site.log_in(&site.service_account("org-acme", "ci").await);
-    let shown = site.follow(steps, heading).await;
-    // `every_page` gives these values to the chart.
-    steps.take("Add a level");
+    let shown = site.run(&job.text).await;
     assert_mentions(&shown, &["kube-system"]);
     site.file("viewer.kubeconfig")
 }
