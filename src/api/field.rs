@@ -88,6 +88,8 @@ fields! {
         UserValuesOf = "berth.dev/user-values-of",
         /// On Argo CD's Secret, from an interruption of access until Argo CD is told to look again.
         Interrupted = "berth.dev/interrupted",
+        /// On Argo CD's Secret, the project that came from the namespace's label and goes with it.
+        LabelledProject = "berth.dev/argocd-project",
         /// A later time than that of its last look makes Argo CD list and watch the cluster anew.
         ArgoRefresh = "argocd.argoproj.io/refresh",
         /// A digest of the chart version and the values that a release of ours is to install.

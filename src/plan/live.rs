@@ -64,7 +64,7 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
     let reachable = if report.has(ConditionType::Reachable) {
         report.get(ConditionType::Reachable)
     } else {
-        Progress::Pending
+        presence::own_agent(input)
     };
     let exported = export::plan(input, cluster, obtained.kubeconfig(), &reachable);
     if !input.settings.exports.is_empty() {
@@ -106,6 +106,7 @@ fn leave_as_it_is(input: &Input, certificates: Vec<Certificate>) -> Enrolment {
                 certificates,
                 tokens: None,
                 agent: rollout.release,
+                argocd: export::argocd_additions(input),
             },
         ),
         report,
@@ -133,6 +134,7 @@ fn enrol(input: &Input, cluster: &Cluster, certificates: Vec<Certificate>) -> En
             certificates,
             tokens: Some(wanted_tokens),
             agent: rollout.release,
+            argocd: export::argocd_additions(input),
         },
     );
     let tokens = Tokens::in_ledger(input, &method, &ledgers);

@@ -47,6 +47,7 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
             certificates,
             tokens: None,
             agent: super::rollout::recorded(input).cloned(),
+            argocd: export::argocd_additions(input),
         },
     );
 
@@ -56,8 +57,8 @@ pub(super) fn plan(input: &Input, certificates_of_grants: &[Certificate]) -> Clu
     };
     let exports = match (renewed, input.cluster()) {
         (Some(obtained), Some(cluster)) => {
-            export::plan(input, cluster, obtained.kubeconfig(), &Progress::Pending)
-                .and(obtained.part)
+            let reachable = agent::presence::own_agent(input);
+            export::plan(input, cluster, obtained.kubeconfig(), &reachable).and(obtained.part)
         }
         _ => export::without_renewal(input),
     };

@@ -2,6 +2,7 @@
 //! a tenant gets it, so that nothing is out that berth does not know of.
 
 mod agent;
+mod argocd;
 mod certificate;
 mod eviction;
 mod format;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub use self::{agent::*, certificate::*, eviction::*, format::LedgerError, token::*};
+pub use self::{agent::*, argocd::*, certificate::*, eviction::*, format::LedgerError, token::*};
 use super::names::{Names, Uid};
 use crate::credential::Token;
 
@@ -35,6 +36,8 @@ pub struct Ledger {
     /// Set while berth installs the agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Box<AgentRelease>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub argocd: Option<Box<ArgoAdditions>>,
 
     /// The secret tokens, oldest first, and any token that is named after a former UID.
     pub tokens: Vec<Entry>,

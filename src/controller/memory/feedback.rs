@@ -38,6 +38,8 @@ pub enum Feedback<'a> {
     TokenUnlisted(Token),
     /// An agent under the cluster's name has come or gone.
     AgentChanged,
+    /// No agent is left under the cluster's name.
+    AgentLeft,
     /// The connection to Teleport or the operator's identity has changed.
     TeleportChanged,
 }
@@ -113,6 +115,7 @@ impl Memory {
                 self.retries.wait_for_tbot_afresh();
                 self.retries.retry_teleport(now);
             }
+            Feedback::AgentLeft => self.remembered.results.agent_left_at = Some(now),
             Feedback::TeleportChanged => self.retries.retry_teleport(now),
         }
     }

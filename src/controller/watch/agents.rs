@@ -61,9 +61,14 @@ fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) 
         .filter(|key| namespace.is_none_or(|named| *named == *key.namespace))
         .map(|key| (key.clone(), Lane::Urgent))
         .collect();
+    let agents = state.teleport.agents.as_ref();
+    let has_left = agents.is_some_and(|agents| agents.of(teleport_name).is_empty());
     for (key, _) in &wakes {
         if let Some(record) = state.records.get_mut(key) {
             record.memory.apply(Feedback::AgentChanged, Utc::now());
+            if has_left {
+                record.memory.apply(Feedback::AgentLeft, Utc::now());
+            }
         }
     }
     operator.wake(state, wakes);

@@ -61,6 +61,8 @@ pub struct CallResults {
     /// What became of each host.
     pub evicted: SmallMap<Arc<str>, EvictionState>,
     pub probes: SmallMap<Role, LastProbe>,
+    /// When Teleport last lost the agent, which may be back before any plan sees that.
+    pub agent_left_at: Option<Time>,
     pub edits: SmallMap<Task, RepeatedEdit>,
 }
 

@@ -23,7 +23,10 @@ pub(super) use self::{
 };
 use super::{Call, Input, Ownership, Part, Phase, Progress, Revocations, Task, schedule, want};
 use crate::{
-    api::{AgentRelease, Certificate, CertificateState, Field, Ledger, LedgerError, Reason, Role},
+    api::{
+        AgentRelease, ArgoAdditions, Certificate, CertificateState, Field, Ledger, LedgerError,
+        Reason, Role,
+    },
     model::{Cluster, Content, Time},
 };
 
@@ -37,6 +40,7 @@ pub(super) struct Wanted<'a> {
     /// `None` unless the Cluster is live.
     pub tokens: Option<WantedTokens<'a>>,
     pub agent: Option<AgentRelease>,
+    pub argocd: Option<ArgoAdditions>,
 }
 
 pub(super) struct Ledgers {
@@ -122,6 +126,7 @@ fn next(input: &Input, record: &Record, wanted: &Wanted) -> Option<Ledger> {
         ledger = tokens::rotated(input, ledger, wanted_tokens);
     }
     ledger.agent = wanted.agent.clone().map(Box::new);
+    ledger.argocd = wanted.argocd.clone().map(Box::new);
     ledger = certificates::with_new(input, ledger, &wanted.certificates);
     ledger = certificates::with_revocation_state(input, ledger);
     Some(history::with_secret_uid(input, ledger))

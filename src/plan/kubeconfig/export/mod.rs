@@ -2,6 +2,7 @@
 
 mod argocd;
 
+pub use self::argocd::additions::to_record as argocd_additions;
 use super::record;
 use crate::{
     api::{Certificate, Export, Field, Problem, Reason, Role, State, names::EXPORT_SELECTOR},
@@ -23,7 +24,8 @@ pub fn is_any_held(input: &Input) -> bool {
         .any(|export| input.owned(export.role()).is_some())
 }
 
-/// `reachable` says whether a request through Teleport works, and is `Pending` if none is made.
+/// `reachable` says whether a request through Teleport works. Where none is made, it says whether
+/// Teleport lists the agent.
 pub fn plan(
     input: &Input,
     cluster: &Cluster,
@@ -64,7 +66,7 @@ fn is_allowed(input: &Input, export: Export) -> Result<bool, Problem> {
     match export {
         // Whoever can read the namespace's Secrets gets the kubeconfig, so the namespace must opt in.
         Export::Flux => input.seen.namespace_allows_export.clone(),
-        // A first export without its project would be open to every project.
+        // Without its project, a first export would be refused to that project's Applications.
         Export::Argocd if input.owned(Role::ArgoExport).is_none() => {
             input.seen.argocd_project.clone().map(|_| true)
         }
