@@ -5,6 +5,7 @@
 
 mod adoption;
 mod api_faults;
+mod argo_cd;
 mod availability;
 mod backup;
 mod bad_input;

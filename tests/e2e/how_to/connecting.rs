@@ -1,4 +1,4 @@
-//! The how-tos that connect berth to a pipeline, Flux, CAAPH and Argo CD.
+//! The how-tos that connect berth to a pipeline, Flux and CAAPH.
 
 use serde_json::{Value, json};
 use testbed::Crd;
@@ -137,32 +137,4 @@ async fn caaph_installs_the_agent() {
 
     assert_eq!(prod.exists().await.label("berth.dev/agent"), Some("prod"));
     assert_opens(world, &prod.kubeconfig().await).await;
-}
-
-#[tokio::test]
-async fn argo_cds_applicationset_selects_the_export_and_its_project_outlasts_a_renewal() {
-    let site = Site::installed(crate::world().private()).await;
-    let world = &site.world;
-    let mut steps = Steps::of("docs/how-to/argo-cd.md");
-    world.namespace("argocd").create(json!({})).await;
-    site.prod().await;
-
-    site.follow(&mut steps, "Turn the export on").await;
-    let export = world.secret("argocd", "berth-org-acme.prod");
-    let before = export.exists().await;
-    assert_eq!(before.data("name").unwrap(), "hub.org-acme.prod");
-
-    // The testbed has no CRD of Argo CD's, so only the part that concerns berth is checked.
-    let set = steps.take("Deploy to the clusters").yaml();
-    assert_eq!(set["metadata"]["namespace"], export.namespace);
-    let selector = &set["spec"]["generators"][0]["clusters"]["selector"];
-    for (key, value) in selector["matchLabels"].as_object().unwrap() {
-        assert_eq!(before.label(key), value.as_str(), "{key}");
-    }
-
-    site.follow(&mut steps, "Put a cluster in a project").await;
-    site.run("berth renew prod -n org-acme").await;
-    let after = export.exists().await;
-    assert!(after.data("config") != before.data("config"));
-    assert_eq!(after.data("project").unwrap(), "acme");
 }

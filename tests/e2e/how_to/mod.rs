@@ -1,5 +1,6 @@
 //! The manual's commands and manifests, followed as a reader would. See `CONTRIBUTING.md`.
 
+mod argo_cd;
 mod connecting;
 mod every_page;
 mod gitops;

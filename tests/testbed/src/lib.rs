@@ -2,6 +2,7 @@
 //! is linked into `berth`.
 
 pub mod agent;
+pub mod argocd;
 pub mod chart;
 mod control_plane;
 pub mod installers;
