@@ -180,6 +180,17 @@ async fn set_user_values(cluster: &Cluster<'_>, values: Value) {
     }
 }
 
+/// Does what `flux reconcile helmrelease --reset` does.
+async fn reset(release: &Object) {
+    let annotations = json!({
+        "reconcile.fluxcd.io/requestedAt": "reset",
+        "reconcile.fluxcd.io/resetAt": "reset",
+    });
+    release
+        .patch(json!({"metadata": {"annotations": annotations}}))
+        .await;
+}
+
 /// Waits until `AgentConfigured` has this reason, and a message with these words.
 async fn complaint(cluster: &Cluster<'_>, reason: &str, words: &str) -> String {
     const CONDITION: &str = "AgentConfigured";

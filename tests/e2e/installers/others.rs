@@ -5,7 +5,7 @@ use testbed::installers::{Installer, TELEPORT_REPOSITORY};
 use testbed::proxy::Match;
 
 use super::verdicts::wait_fails;
-use super::{CAAPH_LABEL, CHART, Stack, complaint};
+use super::{CAAPH_LABEL, CHART, Stack, complaint, reset};
 
 with_each_installer!(a_users_helm_release_gets_only_references_and_its_verdict_is_relayed);
 
@@ -41,8 +41,7 @@ async fn a_users_helm_release_gets_only_references_and_its_verdict_is_relayed(
     let said = wait_fails(&stack, &cluster).await;
     assert!(said.contains("RetriesExceeded") && said.contains("quota exceeded"));
     workload.refuse(None).await;
-    let again = "reconcile.fluxcd.io/requestedAt";
-    release.annotate(again, Some("1")).await;
+    reset(&release).await;
     cluster.condition("Ready").await;
     cluster.condition("AgentConfigured").await;
 

@@ -5,7 +5,7 @@ use testbed::installers::{Action, Installer, TELEPORT_REPOSITORY};
 use testbed::teleport::{SERVER_VERSION, Token};
 use testbed::{Crd, World};
 
-use super::{CHART, both};
+use super::{CHART, both, reset};
 
 fn identity(world: &World, name: &str) -> Value {
     json!({"proxyAddr": world.link.address(), "kubeClusterName": name})
@@ -69,6 +69,8 @@ async fn flux_needs_each_input_and_watches_only_labelled_values() {
     release
         .annotate("reconcile.fluxcd.io/requestedAt", Some("1"))
         .await;
+    is("InstallFailed", "a webhook denied it").await;
+    reset(&release).await;
     is("InstallSucceeded", SERVER_VERSION).await;
     assert!(world.teleport.has_agent("first"));
 

@@ -87,7 +87,7 @@ async fn waiting_ends_when_someone_suspends_the_release_and_berth_does_not_resum
 
     workload.refuse(None).await;
     stack.ready("later").await;
-    assert_eq!(workload.actions(), []);
+    assert!(workload.pod().is_err());
     release.patch(json!({"spec": {"suspend": false}})).await;
     cluster.condition("Ready").await;
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::repository::Indexes;
-use super::{Problem, REQUEST_ANNOTATION};
+use super::{Problem, REQUEST_ANNOTATION, RESET_ANNOTATION};
 use crate::installers::charts::{Charts, Values};
 use crate::installers::management::{data, name, namespace};
 use crate::installers::{Shared, entries, text, text_or};
@@ -66,6 +66,21 @@ impl Inputs {
             watched
                 .map(|object| &object["resourceVersion"])
                 .collect::<Vec<_>>(),
+        ])
+    }
+
+    /// What must change before Flux counts failures anew. A request to reconcile is too little.
+    pub fn attempt(&self) -> Value {
+        let metadata = &self.release["metadata"];
+        let values = self
+            .referenced
+            .iter()
+            .flatten()
+            .map(|object| &object["data"]);
+        json!([
+            metadata["generation"],
+            metadata["annotations"][RESET_ANNOTATION],
+            Vec::from_iter(values),
         ])
     }
 

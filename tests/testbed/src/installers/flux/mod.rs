@@ -15,6 +15,7 @@ use super::{Shared, text};
 use crate::{Crd, tbot};
 
 pub(super) const REQUEST_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
+const RESET_ANNOTATION: &str = "reconcile.fluxcd.io/resetAt";
 const FINALIZER: &str = "finalizers.fluxcd.io";
 
 /// By the UID of each release that needs no retry, what it was last reconciled on. Until that
@@ -22,6 +23,8 @@ const FINALIZER: &str = "finalizers.fluxcd.io";
 #[derive(Default)]
 pub(super) struct Memory {
     triggers: HashMap<String, Value>,
+    /// By the UID of each release whose retries are used up, what they were used up on.
+    exhausted: HashMap<String, Value>,
     indexes: repository::Indexes,
 }
 
@@ -94,6 +97,12 @@ pub(super) async fn reconcile(shared: &Shared, memory: &mut Memory) -> Result<bo
         if memory.triggers.get(&uid) == Some(&triggers) {
             continue;
         }
+        if memory.exhausted.get(&uid) == Some(&inputs.attempt()) {
+            status.fields["lastHandledReconcileAt"] =
+                object["metadata"]["annotations"][REQUEST_ANNOTATION].clone();
+            management.set_status(&mut object, &status.fields).await?;
+            continue;
+        }
         if status.get("Ready").is_null() {
             // The first pass only makes the HelmChart, which is not built yet.
             status.set("Ready", "False", "SourceNotReady", "HelmChart is not ready");
@@ -104,6 +113,9 @@ pub(super) async fn reconcile(shared: &Shared, memory: &mut Memory) -> Result<bo
             object["metadata"]["annotations"][REQUEST_ANNOTATION].clone();
         let is_final = conclude(&mut status, outcome);
         management.set_status(&mut object, &status.fields).await?;
+        if status.get("Stalled")["reason"] == "RetriesExceeded" {
+            memory.exhausted.insert(uid.clone(), inputs.attempt());
+        }
         if is_final {
             memory.triggers.insert(uid, triggers);
         } else {
