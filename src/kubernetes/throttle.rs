@@ -26,10 +26,10 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    /// Barely waits, since callers have their own backoff and a waiting worker blocks other work.
+    /// Never waits, since callers have their own backoff and a waiting worker blocks other work.
     pub const OPERATOR: Self = Self {
         longest_pause: LONGEST_PAUSE,
-        longest_wait: Duration::from_secs(1),
+        longest_wait: Duration::ZERO,
         resends: 0,
     };
 
