@@ -6,16 +6,13 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::{
-    sync::{Notify, Semaphore},
-    task::JoinSet,
-};
+use tokio::{sync::Notify, task::JoinSet};
 use tokio_util::task::TaskTracker;
 
 use super::{
     cache::{LevelState, Wakes, routine},
     options::Options,
-    queue::{EventQueue, JoinQueue, PacedQueue, Queue, TbotQueue},
+    queue::{EventQueue, JoinQueue, PacedQueue, Permits, Queue, TbotQueue},
     state::OperatorState,
 };
 use crate::{
@@ -50,9 +47,7 @@ pub struct Operator {
     pub placeholder_client: Client,
     pub leadership: Leadership,
     pub metrics: Arc<Metrics>,
-    pub permits: Permits,
-    /// User values can be a megabyte each, and many times that while they are parsed.
-    pub user_values_permits: Semaphore,
+    pub limits: Limits,
     pub tbot: TbotQueue,
     pub events: EventQueue,
     pub joins: JoinQueue,
@@ -72,20 +67,24 @@ pub struct Operator {
 
 /// Background calls queue here before their timeout starts. Each type has its own limit, so that
 /// none waits behind another.
-pub struct Permits {
-    pub tokens: Semaphore,
-    pub certificates: Semaphore,
-    pub probes: Semaphore,
-    pub revocations: Semaphore,
+pub struct Limits {
+    pub tokens: Permits,
+    pub certificates: Permits,
+    pub probes: Permits,
+    pub revocations: Permits,
+    /// User values can be a megabyte each, and many times that while they are parsed.
+    pub user_values: Permits,
 }
 
-impl Default for Permits {
+impl Default for Limits {
     fn default() -> Self {
         Self {
-            tokens: Semaphore::new(12),
-            certificates: Semaphore::new(32),
-            probes: Semaphore::new(16),
-            revocations: Semaphore::new(8),
+            tokens: Permits::new(12, 24),
+            certificates: Permits::new(32, 64),
+            // A tenant can make its cluster's probes hang, so several namespaces must fit.
+            probes: Permits::new(16, 64),
+            revocations: Permits::new(8, 16),
+            user_values: Permits::new(1, 2),
         }
     }
 }
@@ -116,8 +115,7 @@ impl Operator {
             metrics,
             state: Mutex::default(),
             queue: Queue::default(),
-            permits: Permits::default(),
-            user_values_permits: Semaphore::new(2),
+            limits: Limits::default(),
             tbot: TbotQueue::default(),
             events: EventQueue::default(),
             work: TaskTracker::new(),

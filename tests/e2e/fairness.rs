@@ -6,6 +6,7 @@
 
 use futures::future::join_all;
 use testbed::proxy::{Injected, Match};
+use testbed::teleport::{Fault, Method};
 use testbed::world::{Berth, Cluster, Launch};
 use testbed::{World, eventually};
 
@@ -122,6 +123,27 @@ async fn a_flood_of_grants_past_the_limit_holds_up_no_neighbour() {
     site.create_grants().await;
 
     site.assert_the_neighbour_is_served(&hung).await;
+}
+
+#[tokio::test]
+async fn probes_that_hang_hold_up_no_neighbours_probe() {
+    // This is more than one namespace's share of the probes.
+    const STUCK: usize = 20;
+    let site = Site::start(&["--teleport-timeout=1h"]).await;
+    let teleport = &site.world.teleport;
+    let probes = || teleport.calls_of(Method::Kubernetes).len();
+    site.world.cluster("prod").condition("Reachable").await;
+    let before = probes();
+    teleport.inject(Method::Kubernetes, Fault::WithholdReply, 16);
+    for cluster in site.create_clusters(STUCK).await {
+        cluster.join().await;
+        cluster.kubeconfig().await;
+    }
+    eventually("the probes to hang", async || probes() >= before + 16).await;
+
+    let cluster = ready_in(&site.world, &site.world.tenant, "new").await;
+
+    cluster.condition("Reachable").await;
 }
 
 #[tokio::test]

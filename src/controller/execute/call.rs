@@ -147,10 +147,10 @@ async fn attempt(
     need: watch::Receiver<Need>,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let permits = &operator.permits;
+    let limits = &operator.limits;
     match call {
         Call::Tokens(calls) => {
-            let _permit = permits.tokens.acquire().await;
+            let _permit = limits.tokens.acquire(&key.namespace).await;
             if !call.only_looks_up() {
                 fence(operator)?;
             }
@@ -176,7 +176,7 @@ async fn attempt(
                     turn_to_lock(operator, key).await;
                 }
             }
-            let _permit = permits.revocations.acquire().await;
+            let _permit = limits.revocations.acquire(&key.namespace).await;
             fence(operator)?;
             let client = client(operator)?;
             eviction::run(operator, &client, cluster, due, &mut outcome.evicted)
@@ -184,7 +184,7 @@ async fn attempt(
                 .map_err(failed)
         }
         Call::Probe(_, kubeconfig) => {
-            let _permit = permits.probes.acquire().await;
+            let _permit = limits.probes.acquire(&key.namespace).await;
             let settings = &operator.options.teleport;
             let probed = teleport::probe(kubeconfig, &settings.environment, settings.timeout).await;
             probed.map_err(|error| Failure::Other(Reason::ProbeFailed.because(error)))
@@ -193,20 +193,20 @@ async fn attempt(
     }
 }
 
-/// Tokens do not wait for the locks' turns. A permit is taken only after the turn, so that one
-/// namespace's backlog of locks cannot hold all permits.
+/// Tokens do not wait for the locks' turns. A permit is taken only after the turn, so that a
+/// backlog of locks holds none.
 async fn revoke(
     operator: &Operator,
     key: &Key,
     due: &Revocations,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let permits = &operator.permits.revocations;
+    let permits = &operator.limits.revocations;
     let message = format!("berth revoked this kubeconfig of Cluster {key}");
     let locking = async {
         for (instance, until) in &due.instances {
             turn_to_lock(operator, key).await;
-            let _permit = permits.acquire().await;
+            let _permit = permits.acquire(&key.namespace).await;
             fence(operator)?;
             let client = client(operator)?;
             client
@@ -221,7 +221,7 @@ async fn revoke(
     };
     let deleting = async {
         for token in &due.tokens {
-            let _permit = permits.acquire().await;
+            let _permit = permits.acquire(&key.namespace).await;
             fence(operator)?;
             client(operator)?
                 .delete_token(token)

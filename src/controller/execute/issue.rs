@@ -36,13 +36,17 @@ pub async fn run(
             let (kubeconfig, instance) = from_a_bot(operator, key, request, level, need).await?;
             (kubeconfig, Some(instance))
         }
-        None => (reissue(operator, request).await?, None),
+        None => (reissue(operator, key, request).await?, None),
     };
     Ok(request.answered(kubeconfig, instance, Utc::now().trunc_subsecs(3)))
 }
 
-async fn reissue(operator: &Operator, request: &CertificateRequest) -> Result<Kubeconfig, Failure> {
-    let _permit = operator.permits.certificates.acquire().await;
+async fn reissue(
+    operator: &Operator,
+    key: &Key,
+    request: &CertificateRequest,
+) -> Result<Kubeconfig, Failure> {
+    let _permit = operator.limits.certificates.acquire(&key.namespace).await;
     client(operator)?
         .issue_kubeconfig(&request.cluster, &request.endpoint, request.ttl)
         .await

@@ -91,7 +91,12 @@ impl Executor<'_> {
 
     pub(super) async fn read_user_values(&self, key: &Key) -> Result<(), Failure> {
         let at = names::user_values(key);
-        let _permit = self.operator.user_values_permits.acquire().await;
+        let _permit = self
+            .operator
+            .limits
+            .user_values
+            .acquire(&key.namespace)
+            .await;
         let version = self.operator.state().cache.user_values.version(&at);
         let object: Option<UserValuesObject> =
             self.client.get(&Kind::ConfigMap.resource(), &at).await?;

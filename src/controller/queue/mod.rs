@@ -4,6 +4,7 @@ mod clusters;
 mod events;
 mod joins;
 mod paced;
+mod permits;
 mod tbot;
 
-pub use self::{clusters::*, events::*, joins::*, paced::*, tbot::*};
+pub use self::{clusters::*, events::*, joins::*, paced::*, permits::Permits, tbot::*};
