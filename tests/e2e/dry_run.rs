@@ -1,10 +1,11 @@
 //! `berth run --dry-run` says what it would do, does none of it, and ends.
 
 use serde_json::json;
-use testbed::World;
+use testbed::agent::Agent;
 use testbed::installers::Issuer;
 use testbed::proxy::{Link, Match, Verb};
 use testbed::teleport::{Call, KeyKind, Method};
+use testbed::{World, eventually};
 
 use crate::enrolment::joined;
 use crate::old_operator;
@@ -167,6 +168,27 @@ async fn it_names_all_that_a_run_then_makes_for_an_agent_with_no_secret() {
             assert_says(&printed, &["create", &created.name]);
         }
     }
+}
+
+#[tokio::test]
+async fn it_shows_the_upgrade_that_an_agent_would_get_in_its_turn() {
+    let world = crate::world().defaults().start().await;
+    let berth = world.berth().args(["--install-agent=flux"]).start().await;
+    let cluster = world.create_cluster("alpha").await;
+    cluster.boot().await;
+    let release = cluster.agent_helm_release();
+    release.exists().await;
+    cluster.condition("TokensReady").await;
+    let install = async || Agent::install(&world.client, &world.tenant, &release.name).await;
+    let agent = eventually("the agent's values", install).await;
+    agent.join(&world.teleport).unwrap();
+    cluster.condition("Reachable").await;
+    berth.stop().await;
+
+    let flags = ["--install-agent=flux", "--agent-chart-version=18.99.0"];
+    let printed = dry_run(&world, &flags).await;
+
+    assert_says(&printed, &["update HelmRelease", &release.name]);
 }
 
 #[tokio::test]

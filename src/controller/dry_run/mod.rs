@@ -70,6 +70,8 @@ async fn predict(operator: &Operator, key: &Key) -> Vec<String> {
     {
         return Vec::new();
     }
+    // A rollout reaches every Cluster in the end, so each is shown as it is in its turn.
+    operator.state().record(key).has_rollout_turn = true;
     let mut taken = Vec::new();
     let mut verdict = None;
     for _ in 0..2 * MAX_ROUNDS {

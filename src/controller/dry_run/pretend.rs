@@ -15,7 +15,7 @@ use crate::{
         watch::kinds::{Clusters, GrantObjects, Own, UsersReleases},
     },
     model::{Cluster, Content, ReferenceEdit, Release, Revision, Stored, Time},
-    plan::{Call, Credential, Observed, Origin, TbotChange, TokenCall},
+    plan::{Call, Credential, Observed, Origin, TbotChange, TokenCall, rollout},
 };
 
 /// Pretended revisions are newer than any real one, so that no watch event replaces them.
@@ -135,7 +135,7 @@ pub fn release_after(edit: &ReferenceEdit) -> Release {
     release
 }
 
-/// `None` for a probe and for most certificates, whose answers cannot be foreseen.
+/// `None` for a routine probe and for most certificates, whose answers cannot be foreseen.
 pub fn answer(seen: &Observed, call: &Call, now: Time) -> Option<Outcome> {
     let mut outcome = Outcome::default();
     match call {
@@ -145,6 +145,7 @@ pub fn answer(seen: &Observed, call: &Call, now: Time) -> Option<Outcome> {
             let adopted = (current.origin == Origin::Adopted).then_some(current.kubeconfig)?;
             outcome.issued = Some(request.answered(adopted, None, now));
         }
+        Call::Probe(rollout::PROBE, _) => {}
         Call::Probe(..) => return None,
         Call::Evict(_, due) => {
             outcome.evicted = due

@@ -29,7 +29,7 @@ const PATIENCE: TimeDelta = TimeDelta::minutes(5);
 /// An agent gets a change only if a probe has just passed, since a dead one stays listed for long.
 const FRESH_PROBE: TimeDelta = TimeDelta::seconds(30);
 /// The rollout's probes are kept apart from the routine ones, which a restart takes on trust.
-const PROBE: Role = Role::AgentConfig;
+pub const PROBE: Role = Role::AgentConfig;
 
 #[derive(Default)]
 pub(super) struct Rollout {
