@@ -160,6 +160,10 @@ impl Role {
         self.is_beside_cluster() && !matches!(self, Self::HelmRelease | Self::HelmChartProxy)
     }
 
+    pub fn is_export(self) -> bool {
+        matches!(self, Self::FluxExport | Self::ArgoExport)
+    }
+
     /// Whether it is a Secret for users, with the label `berth.dev/state`.
     pub fn has_state(self) -> bool {
         matches!(self, Self::Kubeconfig | Self::Grant(_))

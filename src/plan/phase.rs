@@ -3,7 +3,7 @@
 use super::{Input, Subject, claim, finalizer, ledger, scope};
 use crate::{
     api::{Field, Problem, Reason, Role},
-    model::{Cluster, Stored},
+    model::Cluster,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,15 +94,17 @@ fn of_deleting(input: &Input, cluster: &Cluster) -> Phase {
 }
 
 /// Whether a ledger records the deletion of every Cluster that the remaining objects were made for.
+/// An export does not count, since one that a vanished Cluster has left stays for good.
 fn was_deleted(input: &Input) -> bool {
-    let deleted: Vec<_> = ledger::predecessors(input)
-        .filter(|record| record.ledger.is_deleted())
-        .map(|record| record.cluster_uid())
-        .collect();
-    let is_accounted_for = |object: &Stored| {
-        let made_for = object.fields.text(Field::ClusterUid);
-        made_for.is_none_or(|uid| deleted.contains(&uid))
-    };
-    let mut objects = Role::ALL.into_iter().filter_map(|role| input.owned(role));
-    !deleted.is_empty() && objects.all(|object| is_accounted_for(object))
+    let mut roles = Role::ALL.into_iter().filter(|role| !role.is_export());
+    ledger::predecessors(input).any(|record| record.ledger.is_deleted())
+        && !roles.any(|role| is_of_vanished_cluster(input, role))
+}
+
+/// Whether the object was made for a Cluster whose deletion no ledger records.
+pub(super) fn is_of_vanished_cluster(input: &Input, role: Role) -> bool {
+    input.text(role, Field::ClusterUid).is_some_and(|uid| {
+        !ledger::predecessors(input)
+            .any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid)
+    })
 }

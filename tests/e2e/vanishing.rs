@@ -1,5 +1,6 @@
 //! A Cluster that only vanished may be running elsewhere, so what others read stays.
 
+use serde_json::json;
 use testbed::World;
 use testbed::world::{Berth, Cluster, Launch, Object, Revisions, Snapshot};
 
@@ -84,6 +85,57 @@ async fn so_does_a_cluster_that_vanished_and_gc_while_its_agent_runs() {
     give_berth_its_chance(&world, berth, &exported.cluster).await;
     exporting(&world).output(&["gc", "--yes"]).await.success();
 
+    exported.assert_only_the_credentials_went().await;
+}
+
+#[tokio::test]
+async fn so_does_gc_once_the_ledger_that_knew_the_name_has_been_retired() {
+    let world = crate::world().defaults().start().await;
+    let (exported, berth) = Exported::start(&world, "retired").await;
+    let ledger = exported.cluster.ledger().await;
+    berth.stop().await;
+    vanish(&exported.cluster).await;
+    let berth = exporting(&world).start().await;
+    exported.cluster.secret().gone().await;
+    let is_withdrawn = |now: &Snapshot| !now.data("config").unwrap().contains("keyData");
+    exported.export.until("is withdrawn", is_withdrawn).await;
+    berth.stop().await;
+    ledger.delete().await;
+
+    exporting(&world).output(&["gc", "--yes"]).await.success();
+
+    exported.assert_only_the_credentials_went().await;
+}
+
+#[tokio::test]
+async fn an_export_that_a_vanished_cluster_left_does_not_hide_its_successors_deletion() {
+    let world = crate::world().defaults().start().await;
+    let (exported, berth) = Exported::start(&world, "reused").await;
+    berth.stop().await;
+    vanish(&exported.cluster).await;
+    let _berth = exporting(&world).start().await;
+    exported.cluster.secret().gone().await;
+    let successor = world.create_cluster("reused").await;
+    successor.condition("TokensReady").await;
+    let mut finalizers = successor.exists().await["metadata"]["finalizers"].clone();
+    finalizers
+        .as_array_mut()
+        .unwrap()
+        .push("example.com/hold".into());
+    successor
+        .patch(json!({"metadata": {"finalizers": finalizers}}))
+        .await;
+
+    successor.delete().await;
+    let is_released = |now: &Snapshot| now["metadata"]["finalizers"] == json!(["example.com/hold"]);
+    successor
+        .until("has lost berth's finalizer", is_released)
+        .await;
+    successor
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await;
+
+    successor.agent_token().gone().await;
     exported.assert_only_the_credentials_went().await;
 }
 

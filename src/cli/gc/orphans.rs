@@ -12,7 +12,7 @@ use super::{
     uses::{Uses, is_alive, readable},
 };
 use crate::{
-    api::{Entry, Key, Layout, Ledger, Names, Naming, names},
+    api::{Entry, Key, Layout, Ledger, Naming, names},
     cli::output::count,
     credential::{Registration, Token},
     model::Recognised,
@@ -53,14 +53,7 @@ pub fn find<'a>(
     let mut garbage = Garbage::default();
     let mut tokens = Vec::new();
     for (cluster, objects) in absent {
-        let name = teleport_name(&cluster, &objects, settings);
-        tokens.extend(add_objects(
-            &mut garbage,
-            &cluster,
-            &name,
-            objects,
-            uses.as_ref(),
-        ));
+        tokens.extend(add_objects(&mut garbage, &cluster, objects, uses.as_ref()));
     }
     if let Some(uses) = &uses {
         tokens.extend(unclaimed(inventory, uses.registry, layout, &others_ledgers));
@@ -71,28 +64,15 @@ pub fn find<'a>(
     garbage
 }
 
-/// The name that an absent Cluster had, as far as its objects still show it.
-fn teleport_name(cluster: &Key, objects: &[Recognised], settings: &Settings) -> String {
-    let layout = &settings.layout;
-    if let Some(ledger) = objects.iter().find_map(|found| readable(found.object)) {
-        return ledger.names.teleport(layout, cluster);
-    }
-    let naming = objects
-        .iter()
-        .find_map(|found| found.object.naming(layout, found.role, cluster));
-    Names::without_suffix(naming.unwrap_or(settings.naming)).teleport(layout, cluster)
-}
-
 /// Adds the objects of an absent Cluster that may go, and returns the tokens of its ledgers.
 fn add_objects<'a>(
     garbage: &mut Garbage<'a>,
     cluster: &Key,
-    teleport_name: &str,
     objects: Vec<Recognised<'a>>,
     uses: Option<&Uses>,
 ) -> Vec<(Token, Registration)> {
     let doubt = match uses {
-        Some(uses) => uses.of_cluster(teleport_name, &objects),
+        Some(uses) => uses.of_cluster(cluster, &objects),
         None => Some("Teleport could not be asked whether it lives on".into()),
     };
     let mut tokens = Vec::new();

@@ -6,11 +6,14 @@ use chrono::{DateTime, Utc};
 
 use super::inventory::{Inventory, Registry};
 use crate::{
-    api::{Entry, Ledger, LedgerError},
+    api::{Entry, Key, Ledger, LedgerError, names},
     credential::{Registration, Token},
     model::{Listed, Recognised, Stored},
     plan::ledger,
+    teleport::Agent,
 };
+
+const HAS_AGENT: &str = "its agent is in Teleport";
 
 pub struct Uses<'a> {
     pub registry: &'a Registry,
@@ -78,7 +81,7 @@ impl<'a> Uses<'a> {
         }
     }
 
-    pub fn of_cluster(&self, teleport_name: &str, objects: &[Recognised]) -> Option<String> {
+    pub fn of_cluster(&self, cluster: &Key, objects: &[Recognised]) -> Option<String> {
         for found in objects {
             if possible_tokens(found.object).any(|token| self.holders.contains_key(&token)) {
                 return Some(format!(
@@ -92,12 +95,16 @@ impl<'a> Uses<'a> {
         if !ledgers.is_empty() && ledgers.iter().all(Ledger::is_deleted) {
             return None;
         }
-        self.agent(teleport_name)
+        let mut agents = self.registry.agents.iter();
+        let has_agent = agents.any(|agent| {
+            agent.expires_at.is_none_or(|expiry| expiry > self.now) && may_be_of(agent, cluster)
+        });
+        has_agent.then(|| HAS_AGENT.into())
     }
 
     fn agent(&self, teleport_name: &str) -> Option<String> {
         let has_joined = self.registry.joined.contains(teleport_name);
-        has_joined.then(|| "its agent is in Teleport".into())
+        has_joined.then(|| HAS_AGENT.into())
     }
 
     /// Whether the ledger of a Cluster that is gone may go too.
@@ -116,6 +123,17 @@ impl<'a> Uses<'a> {
         };
         ledger::need(&without_tokens, self.now).is_none() && !recorded.all_tokens().any(is_held)
     }
+}
+
+/// Without its ledger, neither a Cluster's suffix nor the management cluster that it has moved to is
+/// known. So any agent counts whose name could be that of this Cluster.
+fn may_be_of(agent: &Agent, cluster: &Key) -> bool {
+    let namespace = agent.labels.namespace.as_deref();
+    let is_named = names::with_and_without_suffix(&agent.cluster).any(|name| {
+        let rest = name.strip_suffix(&*cluster.name);
+        rest.is_some_and(|rest| rest.ends_with(['.', '-']))
+    });
+    is_named && namespace.is_none_or(|namespace| *namespace == *cluster.namespace)
 }
 
 /// Every word of the object's token fields, so that a token is found in any YAML layout.

@@ -6,7 +6,7 @@ use super::{Attempts, CallResults, Gathered, LastGood, Objects, Observed, Owners
 use crate::{
     api::{Field, Key, Ledger, Role, Status, names},
     model::{Cluster, Fields, Owner, Reference, Stored, Time},
-    plan::{Phase, Policy, Progress, Settings, Task, adoption, policy::policy},
+    plan::{Phase, Policy, Progress, Settings, Task, adoption, phase, policy::policy},
 };
 
 pub struct Input<'a> {
@@ -57,6 +57,9 @@ impl<'a> Input<'a> {
     }
 
     pub fn policy(&self, role: Role) -> Policy {
+        if self.phase == Phase::Deleted && phase::is_of_vanished_cluster(self, role) {
+            return policy(&Phase::Vanished, role);
+        }
         policy(&self.phase, role)
     }
 
