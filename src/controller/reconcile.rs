@@ -111,7 +111,9 @@ async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Requeue>
             return None;
         }
         let (seen, round) = begin_round(operator, item);
-        if let (true, Some(planned)) = (round.is_last(), &round.planned) {
+        if round.is_last()
+            && let Some(planned) = &round.planned
+        {
             operator
                 .metrics
                 .reconcile(result(planned), started.elapsed());

@@ -21,7 +21,7 @@ use crate::{
 
 /// There are none unless berth runs in shards.
 pub fn reads(input: &Input) -> Vec<Request> {
-    if shard::needs_confirmation(input) && !input.gathered.confirms(&input.seen.subject) {
+    if shard::needs_confirmation(input) {
         return vec![Request::Confirm];
     }
     let mut reads = Vec::new();

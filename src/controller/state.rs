@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Key, Kind, Role},
-    model::{Cluster, Grant, Stored},
+    model::{Cluster, Grant, Stored, Time},
     plan::{Settings, SmallMap, Task, shard, status::Summary},
 };
 
@@ -21,6 +21,8 @@ pub struct OperatorState {
     pub cache: Cache,
     pub teleport: TeleportState,
     pub records: HashMap<Key, Box<Record>>,
+    /// When berth last noticed that etcd may have been restored.
+    pub restored_at: Option<Time>,
 }
 
 #[derive(Default)]

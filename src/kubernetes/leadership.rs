@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use chrono::{DateTime, Utc};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -12,6 +13,7 @@ use tokio::{
 pub(super) struct Term {
     began: Instant,
     ends: Instant,
+    restored_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone)]
@@ -36,6 +38,11 @@ impl Leadership {
         self.0
             .as_ref()
             .is_none_or(|term| current(*term.borrow()).is_some())
+    }
+
+    /// When the Lease last showed that etcd may have been restored.
+    pub fn restored_at(&self) -> Option<DateTime<Utc>> {
+        self.0.as_ref()?.borrow().as_ref()?.restored_at
     }
 
     /// Waits until this process leads, or until it does not. `until(false)` also returns if the
@@ -88,10 +95,14 @@ impl LeadershipSender {
         Leadership(Some(self.0.subscribe()))
     }
 
-    pub fn extend(&self, ends: Instant) {
+    pub fn extend(&self, ends: Instant, restored_at: Option<DateTime<Utc>>) {
         self.0.send_modify(|term| {
             let began = current(*term).map_or_else(Instant::now, |term| term.began);
-            *term = Some(Term { began, ends });
+            *term = Some(Term {
+                began,
+                ends,
+                restored_at,
+            });
         });
     }
 
@@ -120,7 +131,7 @@ mod tests {
         let leadership_sender = LeadershipSender::new();
         let leadership = leadership_sender.leadership();
         assert!(!leadership.is_leader());
-        leadership_sender.extend(Instant::now() + TERM);
+        leadership_sender.extend(Instant::now() + TERM, None);
         assert!(leadership.is_leader());
         advance(TERM).await;
         assert!(!leadership.is_leader());
@@ -130,15 +141,15 @@ mod tests {
     async fn a_renewal_continues_the_term_but_a_gap_ends_it() {
         let leadership_sender = LeadershipSender::new();
         let leadership = leadership_sender.leadership();
-        leadership_sender.extend(Instant::now() + TERM);
+        leadership_sender.extend(Instant::now() + TERM, None);
         let mut lost = pin!(leadership.until(false));
         for _ in 0..3 {
             assert!(lost.as_mut().now_or_never().is_none());
             advance(TERM / 2).await;
-            leadership_sender.extend(Instant::now() + TERM);
+            leadership_sender.extend(Instant::now() + TERM, None);
         }
         advance(TERM).await;
-        leadership_sender.extend(Instant::now() + TERM);
+        leadership_sender.extend(Instant::now() + TERM, None);
         assert!(lost.now_or_never().is_some());
     }
 }

@@ -149,8 +149,9 @@ fn in_progress() -> Problem {
 fn unknown_history(until: Option<Time>) -> Problem {
     let until = until.map_or("it expires".into(), schedule::timestamp);
     Reason::HistoryUnknown.because(format_args!(
-        "Every kubeconfig that berth has a record of is locked. But the ledger was lost, restored \
-         from a backup or left behind by a move, so an earlier kubeconfig may work until {until}. \
+        "Every kubeconfig that berth has a record of is locked. But the ledger may be incomplete, \
+         as after a restore, a move or a crash that berth did not return from for minutes. So an \
+         earlier kubeconfig may work until {until}. \
          To stop it now, lock the level's bot with `tctl lock`, which stops the whole fleet's."
     ))
 }

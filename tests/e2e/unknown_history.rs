@@ -1,11 +1,13 @@
 //! `Revoked` is true only when no kubeconfig from before works. Without a record of what it issued,
 //! berth says that it does not know.
 
+use chrono::{SecondsFormat, TimeDelta, Utc};
 use serde_json::json;
 use testbed::teleport::Teleport;
 use testbed::world::{Cluster, Grant, Object, Snapshot};
 use testbed::{World, eventually};
 
+use crate::availability::lease;
 use crate::backup::{Lost, Saved, move_to};
 use crate::enrolment::{agent_token, is_dead, next_kubeconfig, published_tokens};
 use crate::teams::{REVOKE, gets_locked, granted, open_to_grants};
@@ -153,10 +155,7 @@ async fn a_restored_ledger_locks_what_it_knows_and_does_not_vouch_for_what_came_
     let cluster = world.ready_cluster("prod").await;
     let backed_up = cluster.kubeconfig().await;
     let ledger = Saved::take([cluster.ledger().await]).await;
-    cluster.annotate("berth.dev/renew", Some("1")).await;
-    let later = next_kubeconfig(&cluster, &backed_up).await;
-    let is_renewed = |now: &Snapshot| now["status"]["observedRenew"] == "1";
-    cluster.access().until("is renewed", is_renewed).await;
+    let later = renew(&cluster).await;
     berth.stop().await;
     let lost = Lost::take(&cluster).await;
 
@@ -185,6 +184,113 @@ async fn nothing_is_confirmed_after_a_move() {
 
     assert_history_is_unknown(&new.access()).await;
     gets_locked(&target, &issued_here).await;
+}
+
+/// Returns the kubeconfig that `berth.dev/renew` brings.
+async fn renew(cluster: &Cluster<'_>) -> String {
+    let earlier = cluster.kubeconfig().await;
+    cluster.annotate("berth.dev/renew", Some("1")).await;
+    let is_renewed = |now: &Snapshot| now["status"]["observedRenew"] == "1";
+    cluster.access().until("is renewed", is_renewed).await;
+    next_kubeconfig(cluster, &earlier).await
+}
+
+#[tokio::test]
+async fn a_berth_that_lives_through_a_restore_of_etcd_confirms_nothing() {
+    let world = crate::world().private().defaults().start().await;
+    let launch = || {
+        world
+            .berth()
+            .args(["--leader-elect", "--lease-duration=6s"])
+    };
+    let berth = launch().start().await;
+    let cluster = world.ready_cluster("prod").await;
+    world.plane.back_up_etcd().await.unwrap();
+    renew(&cluster).await;
+    let lease = lease(&world, "berth");
+    let before = lease.exists().await;
+    lease.until("is renewed", |now| *now != before).await;
+
+    world.plane.restore_etcd().await.unwrap();
+    let is_marked = |now: &Snapshot| now.annotation("berth.dev/restore-noticed-at").is_some();
+    lease.until("records the restore", is_marked).await;
+    // The doubt must outlast the process that saw the restore.
+    berth.stop().await;
+    let _berth = launch().start().await;
+    cluster.annotate(REVOKE, Some("1")).await;
+
+    assert_history_is_unknown(&cluster.access()).await;
+}
+
+#[tokio::test]
+async fn nor_does_one_that_starts_after_it_and_finds_an_old_lease() {
+    let world = crate::world().defaults().start().await;
+    let launch = || {
+        world
+            .berth()
+            .args(["--leader-elect", "--lease-duration=6s"])
+    };
+    let berth = launch().start().await;
+    let earlier = world.ready_cluster("prod").await;
+    berth.kill().await;
+    // This is all that tells a snapshot from an hour ago from the present.
+    let an_hour_ago = Utc::now() - TimeDelta::hours(1);
+    let renewed = an_hour_ago.to_rfc3339_opts(SecondsFormat::Micros, true);
+    lease(&world, "berth")
+        .patch(json!({"spec": {"renewTime": renewed}}))
+        .await;
+
+    let _berth = launch().start().await;
+    earlier.annotate(REVOKE, Some("1")).await;
+    assert_history_is_unknown(&earlier.access()).await;
+
+    let later = world.ready_cluster("new").await;
+    later.annotate(REVOKE, Some("1")).await;
+    later.condition("Revoked").await;
+}
+
+#[tokio::test]
+async fn revoke_does_not_vouch_for_a_restored_ledger_whose_cluster_is_not_back() {
+    let world = crate::world().defaults().start().await;
+    let berth = world.start_berth().await;
+    let cluster = world.ready_cluster("prod").await;
+    let backed_up = cluster.kubeconfig().await;
+    let ledger = Saved::take([cluster.ledger().await]).await;
+    renew(&cluster).await;
+    berth.stop().await;
+    Lost::take(&cluster).await;
+    ledger.restore().await;
+    let _berth = world.start_berth().await;
+
+    let revoke = ["revoke", "--all", "--yes", "-n", &world.tenant];
+    let output = world.cli().output(&revoke).await;
+
+    assert!(!output.status.success(), "{output:?}");
+    assert!(output.stderr.contains("HistoryUnknown"), "{output:?}");
+    gets_locked(&world, &backed_up).await;
+}
+
+#[tokio::test]
+async fn a_token_that_a_move_left_behind_ends_with_a_revocation_on_the_target() {
+    let source = crate::world().defaults().start().await;
+    let target = crate::world().twin_of(&source).start().await;
+    let _source_berth = source.start_berth().await;
+    let _target_berth = target.berth().args(["--resync=1s"]).start().await;
+    let old = source.ready_cluster("prod").await;
+    let superseded = agent_token(&old).await;
+    renew(&old).await;
+    let new = move_to(&old, &source, &target).await;
+    new.kubeconfig().await;
+    let lists_it = |now: &Snapshot| now.data("ledger.json").unwrap().contains(&superseded);
+    new.ledger().await.until("lists the token", lists_it).await;
+    assert!(target.teleport.token(&superseded).is_some());
+    assert!(agent_token(&new).await != superseded);
+
+    new.annotate(REVOKE, Some("1")).await;
+
+    let is_deleted = |teleport: &Teleport| teleport.token(&superseded).is_none();
+    let deleted = target.teleport.until("the token to go", is_deleted);
+    deleted.await.unwrap();
 }
 
 #[tokio::test]

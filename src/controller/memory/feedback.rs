@@ -36,6 +36,8 @@ pub enum Feedback<'a> {
     TokenDeleted(Token),
     /// Teleport's list of tokens lacked this one.
     TokenUnlisted(Token),
+    /// Teleport's list has these tokens for the cluster, and its ledgers do not.
+    TokensUnrecorded(Vec<(Token, Registration)>),
     /// An agent under the cluster's name has come or gone.
     AgentChanged,
     /// No agent is left under the cluster's name.
@@ -110,6 +112,7 @@ impl Memory {
                     unlisted.push(token);
                 }
             }
+            Feedback::TokensUnrecorded(found) => self.remembered.results.unrecorded_tokens = found,
             Feedback::AgentChanged => {
                 self.remembered.results.probes = SmallMap::default();
                 self.retries.wait_for_tbot_afresh();

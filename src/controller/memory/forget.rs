@@ -150,16 +150,19 @@ impl Memory {
             evictions.any(|eviction| eviction.host == *host && eviction.is_due())
         });
 
-        // Until the Cluster has a ledger, the answers are what its tokens are recovered from.
-        if last_good.is_none() && !seen.objects.contains_key(&Role::Ledger) {
-            return;
-        }
         let entry = |token: &Token| {
             let mut entries = ledgers
                 .iter()
                 .flat_map(|ledger| ledger.all_tokens().chain(&ledger.revoked_tokens));
             entries.find(|entry| entry.token == *token)
         };
+        results
+            .unrecorded_tokens
+            .retain(|(token, _)| entry(token).is_none());
+        // Until the Cluster has a ledger, the answers are what its tokens are recovered from.
+        if last_good.is_none() && !seen.objects.contains_key(&Role::Ledger) {
+            return;
+        }
         results.registrations.retain(|token, registration| {
             entry(token).is_some_and(|entry| registration.is_none() || !entry.is_registered())
         });

@@ -173,14 +173,13 @@ fn admit(input: &Input, memory: &Memory, wanted: &[Step]) -> (Vec<Step>, Option<
         }
     }
 
-    match memory.retries.status_hold(&steps, input.now) {
-        None => {}
-        Some(hold) => {
-            if let (Hold::Until(time), true) = (hold, steps.iter().any(Step::is_status)) {
-                later.push(time);
-            }
-            steps.retain(|step| !step.is_status());
+    if let Some(hold) = memory.retries.status_hold(&steps, input.now) {
+        if let Hold::Until(time) = hold
+            && steps.iter().any(Step::is_status)
+        {
+            later.push(time);
         }
+        steps.retain(|step| !step.is_status());
     }
     (steps, later.into_iter().min())
 }

@@ -1,11 +1,17 @@
-//! Notices when a token in a ledger is no longer in Teleport.
+//! Compares the tokens in the ledgers with those in Teleport.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    time::Duration,
+};
+
+use chrono::Utc;
 
 use crate::{
-    api::retry,
+    api::{Key, retry},
     controller::{cache::routine, memory::Feedback, operator::Operator, queue::Lane},
-    credential::Token,
+    credential::{Registration, Token},
     random,
     teleport::{Client, Error},
 };
@@ -23,16 +29,22 @@ pub fn token_deleted(operator: &Operator, token: Token) {
     }
 }
 
-/// Lists all tokens, to find those deleted while the watch was down or another replica led.
+/// Lists all tokens, to find those deleted while the watch was down or another replica led, and
+/// those that an incomplete ledger lacks.
 pub async fn keep_auditing(
     operator: &Operator,
     client: &Client,
     sees_deletions: bool,
 ) -> Infallible {
     let mut failures = 0u32;
+    let mut is_new_term = true;
     loop {
         let term_begins = operator.term_began.notified();
-        let audited = if operator.queue.is_open() {
+        let is_due = is_new_term
+            || failures > 0
+            || !sees_deletions
+            || !incomplete_ledgers(operator).is_empty();
+        let audited = if is_due && operator.queue.is_open() {
             audit(operator, client).await
         } else {
             Ok(())
@@ -40,11 +52,7 @@ pub async fn keep_auditing(
         let pause = match audited {
             Ok(()) => {
                 failures = 0;
-                if sees_deletions {
-                    Duration::MAX
-                } else {
-                    operator.options.resync
-                }
+                operator.options.resync
             }
             Err(error) => {
                 failures = failures.saturating_add(1);
@@ -52,7 +60,7 @@ pub async fn keep_auditing(
                 retry::backoff(failures, MAX_AUDIT_PAUSE, random::fraction())
             }
         };
-        let _ = tokio::time::timeout(pause, term_begins).await;
+        is_new_term = tokio::time::timeout(pause, term_begins).await.is_ok();
     }
 }
 
@@ -62,15 +70,64 @@ async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
         let entries = stored.tokens().filter(|entry| entry.is_registered());
         expected.extend(entries.map(|entry| (entry.token.clone(), key.clone())));
     }
-    if !expected.is_empty() {
-        for (token, _) in client.list_tokens().await? {
-            expected.remove(&token);
-        }
+    if expected.is_empty() && incomplete_ledgers(operator).is_empty() {
+        return Ok(());
     }
+    let mut listed = client.list_tokens().await?;
+    listed.retain(|(token, _)| expected.remove(token).is_none());
+    report_unrecorded(operator, listed);
+
     let mut state = operator.state();
     for (token, key) in &expected {
         state.learn(key, Feedback::TokenUnlisted(token.clone()));
     }
     operator.wake(&state, routine(expected.into_values()));
     Ok(())
+}
+
+/// The Cluster of each ledger whose history is unknown, by its name in Teleport.
+fn incomplete_ledgers(operator: &Operator) -> HashMap<String, Key> {
+    let layout = &operator.settings().layout;
+    let now = Utc::now();
+    let mut clusters = HashMap::new();
+    for (key, stored) in operator.state().cache.ledgers() {
+        if let Some(ledger) = stored.ledger()
+            && ledger.history_unknown_until > Some(now)
+        {
+            clusters.insert(ledger.names.teleport(layout, key), key.clone());
+        }
+    }
+    clusters
+}
+
+fn report_unrecorded(operator: &Operator, tokens: Vec<(Token, Registration)>) {
+    let clusters = incomplete_ledgers(operator);
+    let mut state = operator.state();
+    // The ledgers are read again, since a token may have been made while Teleport was listing.
+    let mut recorded = HashSet::new();
+    for (_, stored) in state.cache.ledgers() {
+        recorded.extend(stored.tokens().map(|entry| entry.token.clone()));
+    }
+    let mut found = HashMap::<Key, Vec<_>>::new();
+    for (token, registration) in tokens {
+        let cluster = registration
+            .cluster
+            .as_ref()
+            .and_then(|name| clusters.get(name));
+        // A token without berth's label is someone else's, whatever cluster it names.
+        let is_berths = registration.installation.is_some() && token.is_secret();
+        if let Some(key) = cluster
+            && is_berths
+            && !recorded.contains(&token)
+        {
+            found
+                .entry(key.clone())
+                .or_default()
+                .push((token, registration));
+        }
+    }
+    for (key, tokens) in found {
+        state.learn(&key, Feedback::TokensUnrecorded(tokens));
+        operator.wake(&state, vec![(key, Lane::Routine)]);
+    }
 }

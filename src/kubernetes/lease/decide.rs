@@ -22,6 +22,11 @@ impl Timing {
     pub fn term(self) -> Duration {
         self.0 * 2 / 3
     }
+
+    /// No snapshot of etcd is taken and restored sooner than this, which is five minutes by default.
+    pub fn shortest_restore(self) -> Duration {
+        self.0 * 20
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

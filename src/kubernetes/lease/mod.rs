@@ -1,9 +1,11 @@
 //! Leader election on a Lease. Every write carries a resourceVersion, so only one claim can win.
 
 mod decide;
+mod restore;
 
 use std::{convert::Infallible, env, fs, future::pending, sync::Arc, time::Duration};
 
+use chrono::{DateTime, SubsecRound, Utc};
 use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
@@ -41,6 +43,8 @@ pub struct Elector {
     seen: Option<Seen>,
     /// When our last confirmed write was sent.
     renewed: Option<Instant>,
+    /// When this or an earlier process noticed that etcd may have been restored.
+    restored_at: Option<DateTime<Utc>>,
 }
 
 struct Seen {
@@ -74,6 +78,7 @@ impl Elector {
             leadership_sender,
             seen: None,
             renewed: None,
+            restored_at: None,
         };
         (elector, leadership)
     }
@@ -187,6 +192,9 @@ impl Elector {
         if self.seen.as_ref().is_some_and(|seen| seen.lease == lease) {
             return;
         }
+        if let Some(lease) = &lease {
+            self.look_for_restore(lease);
+        }
         let holder = match &lease {
             Some(lease) => Holder::of(&lease.spec.clone().unwrap_or_default(), &self.identity),
             None if self.seen.is_some() => Holder::Deleted,
@@ -203,9 +211,30 @@ impl Elector {
         });
     }
 
+    fn look_for_restore(&mut self, lease: &Lease) {
+        let now = Utc::now().trunc_subsecs(0);
+        let may_be_restored = match self.lease() {
+            Some(earlier) => restore::has_gone_back(earlier, lease),
+            None => restore::is_abandoned(lease, self.timing, now),
+        };
+        self.restored_at = self.restored_at.max(restore::recorded(lease));
+        if may_be_restored {
+            warn!(
+                "the Lease is old, as after a restore of etcd; no revocation is confirmed until \
+                 the kubeconfigs that the ledgers may lack have expired"
+            );
+            self.restored_at = Some(now);
+            // The next term plans every Cluster again, and so records the doubt in each ledger.
+            self.leadership_sender.end();
+        }
+    }
+
     async fn claim(&mut self) -> Result<(), Error> {
         let mut lease = self.lease().cloned().unwrap_or_default();
         lease.metadata.name = Some(self.key.name.to_string());
+        if let Some(noticed_at) = self.restored_at {
+            restore::record(&mut lease, noticed_at);
+        }
         let now = Some(MicroTime(Timestamp::now()));
         let spec = lease.spec.get_or_insert_default();
         if self.holder() != Some(Holder::Us) {
@@ -234,7 +263,8 @@ impl Elector {
             }
         };
         self.renewed = Some(sent);
-        self.leadership_sender.extend(sent + self.timing.term());
+        self.leadership_sender
+            .extend(sent + self.timing.term(), self.restored_at);
         self.observe(Some(written));
         Ok(())
     }

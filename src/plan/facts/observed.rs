@@ -9,7 +9,7 @@ use super::{AgentRecord, Grants, Teleport};
 use crate::{
     api::{Key, Kind, Layout, Names, Problem, Role, Status},
     credential::{BotInstance, Token},
-    model::{Cluster, Reference, Release, ReleaseState, Stored},
+    model::{Cluster, Reference, Release, ReleaseState, Stored, Time},
 };
 
 #[derive(Clone, Debug)]
@@ -53,6 +53,8 @@ pub struct Observed {
     pub agents_of_deleted: BTreeMap<String, Vec<AgentRecord>>,
     /// The instances, among those of the ledgers' certificates, on which Teleport has a lock.
     pub locked: Vec<BotInstance>,
+    /// When berth last noticed that etcd may have been restored, and the ledgers with it.
+    pub restored_at: Option<Time>,
     /// Whether its agent may have the next fleet-wide change.
     pub has_rollout_turn: bool,
     /// Fresh random values, in case the plan needs a node token and an agent token.

@@ -55,6 +55,8 @@ pub struct CallResults {
     pub registrations: SmallMap<Token, Option<Registration>>,
     /// Tokens that Teleport's list lacked. Lists lag, so each must be looked up to be sure.
     pub unlisted_tokens: Vec<Token>,
+    /// Secret tokens that Teleport lists under the cluster's name, and that no ledger records.
+    pub unrecorded_tokens: Vec<(Token, Registration)>,
     /// The kubeconfig that is on its way to each Secret.
     pub issued: SmallMap<Role, Issued>,
     pub locks: SmallMap<BotInstance, LockState>,

@@ -11,10 +11,22 @@ use crate::{
 
 /// Until when a kubeconfig may work that this ledger lacks.
 pub fn unknown_until(input: &Input, record: &Record) -> Option<Time> {
-    let since_backup = record
-        .restored_at()
-        .map(|at| last_expiry_if_issued_before(input, at));
-    record.ledger.history_unknown_until.max(since_backup)
+    let restores = record.stored.into_iter().flat_map(|stored| {
+        let of_etcd = input.seen.restored_at.filter(|at| stored.created_at <= *at);
+        // Until its second write a ledger lacks its Secret's UID, and so may be a copy.
+        let may_be_copy = !record.is_own && record.ledger.secret_uid.is_none() && !stored.immutable;
+        [
+            record.restored_at(),
+            of_etcd,
+            may_be_copy.then_some(stored.created_at),
+        ]
+    });
+    let since_restore = restores
+        .flatten()
+        .map(|at| last_expiry_if_issued_before(input, at))
+        .filter(|until| *until > input.now)
+        .max();
+    record.ledger.history_unknown_until.max(since_restore)
 }
 
 pub(super) fn last_expiry_if_issued_before(input: &Input, time: Time) -> Time {
@@ -22,9 +34,7 @@ pub(super) fn last_expiry_if_issued_before(input: &Input, time: Time) -> Time {
 }
 
 /// Takes over the certificates that still open the cluster, so that they can be locked.
-pub(super) fn with_inheritance(input: &Input, own: &Record, mut ledger: Ledger) -> Ledger {
-    ledger.history_unknown_until = unknown_until(input, own);
-
+pub(super) fn with_inheritance(input: &Input, mut ledger: Ledger) -> Ledger {
     // After a restore of etcd, memory knows of certificates that the stored ledger lacks.
     if let Some(remembered) = input.remembered_ledger() {
         ledger = inherit(input, ledger, remembered, Certificate::clone);

@@ -112,11 +112,13 @@ pub(super) fn plan(input: &Input, wanted: &Wanted) -> Ledgers {
 /// The next state of one ledger, or `None` if it is to be deleted.
 fn next(input: &Input, record: &Record, wanted: &Wanted) -> Option<Ledger> {
     let mut ledger = record.ledger.clone();
+    ledger.history_unknown_until = history::unknown_until(input, record);
     if record.is_own {
-        ledger = history::with_inheritance(input, record, ledger);
+        ledger = history::with_inheritance(input, ledger);
         ledger = with_deletion(input, ledger);
     }
     ledger = certificates::judged(input, record, ledger);
+    ledger = recovery::with_unrecorded_tokens(input, record, ledger);
     ledger = tokens::without_revoked(input, ledger);
     if !record.is_own {
         ledger = eviction::advanced(input, record, ledger);

@@ -16,7 +16,7 @@ use crate::{
     api::{Entry, EntryState, Field, Ledger, Names, Revocation, RevocationState, Role, TokenKind},
     credential::{Registration, Token},
     model::{Cluster, Stored, Time, values},
-    plan::{Call, Input, Part, Progress, TokenCall, shard, teardown, want},
+    plan::{Call, Input, Part, Phase, Progress, TokenCall, shard, teardown, want},
 };
 
 /// What a ledger records for a token that never expires.
@@ -60,6 +60,43 @@ pub fn ledger_for_deletion(input: &Input, cluster: &Cluster) -> Result<Ledger, P
         }),
         outcome => outcome,
     }
+}
+
+/// A move takes only the newest tokens along, and a backup lacks the later ones. The others still
+/// work, so they are recorded too, and end with the next revocation or with the Cluster.
+pub(super) fn with_unrecorded_tokens(input: &Input, record: &Record, mut ledger: Ledger) -> Ledger {
+    // Otherwise they may be the tokens of a Cluster that has moved on, or of the name's next holder.
+    let holds_the_name = if record.is_own {
+        matches!(input.phase, Phase::Live | Phase::Deleting { .. })
+    } else {
+        ledger.is_deleted() && !ledger.names.is_reusable()
+    };
+    if !holds_the_name {
+        return ledger;
+    }
+    let name = ledger
+        .names
+        .teleport(&input.settings.layout, &input.seen.key);
+    for (token, found) in &input.results.unrecorded_tokens {
+        let is_recorded = ledger.holds(token)
+            || ledger
+                .revoked_tokens
+                .iter()
+                .any(|entry| entry.token == *token)
+            || input.ledger().is_some_and(|own| own.holds(token));
+        let Some(roles) = found.roles else { continue };
+        if is_recorded || found.cluster.as_ref() != Some(&name) {
+            continue;
+        }
+        let entry = entry(input, roles.into(), token.clone(), found, None);
+        if ledger.revocation.is_some() {
+            ledger.revoked_tokens.extend(entry);
+        } else {
+            // The last token of each kind is the one that is published.
+            ledger.tokens.splice(..0, entry);
+        }
+    }
+    ledger
 }
 
 fn recovered(input: &Input, cluster: &Cluster, renewal: Option<&str>) -> Result<Ledger, Part> {

@@ -18,6 +18,8 @@ pub enum Need {
     /// Until this time a kubeconfig would open the next cluster of this name.
     ReservedName(Time),
     Eviction,
+    /// Without the ledger, a revocation would look complete before this time.
+    UnknownHistory(Time),
 }
 
 /// What a ledger is still needed for, by its own content. The operator and `berth gc` both go by this.
@@ -40,7 +42,11 @@ pub fn need(ledger: &Ledger, now: Time) -> Option<Need> {
     {
         return Some(Need::ReservedName(until));
     }
-    eviction::is_unfinished(ledger, now).then_some(Need::Eviction)
+    if eviction::is_unfinished(ledger, now) {
+        return Some(Need::Eviction);
+    }
+    let unknown_until = ledger.history_unknown_until.filter(|until| *until > now);
+    unknown_until.map(Need::UnknownHistory)
 }
 
 /// Whether an earlier Cluster's ledger stays. `next` is its next state.
@@ -94,6 +100,11 @@ impl fmt::Display for Need {
                     schedule::timestamp(*until)
                 )
             }
+            Self::UnknownHistory(until) => write!(
+                f,
+                "kubeconfigs that it does not list may work until {}",
+                schedule::timestamp(*until)
+            ),
             Self::Eviction => {
                 f.write_str("its agent is yet to be evicted from Teleport, or may return")
             }

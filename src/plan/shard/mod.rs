@@ -41,7 +41,9 @@ pub fn needs_confirmation(input: &Input) -> bool {
         Subject::InScope(_) | Subject::Unknown => false,
     };
     let is_taking_over = !to_relabel(input).is_empty() || unclaimed_predecessor(input).is_some();
-    input.settings.shard().is_some() && (looks_gone || is_taking_over)
+    input.settings.shard().is_some()
+        && (looks_gone || is_taking_over)
+        && !input.gathered.confirms(&input.seen.subject)
 }
 
 /// The roles whose objects may be in another shard's hands.
@@ -64,13 +66,9 @@ pub fn roles_to_read(input: &Input) -> Vec<Role> {
 
 /// While a Cluster is being taken over from another shard, this is all that is planned for it.
 pub fn handover(input: &Input) -> Option<Part> {
-    if needs_confirmation(input) && !input.gathered.confirms(&input.seen.subject) {
+    if needs_confirmation(input) {
         return Some(Part::pending());
     }
-    let predecessor = unclaimed_predecessor(input).map(|stored| {
-        let fields = input.settings.marked_as_ours(stored.fields.clone());
-        want::other(input, Role::Ledger, stored, Some(fields))
-    });
     let objects = to_relabel(input).into_iter().map(|(role, stored)| {
         want::present(
             input,
@@ -78,7 +76,7 @@ pub fn handover(input: &Input) -> Option<Part> {
             input.settings.marked_as_ours(stored.fields.clone()),
         )
     });
-    let relabelled = Part::all(objects.chain(predecessor));
+    let relabelled = Part::all(objects.chain(claim_predecessor(input)));
 
     // A plan made without the ledger would withdraw the grants' kubeconfigs, or use wrong names.
     let lacks_ledger = roles_to_read(input).contains(&Role::Ledger)
@@ -106,10 +104,13 @@ pub fn namesakes_known(input: &Input) -> Part {
     if input.gathered.other_shards.namesakes.is_none() {
         return input.progress_of(Task::Namesakes).into();
     }
-    unclaimed_predecessor(input).map_or_else(Part::done, |stored| {
-        let fields = input.settings.marked_as_ours(stored.fields.clone());
-        want::other(input, Role::Ledger, stored, Some(fields))
-    })
+    claim_predecessor(input).unwrap_or_else(Part::done)
+}
+
+fn claim_predecessor(input: &Input) -> Option<Part> {
+    let stored = unclaimed_predecessor(input)?;
+    let fields = input.settings.marked_as_ours(stored.fields.clone());
+    Some(want::other(input, Role::Ledger, stored, Some(fields)))
 }
 
 /// The other shards' ledgers of this name must be known before the Cluster gets its own.

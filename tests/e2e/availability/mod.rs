@@ -63,6 +63,6 @@ impl Replica {
     }
 }
 
-fn lease(world: &World, name: &str) -> Object {
+pub fn lease(world: &World, name: &str) -> Object {
     world.object(ApiResource::erase::<Lease>(&()), &world.operator, name)
 }
