@@ -27,7 +27,8 @@ const TBOT_LOGS: &str = "read the log of the tbot that writes it, and see that T
 const JWT: &str =
     "run `berth check` as an administrator of the management cluster, or give --join-jwt-file";
 const REACH: &str = "see that --proxy-addr is a public address of Teleport's proxy, and check \
-    HTTPS_PROXY and the network between here and there";
+    HTTPS_PROXY and the network between here and there. If a private CA signed the proxy's \
+    certificate, set SSL_CERT_FILE to that CA's PEM file";
 /// How long the locks last that are made here.
 const LOCK_LIFETIME: TimeDelta = TimeDelta::minutes(1);
 

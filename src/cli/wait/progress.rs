@@ -61,7 +61,7 @@ fn by_status(
     now: DateTime<Utc>,
 ) -> Progress {
     let Some(status) = seen.status else {
-        return Progress::Waiting(format!("a status: {UNSEEN}"));
+        return Progress::Waiting(format!("a status. If none comes: {UNSEEN}"));
     };
     if let Some(condition) = goals.iter().find_map(|&goal| fatal(status, goal)) {
         return Progress::Failed(explain(condition));

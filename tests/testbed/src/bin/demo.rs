@@ -232,10 +232,9 @@ async fn follow(mut revisions: Revisions, mut steps: Vec<Step>, show: impl Fn(&s
 
 async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
     println!("\nStill running; Ctrl-C stops and removes everything.\n");
-    println!(
-        "  export KUBECONFIG={}\n",
-        world.plane.kubeconfig().display()
-    );
+    let web_ca = world.teleport.web_ca_file();
+    println!("  export KUBECONFIG={}", world.plane.kubeconfig().display());
+    println!("  export SSL_CERT_FILE={}\n", web_ca.display());
     for (what, value) in [
         ("kubectl", Tool::Kubectl.path().await?.display().to_string()),
         (
@@ -243,10 +242,6 @@ async fn show_addresses(world: &World, berth: &Berth) -> Result<()> {
             format!("http://{}/metrics", berth.address("metrics").await),
         ),
         ("Teleport stand-in", world.link.address().to_string()),
-        (
-            "Its web CA",
-            world.teleport.web_ca_file().display().to_string(),
-        ),
         ("Management cluster", MANAGEMENT_CLUSTER.into()),
         ("berth's namespace", world.operator.clone()),
         ("Kubeconfigs in", world.output.clone()),
