@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_the_action_that_was_put_off_is_held_back_and_no_worker_for_long() {
+    async fn only_the_action_that_was_put_off_is_held_back_and_no_worker_waits() {
         let action = |name| Action {
             verb: "create",
             resource: "secrets",
@@ -129,7 +129,8 @@ mod tests {
         assert!(Throttle::OPERATOR.admit(action("b")).await.is_ok());
         assert_eq!(started.elapsed(), Duration::ZERO);
         advance(Duration::from_millis(4500)).await;
-        assert!(Throttle::OPERATOR.admit(action("a")).await.is_ok());
+        assert!(Throttle::OPERATOR.admit(action("a")).await.is_err());
+        assert!(Throttle::COMMAND.admit(action("a")).await.is_ok());
         assert!(started.elapsed() >= pause);
     }
 }
