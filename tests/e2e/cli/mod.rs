@@ -21,7 +21,7 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use testbed::process::Output;
 use testbed::teleport::Record;
-use testbed::world::{Cluster, Object};
+use testbed::world::{Cluster, Object, Snapshot};
 use testbed::{Crd, World};
 
 /// Its stderr. Panics unless the command ended with this code.
@@ -85,7 +85,24 @@ async fn installed<'w>(
         object.exists().await;
     }
     cluster.condition("TokensReady").await;
+    if installer == "caaph" {
+        have_token_delivered(&cluster).await;
+    }
     (cluster, objects)
+}
+
+/// No installer runs here, so the manifests are made to look as if a token had been delivered
+/// before. berth then keeps the present one in them.
+async fn have_token_delivered(cluster: &Cluster<'_>) {
+    let manifests = cluster.join_manifests();
+    let earlier = json!({"manifests.yaml": "stringData: {auth-token: earlier}"});
+    manifests.patch(json!({"stringData": earlier})).await;
+    let token = crate::enrolment::agent_token(cluster).await;
+    let holds_it = |now: &Snapshot| {
+        now.data("manifests.yaml")
+            .is_some_and(|text| text.contains(&token))
+    };
+    manifests.until("holds the token", holds_it).await;
 }
 
 /// An agent with the label that `berth bootstrap` limits the bots to, and with no Cluster.
