@@ -1,19 +1,75 @@
 //! Random lives of a Cluster and its grants, under random combinations of the modes.
+//!
+//! `BERTH_TEST_LIVES=5000` runs more lives than usual.
+
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
-use crate::model::Stored;
+use crate::{credential::Roles, model::Stored};
 
-const LIVES: u64 = 100;
-/// These lose a ledger at moments that the first hundred do not reach.
+const LIVES: u64 = 120;
+/// With no [`Extras`], these lose a ledger at moments that few lives reach.
 const HARD_LIVES: [u64; 3] = [116, 323, 455];
 const GRANTS: [&str; 2] = ["a", "b"];
+const OLD_NODE_TOKEN: &str = "the-old-operators-node-token";
+const OLD_AGENT_TOKEN: &str = "the-old-operators-agent-token";
 const OTHERS_FINALIZER: &str = "cluster.cluster.x-k8s.io";
+
+/// The modes that fewer installations have. They are drawn apart from the rest of a life, so that a
+/// new one leaves the [`HARD_LIVES`] as they are.
+#[derive(Clone, Copy, Debug, Default)]
+struct Extras {
+    has_tbot_source: bool,
+    joins_by_key: bool,
+    has_caaph: bool,
+    may_be_ignored: bool,
+    is_from_old_operator: bool,
+}
+
+impl Extras {
+    fn draw(seed: u64) -> Self {
+        let mut random = Rng::with_seed(!seed);
+        let mut one_in = |lives: u8| random.u8(..lives) == 0;
+        Self {
+            has_tbot_source: one_in(4),
+            joins_by_key: one_in(3),
+            has_caaph: one_in(3),
+            may_be_ignored: one_in(2),
+            is_from_old_operator: one_in(4),
+        }
+    }
+}
+
+/// What some life must get to, or a mode or a check would be there in name only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Milestone {
+    KubeconfigFromTbot,
+    TokenWithoutSecret,
+    ChartProxy,
+    IgnoredWithAnAgent,
+    Adopted,
+    LockableKubeconfigInArgoCd,
+    UnseenDeletion,
+    ConfirmedRevocation,
+}
+
+const MILESTONES: [Milestone; 8] = [
+    Milestone::KubeconfigFromTbot,
+    Milestone::TokenWithoutSecret,
+    Milestone::ChartProxy,
+    Milestone::IgnoredWithAnAgent,
+    Milestone::Adopted,
+    Milestone::LockableKubeconfigInArgoCd,
+    Milestone::UnseenDeletion,
+    Milestone::ConfirmedRevocation,
+];
 
 struct Life {
     scene: Scene,
+    extras: Extras,
     random: Rng,
     /// The Cluster as it last was, to restore it from.
     last_seen: Cluster,
@@ -23,13 +79,18 @@ struct Life {
     published: Vec<(Option<Arc<str>>, Kubeconfig)>,
     /// Each request to revoke, with the kubeconfigs that it is meant to end.
     requests: Vec<(String, Vec<Kubeconfig>)>,
-    /// Whether berth can have seen a deletion of the Cluster that the objects were made for.
+    /// Whether someone has deleted the latest Cluster, which berth may never learn.
     was_deleted: bool,
+    /// The UIDs that the latest cluster has had, since each restore gives it another.
+    uids: Vec<Uid>,
+    /// Every UID of the clusters that berth has seen being deleted.
+    seen_deleted: BTreeSet<Uid>,
+    reached: BTreeSet<Milestone>,
     story: Vec<String>,
 }
 
 impl Life {
-    fn begin(seed: u64) -> Self {
+    fn begin(seed: u64, extras: Extras) -> Self {
         let mut random = Rng::with_seed(seed);
         let mut scene = Scene::new(Source::Direct);
         let settings = &mut scene.settings;
@@ -48,6 +109,23 @@ impl Life {
         }
         if random.bool() {
             settings.agent.installer = Installer::Flux;
+        }
+        if extras.has_caaph {
+            settings.agent.installer = Installer::Caaph;
+        }
+        if extras.has_tbot_source {
+            settings.source = Source::Tbot;
+            settings.levels.clear();
+        }
+        if extras.joins_by_key {
+            settings.agent.join = AgentJoin::Kubernetes;
+            scene.seen.signing_key = Ok(Some(1));
+        }
+        if extras.is_from_old_operator {
+            // Otherwise berth is first run without `--adopt`, and gets it at its next restart.
+            settings.adopt = random.u8(..4) > 0;
+            fill_as_old_operator(&mut scene);
+        } else if settings.agent.installer != Installer::None {
             scene.seen.agent_releases.found.clear();
         }
         scene.seen.grants.is_in_scope = true;
@@ -55,11 +133,15 @@ impl Life {
         scene.change(|cluster| cluster.revision.uid = "00000000".into());
         scene.set_own_agent();
         scene.ask(GRANTS[0], json!({}));
-        let story = vec![format!("seed {seed}: {:?}", scene.settings)];
+        let story = vec![format!("seed {seed}: {extras:?}, {:?}", scene.settings)];
         let last_seen = Cluster::clone(scene.seen.subject.cluster().unwrap());
         let mut life = Self {
             scene,
+            extras,
             random,
+            uids: vec![last_seen.revision.uid.clone()],
+            seen_deleted: BTreeSet::new(),
+            reached: BTreeSet::new(),
             last_seen,
             backup: Vec::new(),
             published: Vec::new(),
@@ -67,6 +149,7 @@ impl Life {
             was_deleted: false,
             story,
         };
+        life.note_kubeconfigs();
         life.settle_and_check();
         life
     }
@@ -83,23 +166,34 @@ impl Life {
         self.settle_and_check();
     }
 
+    /// Changes the Cluster, in berth's scope or not.
+    fn change(&mut self, change: impl FnOnce(&mut Cluster)) {
+        let mut cluster = Cluster::clone(self.scene.seen.subject.cluster().unwrap());
+        change(&mut cluster);
+        self.scene.seen.subject = if cluster.is_ignored {
+            Subject::OutOfScope(cluster.into())
+        } else {
+            Subject::InScope(cluster.into())
+        };
+    }
+
     fn befall_cluster(&mut self) -> &'static str {
         let now = self.scene.now;
-        match self.random.u8(..9) {
+        let choices = if self.extras.may_be_ignored { 11 } else { 9 };
+        match self.random.u8(..choices) {
             0 | 1 => {
                 let request = self.ask_to_revoke(None);
-                self.scene.change(|cluster| cluster.revoke = Some(request));
+                self.change(|cluster| cluster.revoke = Some(request));
                 "revoke the Cluster"
             }
             2 | 3 => {
-                self.scene
-                    .change(|cluster| cluster.paused = !cluster.paused);
+                self.change(|cluster| cluster.paused = !cluster.paused);
                 "pause or unpause"
             }
             4 => {
                 let is_held = self.random.bool();
                 self.was_deleted = true;
-                self.scene.change(|cluster| {
+                self.change(|cluster| {
                     cluster.deleted_at.get_or_insert(now);
                     cluster.finalizers.retain(|name| name != OTHERS_FINALIZER);
                     cluster
@@ -109,7 +203,7 @@ impl Life {
                 "delete"
             }
             5 => {
-                self.scene.change(|cluster| {
+                self.change(|cluster| {
                     cluster.moving = true;
                     cluster.deleted_at.get_or_insert(now);
                 });
@@ -126,20 +220,24 @@ impl Life {
                 self.bring_cluster();
                 "lose the management cluster, and restore it"
             }
-            _ => {
-                self.scene
-                    .change(|cluster| cluster.renew = Some(now.to_string()));
+            8 => {
+                self.change(|cluster| cluster.renew = Some(now.to_string()));
                 "renew"
+            }
+            _ => {
+                self.change(|cluster| cluster.is_ignored = !cluster.is_ignored);
+                "ignore it, or stop ignoring it"
             }
         }
     }
 
-    /// After a deletion the next Cluster is another cluster. Otherwise it is the same one, restored.
+    /// After a deletion the next Cluster is another cluster. Otherwise it is the same, restored.
     fn bring_cluster(&mut self) -> &'static str {
         let uid = format!("{:08x}", self.story.len());
         let cluster = Cluster {
             deleted_at: None,
             moving: false,
+            is_ignored: false,
             paused: self.random.bool(),
             created_at: self.scene.now,
             ..self.last_seen.clone()
@@ -147,16 +245,24 @@ impl Life {
         self.scene.seen.subject = Subject::InScope(cluster.into());
         let event = if std::mem::take(&mut self.was_deleted) {
             self.published.clear();
+            self.uids.clear();
+            // The old operator has removed what berth had not adopted.
+            let objects = &mut self.scene.seen.objects;
+            objects.retain(|_, stored| stored.is_labelled() || stored.fields.has(Field::Grant));
             self.scene.succeed(&uid);
-            self.scene.change(|cluster| cluster.revoke = None);
+            self.change(|cluster| cluster.revoke = None);
             "create another Cluster"
         } else {
             self.scene.recreate(&uid);
+            if self.last_seen.has_finalizer(adoption::FINALIZER) {
+                self.scene.leave_to_old_operator();
+            }
             if self.scene.seen.other_ledgers.is_empty() && self.random.bool() {
                 self.restore_ledgers();
             }
             "restore the Cluster"
         };
+        self.uids.push(uid.into());
         self.scene.set_own_agent();
         event
     }
@@ -207,6 +313,7 @@ impl Life {
         match self.random.u8(..9) {
             0 | 1 => {
                 scene.memory = Memory::default();
+                scene.settings.adopt = self.extras.is_from_old_operator;
                 "restart"
             }
             2 => {
@@ -253,44 +360,144 @@ impl Life {
     }
 
     fn settle_and_check(&mut self) {
+        self.let_cluster_go();
+        // berth must take a deletion for none while the Cluster is paused, moving or ignored.
+        if let Some(cluster) = self.scene.seen.subject.served()
+            && cluster.deleted_at.is_some()
+            && !cluster.paused
+            && !cluster.moving
+        {
+            self.seen_deleted.extend(self.uids.clone());
+        }
         let steps = self.scene.settle();
         self.check_deletions(&steps);
-        if let Some(cluster) = self.scene.seen.subject.cluster() {
-            self.last_seen = Cluster::clone(cluster);
-            if cluster.deleted_at.is_some() && cluster.finalizers.is_empty() {
-                self.scene.replace(Subject::Gone);
-                return self.settle_and_check();
-            }
+        self.note_kubeconfigs();
+        if self.let_cluster_go() || self.let_tbot_write() {
+            return self.settle_and_check();
         }
-        for (role, stored) in &self.scene.seen.objects {
-            let holder = self
-                .scene
-                .seen
-                .grants
-                .of_role(*role)
-                .map(|grant| grant.revision.uid.clone());
-            self.published.extend(
-                stored
-                    .kubeconfig()
-                    .map(|kubeconfig| (holder, kubeconfig.clone())),
-            );
-        }
+        self.note_milestones();
         self.check_confirmations();
         self.check_locks();
     }
 
+    /// Kubernetes removes a deleted Cluster as soon as it has no finalizer. Says whether it did.
+    fn let_cluster_go(&mut self) -> bool {
+        let Some(cluster) = self.scene.seen.subject.cluster() else {
+            return false;
+        };
+        self.last_seen = Cluster::clone(cluster);
+        let goes = cluster.deleted_at.is_some() && cluster.finalizers.is_empty();
+        if goes {
+            self.scene.replace(Subject::Gone);
+        }
+        goes
+    }
+
+    /// tbot fills an output that its release refers to, and renews it. Says whether it did.
+    fn let_tbot_write(&mut self) -> bool {
+        let scene = &mut self.scene;
+        let Some(output) = scene.seen.objects.get(&Role::TbotOutput) else {
+            return false;
+        };
+        let is_fresh = |held: &Kubeconfig| held.not_after() > scene.now + HOUR / 2;
+        let config = scene.reference(Role::TbotConfig);
+        if output.kubeconfig().is_some_and(is_fresh)
+            || !scene.seen.tbot_releases.any_refers_to(&config)
+        {
+            return false;
+        }
+        let seen = &scene.seen;
+        let name = seen.names.teleport(&scene.settings.layout, &seen.key);
+        let kubeconfig = fixtures::kubeconfig(&name, scene.now + HOUR);
+        scene.overwrite(Role::TbotOutput, |fields| {
+            fields.with(Field::Kubeconfig, kubeconfig.bytes())
+        });
+        true
+    }
+
+    fn note_kubeconfigs(&mut self) {
+        let seen = &self.scene.seen;
+        for (role, stored) in &seen.objects {
+            let grant = seen.grants.of_role(*role);
+            let holder = grant.map(|grant| grant.revision.uid.clone());
+            let held = stored.kubeconfig().or(self.lockable_in(stored));
+            if let Some(kubeconfig) = held.cloned() {
+                self.published.push((holder, kubeconfig));
+            }
+        }
+    }
+
+    fn note_milestones(&mut self) {
+        for milestone in MILESTONES {
+            if self.is_at(milestone) {
+                self.reached.insert(milestone);
+            }
+        }
+    }
+
+    fn is_at(&self, milestone: Milestone) -> bool {
+        let scene = &self.scene;
+        let object = |role| scene.seen.objects.get(&role);
+        let cluster = scene.seen.subject.cluster();
+        match milestone {
+            Milestone::KubeconfigFromTbot => {
+                self.extras.has_tbot_source
+                    && !self.extras.is_from_old_operator
+                    && scene.state() == Some("ready")
+            }
+            Milestone::TokenWithoutSecret => object(Role::Ledger)
+                .and_then(|stored| stored.ledger())
+                .is_some_and(|ledger| ledger.kubernetes_token.is_some()),
+            Milestone::ChartProxy => object(Role::HelmChartProxy).is_some(),
+            Milestone::IgnoredWithAnAgent => {
+                cluster.is_some_and(|cluster| cluster.is_ignored)
+                    && object(Role::AgentConfig).is_some()
+            }
+            Milestone::Adopted => {
+                self.extras.is_from_old_operator
+                    && scene.state() == Some("ready")
+                    && scene.text(Role::NodeToken, Field::JoinToken) == Some(OLD_NODE_TOKEN)
+                    && cluster.is_some_and(|cluster| !cluster.has_finalizer(adoption::FINALIZER))
+            }
+            Milestone::LockableKubeconfigInArgoCd => {
+                object(Role::ArgoExport).is_some_and(|stored| self.lockable_in(stored).is_some())
+            }
+            Milestone::ConfirmedRevocation => {
+                scene.seen.recorded_status().observed_revoke.is_some()
+            }
+            Milestone::UnseenDeletion => {
+                self.was_deleted
+                    && cluster.is_none()
+                    && !self.seen_deleted.contains(&self.last_seen.revision.uid)
+            }
+        }
+    }
+
     fn check_deletions(&self, steps: &[Step]) {
-        let is_read_by_others =
-            |role: Role| !matches!(role, Role::Kubeconfig | Role::Access | Role::Ledger);
+        let is_berths_alone = |role: Role| {
+            matches!(
+                role,
+                Role::Kubeconfig
+                    | Role::Access
+                    | Role::Ledger
+                    | Role::TbotConfig
+                    | Role::TbotOutput
+            )
+        };
+        let was_seen_deleted = |uid: &str| self.seen_deleted.contains(uid);
+        let has_ended = self.uids.last().is_some_and(|uid| was_seen_deleted(uid));
         for step in steps {
-            let takes_away = match step.request() {
-                Some(Request::Delete(role, _)) => is_read_by_others(*role),
-                Some(Request::EditReferences(edit)) => !edit.remove.is_empty(),
-                _ => false,
+            let is_rightful = match step.request() {
+                Some(Request::Delete(role, stored) | Request::DeleteOther(role, stored)) => {
+                    let made_for = stored.fields.text(Field::ClusterUid);
+                    is_berths_alone(*role) || has_ended || made_for.is_some_and(was_seen_deleted)
+                }
+                Some(Request::EditReferences(edit)) => edit.remove.is_empty() || has_ended,
+                _ => true,
             };
             assert!(
-                self.was_deleted || !takes_away,
-                "{step} without a deletion: {:#?}",
+                is_rightful,
+                "{step} without a deletion that berth saw: {:#?}",
                 self.story
             );
         }
@@ -312,7 +519,7 @@ impl Life {
                 .find(|(request, _)| request == confirmed)
                 .unwrap();
             let works = |kubeconfig: &Kubeconfig| {
-                kubeconfig.not_after() > self.scene.now && !self.is_locked(kubeconfig.bytes())
+                kubeconfig.not_after() > self.scene.now && !self.is_locked(kubeconfig)
             };
             assert!(
                 !meant.iter().any(works),
@@ -324,23 +531,73 @@ impl Life {
 
     fn check_locks(&self) {
         for (role, stored) in &self.scene.seen.objects {
-            let held = stored
-                .fields
-                .get(Field::Kubeconfig)
-                .or(stored.fields.get(Field::FluxKubeconfig));
+            let held = self.lockable_in(stored);
             assert!(
-                !held.is_some_and(|bytes| self.is_locked(bytes)),
+                !held.is_some_and(|kubeconfig| self.is_locked(kubeconfig)),
                 "{role:?} is locked: {:#?}",
                 self.story
             );
         }
     }
 
-    fn is_locked(&self, kubeconfig: &[u8]) -> bool {
+    /// The kubeconfig from a join that this object holds, in whichever form.
+    fn lockable_in(&self, stored: &Stored) -> Option<&Kubeconfig> {
+        let fields = &stored.fields;
+        let mut issued = self.scene.joined.iter().map(|(_, issued)| issued);
+        if let Some(config) = fields.get(Field::ArgoConfig) {
+            let config: Value = serde_json::from_slice(config).unwrap();
+            let key = config["tlsClientConfig"]["keyData"].as_str()?;
+            // Both formats have the key in base64.
+            return issued.rfind(|issued| str::from_utf8(issued.bytes()).unwrap().contains(key));
+        }
+        let whole = fields
+            .get(Field::Kubeconfig)
+            .or(fields.get(Field::FluxKubeconfig))?;
+        issued.rfind(|issued| **issued.bytes() == *whole)
+    }
+
+    fn is_locked(&self, kubeconfig: &Kubeconfig) -> bool {
         let mut joined = self.scene.joined.iter();
-        joined.any(|(instance, issued)| {
-            **issued.bytes() == *kubeconfig && self.scene.locks.contains(instance)
-        })
+        joined.any(|(instance, issued)| issued == kubeconfig && self.scene.locks.contains(instance))
+    }
+}
+
+/// Leaves the Cluster as giantswarm/teleport-operator and its tbot do. berth's watches would miss
+/// these objects and berth would read them, but a scene has only what berth sees.
+fn fill_as_old_operator(scene: &mut Scene) {
+    scene.leave_to_old_operator();
+    let name = "mc-prod";
+    for (token, roles) in [
+        (OLD_NODE_TOKEN, Roles::Node),
+        (OLD_AGENT_TOKEN, Roles::Agent("kube".parse().unwrap())),
+    ] {
+        let registration = Registration {
+            roles: Some(roles),
+            cluster: Some(name.into()),
+            expires_at: Some(scene.now + HOUR * 700),
+            management_cluster: None,
+            installation: None,
+            trust: None,
+        };
+        let token = Token::try_from(token.to_owned()).unwrap();
+        scene.registered.push((token, registration));
+    }
+
+    let kubeconfig = fixtures::kubeconfig(name, scene.now + HOUR);
+    let secret = Fields::default()
+        .with(Field::ManagedBy, names::TBOT)
+        .with(Field::Kubeconfig, kubeconfig.bytes());
+    let node_token = Fields::default().with(Field::JoinToken, OLD_NODE_TOKEN);
+    let values = |values: Value| Fields::default().with(Field::Values, values.to_string());
+    let agent = json!({"roles": "kube", "authToken": OLD_AGENT_TOKEN, "kubeClusterName": name});
+    for (role, fields) in [
+        (Role::Kubeconfig, secret),
+        (Role::NodeToken, node_token),
+        (Role::AgentConfig, values(agent)),
+        (Role::TbotConfig, values(json!({"outputs": {name: "prod"}}))),
+    ] {
+        let at = role.place(&scene.settings.layout, Naming::Global, &scene.seen.key, "");
+        scene.write(&Request::Create(role, at, fields));
     }
 }
 
@@ -348,16 +605,22 @@ impl Life {
 /// locked certificate is published. Nothing that others read is deleted unless a deletion was seen.
 #[test]
 fn the_promises_hold_through_any_life() {
+    let count = std::env::var("BERTH_TEST_LIVES").map_or(LIVES, |text| text.parse().unwrap());
+    let drawn = (0..count).map(|seed| (seed, Extras::draw(seed)));
+    let hard = HARD_LIVES.map(|seed| (seed, Extras::default()));
     let mut confirmed = 0;
-    for seed in (0..LIVES).chain(HARD_LIVES) {
-        let mut life = Life::begin(seed);
+    let mut reached = BTreeSet::new();
+    for (seed, extras) in drawn.chain(hard) {
+        let mut life = Life::begin(seed, extras);
         for _ in 0..25 {
             life.go_on();
         }
-        confirmed += usize::from(life.scene.seen.recorded_status().observed_revoke.is_some());
+        confirmed += usize::from(life.reached.contains(&Milestone::ConfirmedRevocation));
+        reached.append(&mut life.reached);
     }
+    assert_eq!(Vec::from_iter(reached), MILESTONES);
     assert!(
         confirmed > 5,
-        "only {confirmed} lives ended with a confirmed revocation"
+        "only {confirmed} lives had a confirmed revocation"
     );
 }

@@ -1,10 +1,21 @@
 //! The API server and Teleport of a [`Scene`]: steps succeed at once unless they are told to fail.
 
+use std::sync::LazyLock;
+
 use super::*;
-use crate::controller::{
-    dry_run::pretend,
-    pass::{MAX_ROUNDS, next_round},
+use crate::{
+    controller::{
+        dry_run::pretend,
+        pass::{MAX_ROUNDS, next_round},
+    },
+    credential::Jwks,
 };
+
+/// What Cluster API's Secret `<cluster>-sa` holds, if the scene has one.
+static SIGNING_KEY: LazyLock<Jwks> = LazyLock::new(|| {
+    let pem = rcgen::KeyPair::generate().unwrap().public_key_pem();
+    Jwks::from_pem(pem.as_bytes()).unwrap()
+});
 
 /// What the next round would do.
 pub struct Outlook {
@@ -107,6 +118,10 @@ impl Scene {
             }
             Request::ConfirmGrant(_, uid) => self.learn(Feedback::GrantConfirmed(uid.clone())),
             Request::Read(role, _) => self.learn(Feedback::ReadUncached(*role, None)),
+            Request::ReadSigningKey => self.learn(Feedback::SigningKey(Versioned {
+                version: self.seen.signing_key.clone().unwrap().unwrap(),
+                value: Ok(SIGNING_KEY.clone()),
+            })),
             write => self.write(&(self.admission)(write.clone())),
         }
     }
