@@ -4,14 +4,16 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ApiResource;
 use testbed::tbot::Tbot;
 use testbed::world::{Cluster, Names, Object, Snapshot};
-use testbed::{World, eventually};
+use testbed::{PATIENCE, World, eventually};
 
 use super::audit::decoded;
 use super::modes::Exports;
 use super::run::Run;
-use super::step::{Change, SLOTS, Step, TAKEN};
+use super::step::{ADOPTED, Change, GRANTED, GrantChange, SLOTS, Step, TAKEN};
 use crate::backup::token_holders;
 use crate::deletion::objects;
+use crate::enrolment::stop_agent;
+use crate::teams::{REVOKE, is_locked};
 
 pub type Verdict = Result<(), String>;
 
@@ -23,6 +25,14 @@ async fn change_all(run: &mut Run<'_>, changes: &[Change]) {
     for slot in 0..SLOTS.len() {
         for change in changes {
             run.take(Step::Cluster(slot, *change)).await;
+        }
+    }
+}
+
+async fn change_grants(run: &mut Run<'_>, change: GrantChange) {
+    if let Some(grants) = &mut run.grants {
+        for slot in 0..GRANTED {
+            grants.change(slot, change).await;
         }
     }
 }
@@ -44,26 +54,58 @@ pub async fn settle(run: &mut Run<'_>) {
     })
     .await;
     run.audit.check().await;
-    if let Some(grants) = &run.grants {
+    if let Some(grants) = &mut run.grants {
         grants.check(&run.audit).await;
+    }
+    close_revocations(run).await;
+}
+
+/// Takes each request that was carried out off its Cluster, so that it excuses no later lock. A
+/// Cluster that cannot have its name keeps its request.
+async fn close_revocations(run: &mut Run<'_>) {
+    for cluster in &run.clusters {
+        let access = cluster.access().get().await;
+        let is_served = access.is_some_and(|access| access.condition("Ready")["status"] == "True");
+        if is_served && run.audit.revocation(cluster).is_some() {
+            cluster.annotate(REVOKE, None).await;
+            let has_none = |now: &Snapshot| now.condition("Revoked").is_null();
+            cluster.access().until("has no request", has_none).await;
+            run.audit.close_revocation(cluster);
+        }
     }
 }
 
-/// Fills every slot and then empties it, in peace, after which nothing of berth's is left.
+/// In peace, fills every slot, revokes the grants, restores and revokes the Clusters, and deletes
+/// them. Then nothing of berth's is left. So each run has all of these, whatever its timing.
 pub async fn wind_up(run: &mut Run<'_>) {
     settle(run).await;
+    change_all(run, &[Change::Create]).await;
+    change_grants(run, GrantChange::Create).await;
+    settle(run).await;
+
+    change_grants(run, GrantChange::Revoke).await;
     if let Some(grants) = &run.grants {
+        let converged = async || grants.converged(&run.audit).await;
+        eventually("the grants to be revoked", converged).await;
         grants.assert_was_exercised();
     }
-    for change in [Change::Create, Change::Delete] {
-        change_all(run, &[change]).await;
-        settle(run).await;
-    }
+    change_all(run, &[Change::LoseAndRestore(PATIENCE), Change::Revoke]).await;
+    settle(run).await;
+
+    change_all(run, &[Change::Delete]).await;
+    settle(run).await;
     for cluster in &run.clusters {
         for object in objects(cluster) {
             if !run.audit.is_strangers(&object) && !awaits_collection(run, cluster, &object).await {
                 object.gone().await;
             }
+        }
+        if run.modes.installs(&cluster.name) {
+            eventually("the agent's release to go", async || {
+                let left = cluster.agent_helm_release().get().await;
+                left.is_none_or(|left| run.audit.excuses(&left))
+            })
+            .await;
         }
     }
 }
@@ -94,7 +136,7 @@ async fn converged(run: &mut Run<'_>) -> Verdict {
         let secret = cluster.secret().get().await;
         let holder = secret
             .as_ref()
-            .and_then(|it| it.label("berth.dev/cluster-uid"));
+            .and_then(|secret| secret.label("berth.dev/cluster-uid"));
         let is_held_by_twin = living
             .iter()
             .any(|(_, other)| other != current && holder == Some(other.uid()));
@@ -177,7 +219,7 @@ async fn outline(run: &Run<'_>) -> String {
             let keys: Vec<_> = secret["data"]
                 .as_object()
                 .into_iter()
-                .flat_map(|it| it.keys())
+                .flat_map(|data| data.keys())
                 .collect();
             lines.push(format!(
                 "{} {} {keys:?}",
@@ -240,11 +282,32 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
     put_references_in_git(cluster, &access).await;
     // One that joined before berth had replaced a predecessor's values is rightly evicted.
     let name = run.name_in_teleport(cluster).await;
+    let installs = run.modes.installs(&cluster.name);
     if run.world.teleport.hosts(&name) != [current.uid()] {
+        // berth makes no release while a stranger's agent has the name.
+        if installs && cluster.agent_helm_release().get().await.is_none() {
+            stop_agent(run.world, &name);
+        }
         run.join(cluster).await?;
     }
-    let conditions = ["Ready", "AgentConfigured", "BotReady", "Reachable"];
+    let conditions = ["Ready", "BotReady", "Reachable"];
     reports(cluster, current, &conditions.map(|kind| (kind, "Ready"))).await?;
+    // No Flux answers the release, which berth reports after a minute.
+    if !(installs && access.condition("AgentConfigured")["reason"] == "InstallerSilent") {
+        reports(cluster, current, &[("AgentConfigured", "Ready")]).await?;
+    }
+    if installs {
+        let release = cluster.agent_helm_release().get().await;
+        let owner = release
+            .as_ref()
+            .and_then(|release| release.label("berth.dev/cluster-uid"));
+        require(owner == Some(current.uid()), || {
+            format!("{current:?} has {release:?}")
+        })?;
+    }
+    if let Some(revocation) = run.audit.revocation(cluster) {
+        revocation.is_carried_out(run, cluster, &access).await?;
+    }
     if run.modes.exports != Exports::None {
         reports(cluster, current, &[("Exported", "Ready")]).await?;
     }
@@ -263,6 +326,7 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
         let is_its_own = secret.label("berth.dev/cluster-uid")? == current.uid();
         Some(
             is_its_own
+                && !is_locked(run.world, &secret.kubeconfig()?)
                 && secret.label("berth.dev/role").is_some()
                 && trusted.trim() == run.identity.host_cas.trim(),
         )
@@ -279,7 +343,8 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
         require(token.is_some_and(|token| token.grants("Node")), || {
             format!("{node:?} has no live token")
         })?;
-    } else {
+    } else if !(run.modes.adopts && cluster.name == SLOTS[ADOPTED].1) {
+        // Only the old operator's Secret stays without being asked for.
         require(node.is_none(), || format!("{node:?} was not asked for"))?;
     }
     run.join(cluster).await

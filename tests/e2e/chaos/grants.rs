@@ -1,5 +1,7 @@
 //! The grants of a run. Where berth can lock, it locks what was revoked or deleted, and nothing else.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 use testbed::World;
 use testbed::world::{Cluster, Grant, Revisions, Snapshot};
@@ -17,6 +19,8 @@ pub struct Grants<'w> {
     /// Each Secret as it was when its grant was revoked or deleted, or earlier.
     ended: Vec<Snapshot>,
     requests: usize,
+    /// The bystanders' kubeconfigs that were locked while their Cluster was being revoked.
+    revoked_with_cluster: HashSet<String>,
 }
 
 struct Slot<'w> {
@@ -29,9 +33,11 @@ struct Slot<'w> {
     bystanders: [Revisions; 2],
 }
 
-async fn filled(secret: &Revisions) -> Vec<Snapshot> {
+pub async fn filled(secret: &Revisions) -> Vec<Snapshot> {
     let revisions = secret.all().await.into_iter().flatten();
-    Vec::from_iter(revisions.filter(|it| it.kubeconfig().is_some_and(|text| text != "junk")))
+    Vec::from_iter(
+        revisions.filter(|secret| secret.kubeconfig().is_some_and(|text| text != "junk")),
+    )
 }
 
 impl<'w> Grants<'w> {
@@ -39,8 +45,8 @@ impl<'w> Grants<'w> {
         world.open_levels(&world.tenant, &["default"]).await;
         let mut slots = Vec::new();
         for cluster in &clusters[..GRANTED] {
-            let [target, neighbour] =
-                ["target", "neighbour"].map(|it| world.grant(&format!("{}-{it}", cluster.name)));
+            let [target, neighbour] = ["target", "neighbour"]
+                .map(|part| world.grant(&format!("{}-{part}", cluster.name)));
             slots.push(Slot {
                 cluster: cluster.clone(),
                 published: target.secret.record().await,
@@ -58,6 +64,7 @@ impl<'w> Grants<'w> {
             slots,
             ended: Vec::new(),
             requests: 0,
+            revoked_with_cluster: HashSet::new(),
         }
     }
 
@@ -95,7 +102,7 @@ impl<'w> Grants<'w> {
     }
 
     pub async fn converged(&self, audit: &Audit<'_>) -> Verdict {
-        for secret in self.ended.iter().filter(|it| !audit.excuses(it)) {
+        for secret in self.ended.iter().filter(|secret| !audit.excuses(secret)) {
             require(self.is_locked(secret) || !self.modes.can_lock(), || {
                 format!("{secret:?} is not locked")
             })?;
@@ -113,8 +120,10 @@ impl<'w> Grants<'w> {
                         .secret
                         .get()
                         .await
-                        .filter(|it| it.state() == Some("ready"));
-                    let works = secret.as_ref().is_some_and(|it| !self.is_locked(it));
+                        .filter(|secret| secret.state() == Some("ready"));
+                    let works = secret
+                        .as_ref()
+                        .is_some_and(|secret| !self.is_locked(secret));
                     require(works, || format!("{current:?} has {secret:?}"))?;
                 }
             }
@@ -122,13 +131,19 @@ impl<'w> Grants<'w> {
         Ok(())
     }
 
-    pub async fn check(&self, audit: &Audit<'_>) {
-        for revisions in self.slots.iter().flat_map(|it| &it.bystanders) {
+    pub async fn check(&mut self, audit: &Audit<'_>) {
+        for revisions in self.slots.iter().flat_map(|slot| &slot.bystanders) {
             for secret in filled(revisions).await {
-                assert!(
-                    !self.is_locked(&secret) || audit.has_ended(&secret),
-                    "{secret:?} was locked"
-                );
+                if !self.is_locked(&secret) || audit.has_ended(&secret) {
+                    continue;
+                }
+                let kubeconfig = secret.kubeconfig().unwrap();
+                if audit.is_being_revoked(&secret) {
+                    self.revoked_with_cluster.insert(kubeconfig);
+                } else {
+                    let was_revoked = self.revoked_with_cluster.contains(&kubeconfig);
+                    assert!(was_revoked, "{secret:?} was locked");
+                }
             }
         }
     }

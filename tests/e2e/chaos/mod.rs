@@ -3,14 +3,17 @@
 //! `BERTH_CHAOS_SEED` and `BERTH_CHAOS_STEPS` choose other runs. The three tests take that seed and
 //! the next two. A seed fixes the modes and the steps, but not how they interleave with berth's work.
 
+mod adoption;
 mod audit;
 mod convergence;
 mod grants;
 mod modes;
+mod revocation;
 mod run;
 mod step;
 
 use fastrand::Rng;
+use testbed::Crd;
 use testbed::world::Names;
 
 use self::modes::{AgentJoin, Exports, Identity, Modes, Source};
@@ -18,8 +21,10 @@ use self::run::Run;
 use self::step::Step;
 
 /// With the next two, this seed draws every mode.
-const FIRST_SEED: u64 = 47;
+const FIRST_SEED: u64 = 52;
 const ROUND: usize = 200;
+/// The steps before the first round, while berth adopts a Cluster.
+const ADOPTION_STEPS: usize = 40;
 /// From this many steps on, a run has a control plane of its own, and restarts it now and then.
 const LONG_RUN: usize = 1000;
 const STEPS_PER_LINE: usize = 25;
@@ -67,11 +72,25 @@ async fn survives(run_number: u64) {
     let is_long = journal.length >= LONG_RUN;
     let mut builder = modes.world();
     if is_long {
-        builder = builder.private();
+        builder = builder.crds(&[
+            Crd::Cluster,
+            Crd::HelmRelease,
+            Crd::HelmRepository,
+            Crd::App,
+        ]);
     }
     let world = builder.start().await;
     let mut run = Run::start(&world, modes).await;
 
+    if let Some(adoption) = run.adoption.take() {
+        for _ in 0..ADOPTION_STEPS {
+            let step = Step::draw_for_adoption(&mut random);
+            journal.steps.push(step);
+            run.take(step).await;
+        }
+        convergence::settle(&mut run).await;
+        adoption.assert_was_seamless().await;
+    }
     for number in 1..=journal.length {
         let step = if modes.has_grants && number % 4 == 0 {
             Step::draw_for_grants(&mut random)
@@ -113,6 +132,8 @@ fn draws_every_mode(first_seed: u64) -> bool {
         && varies(|modes| modes.exports == Exports::ArgoCdAndFlux)
         && varies(|modes| modes.has_node_token)
         && varies(|modes| modes.has_grants)
+        && varies(|modes| modes.installs_agents)
+        && varies(|modes| modes.adopts)
         && varies(|modes| modes.has_grants && modes.can_lock() && modes.names == Names::Namespaced)
 }
 

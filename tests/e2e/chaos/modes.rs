@@ -2,9 +2,10 @@
 
 use fastrand::Rng;
 use testbed::World;
+use testbed::installers::Installer;
 use testbed::world::{Builder, Names};
 
-use super::step::one_of;
+use super::step::{ADOPTED, SLOTS, TAKEN, one_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Identity {
@@ -40,6 +41,10 @@ pub struct Modes {
     pub exports: Exports,
     pub has_node_token: bool,
     pub has_grants: bool,
+    /// Whether berth makes releases for Flux. No Flux runs, and the run starts the agents itself.
+    pub installs_agents: bool,
+    /// Whether the Cluster in the slot [`ADOPTED`] begins as the old operator's.
+    pub adopts: bool,
 }
 
 impl Modes {
@@ -47,15 +52,25 @@ impl Modes {
     pub fn draw(random: &mut Rng) -> Self {
         let identities = [Identity::OwnJoin, Identity::OwnJoin, Identity::InSecret];
         let exports = [Exports::None, Exports::ArgoCd, Exports::ArgoCdAndFlux];
+        let names = one_of(random, &[Names::Global, Names::Namespaced]);
         Self {
-            names: one_of(random, &[Names::Global, Names::Namespaced]),
+            names,
             identity: one_of(random, &identities),
             source: one_of(random, &[Source::Direct, Source::Direct, Source::Tbot]),
             agent_join: one_of(random, &[AgentJoin::Token, AgentJoin::Kubernetes]),
             exports: one_of(random, &exports),
             has_node_token: random.bool(),
             has_grants: one_of(random, &[true, true, false]),
+            installs_agents: random.bool(),
+            // An adopted Cluster keeps its global name, and a run expects one kind of name.
+            adopts: random.bool() && names == Names::Global,
         }
+    }
+
+    /// Whether berth makes the agent's release. Two of the Clusters always bring their own.
+    pub fn installs(self, cluster: &str) -> bool {
+        let (_, adopted) = SLOTS[ADOPTED];
+        self.installs_agents && cluster != adopted && cluster != TAKEN
     }
 
     /// Whether berth can lock each kubeconfig alone.
@@ -79,6 +94,16 @@ impl Modes {
         }
         if self.agent_join == AgentJoin::Kubernetes {
             flags.push("--agent-join=kubernetes".into());
+        }
+        if self.installs_agents {
+            flags.push(Installer::Flux.flag().into());
+        }
+        if self.adopts {
+            flags.push("--adopt".into());
+        }
+        if self.has_grants {
+            // Each restore or revocation of a Cluster costs its grants a join.
+            flags.push("--max-grant-joins=100".into());
         }
         if self.exports != Exports::None {
             flags.push("--export=argocd".into());

@@ -10,15 +10,17 @@ use testbed::proxy::{Injected, Link, Match, Verb};
 use testbed::tbot::Tbot;
 use testbed::teleport::{CLUSTER_NAME, Identity, IdentitySpec, KeyKind};
 use testbed::world::{Berth, Cluster, Object, teleport_name};
-use testbed::{Crd, World};
+use testbed::{Crd, World, eventually};
 
+use super::adoption::Adoption;
 use super::audit::Audit;
 use super::grants::Grants;
 use super::modes::{self, AgentJoin, Modes, Source};
-use super::step::{ApiFault, Change, Damage, SLOTS, Step, TeleportFault};
-use crate::backup::delete_for_move;
+use super::step::{ADOPTED, ApiFault, Change, Damage, SLOTS, Step, TeleportFault};
+use crate::backup::{delete_for_move, save, token_holders};
 use crate::deletion::objects;
 use crate::enrolment::stop_agent;
+use crate::teams::REVOKE;
 
 /// Short, so that what hangs is given up within a round.
 const TIMEOUTS: [&str; 4] = [
@@ -30,6 +32,8 @@ const TIMEOUTS: [&str; 4] = [
 /// More would make berth revoke a living Cluster's oldest tokens, as it should.
 const MAX_RENEWALS: u32 = 5;
 const RENEW: &str = "berth.dev/renew";
+/// The default of `--agent-namespace`.
+const AGENT_NAMESPACE: &str = "teleport-agent";
 
 pub struct Run<'w> {
     pub world: &'w World,
@@ -38,6 +42,8 @@ pub struct Run<'w> {
     pub audit: Audit<'w>,
     pub tbot: Option<Tbot>,
     pub grants: Option<Grants<'w>>,
+    /// Until it has been checked.
+    pub adoption: Option<Adoption<'w>>,
     /// The last good identity.
     pub identity: Identity,
     berth: Option<Berth>,
@@ -57,8 +63,25 @@ impl<'w> Run<'w> {
         let cluster =
             |(namespace, name)| world.cluster_in(&format!("{}-{namespace}", world.id), name);
         let clusters = Vec::from(SLOTS.map(cluster));
+        let tbot = if modes.source == Source::Tbot || modes.adopts {
+            Some(world.start_tbot().await)
+        } else {
+            None
+        };
+        let mut audit = Audit::start(world, &clusters).await;
+        let mut adoption = None;
+        if let Some(tbot) = &tbot
+            && modes.adopts
+        {
+            let prepared = Adoption::prepare(world, tbot, &clusters[ADOPTED].name).await;
+            audit.born(&prepared.cluster, prepared.cluster.exists().await.uid());
+            audit.adopted(&prepared.cluster);
+            adoption = Some(prepared);
+        }
         for cluster in &clusters {
-            cluster.install_agent().await;
+            if !modes.installs(&cluster.name) {
+                cluster.install_agent().await;
+            }
             if modes.agent_join == AgentJoin::Kubernetes {
                 let key = Issuer::shared(KeyKind::Ecdsa).await.secret(&cluster.name);
                 cluster.signing_key().create(key).await;
@@ -67,10 +90,6 @@ impl<'w> Run<'w> {
         if modes.identity == modes::Identity::OwnJoin {
             world.bootstrap().await;
         }
-        let tbot = match modes.source {
-            Source::Tbot => Some(world.start_tbot().await),
-            Source::Direct => None,
-        };
         let grants = if modes.has_grants {
             Some(Grants::start(world, modes, &clusters).await)
         } else {
@@ -80,7 +99,8 @@ impl<'w> Run<'w> {
             grants,
             world,
             modes,
-            audit: Audit::start(world, &clusters).await,
+            audit,
+            adoption,
             clusters,
             tbot,
             identity: world.issue_identity(&IdentitySpec::default()).await,
@@ -170,6 +190,8 @@ impl<'w> Run<'w> {
                 self.strip_finalizer(&cluster).await;
             }
             Change::MoveAway => self.move_away(&cluster).await,
+            Change::LoseAndRestore(gap) => self.lose_and_restore(&cluster, gap).await,
+            Change::Revoke => self.revoke(&cluster).await,
             Change::Pause(paused) => {
                 cluster
                     .patch_if_present(json!({"spec": {"paused": paused}}))
@@ -200,11 +222,15 @@ impl<'w> Run<'w> {
             Change::StripFinalizer => self.strip_finalizer(&cluster).await,
             Change::DropReferences => {
                 let release = cluster.agent_helm_release();
-                release.patch(json!({"spec": {"valuesFrom": null}})).await;
+                release
+                    .patch_if_present(json!({"spec": {"valuesFrom": null}}))
+                    .await;
             }
             Change::Sync => {
                 let release = cluster.agent_helm_release();
-                release.patch(json!({"spec": {"valuesFrom": []}})).await;
+                release
+                    .patch_if_present(json!({"spec": {"valuesFrom": []}}))
+                    .await;
             }
             Change::Flap => {
                 for _ in 0..20 {
@@ -217,7 +243,7 @@ impl<'w> Run<'w> {
             Change::DamageLedger(damage) => {
                 if let Some(ledger) = self.audit.ledger(&cluster) {
                     self.damage(&ledger, damage).await;
-                    self.audit.excuse(&cluster);
+                    self.audit.lost_ledger(&cluster);
                 }
             }
         }
@@ -244,8 +270,13 @@ impl<'w> Run<'w> {
         if self.modes.agent_join == AgentJoin::Token {
             return None;
         }
+        let namespace = if self.modes.installs(&cluster.name) {
+            AGENT_NAMESPACE
+        } else {
+            &cluster.namespace
+        };
         let projection = Projection {
-            namespace: cluster.namespace.clone(),
+            namespace: namespace.into(),
             account: "teleport-kube-agent".into(),
             audience: Some(CLUSTER_NAME.into()),
             lifetime_seconds: 600,
@@ -267,7 +298,9 @@ impl<'w> Run<'w> {
             .map_err(failed)?;
         agent.jwt = self.account_token(cluster).await;
         let name = &agent.kube_cluster_name;
-        let host = &agent.labels["berth.dev/cluster-uid"];
+        let Some(host) = agent.labels.get("berth.dev/cluster-uid") else {
+            return Err(format!("{} has the old operator's values", cluster.name));
+        };
         agent
             .join_as(teleport, std::slice::from_ref(host))
             .map_err(failed)?;
@@ -283,13 +316,56 @@ impl<'w> Run<'w> {
         if cluster.get().await.is_none() {
             let created = Object::create(cluster, json!({"spec": {"paused": false}})).await;
             self.audit.born(cluster, created.uid());
+            self.boot(cluster).await;
+        }
+    }
+
+    /// berth makes a release only once the control plane is up.
+    async fn boot(&self, cluster: &Cluster<'w>) {
+        if self.modes.installs(&cluster.name) {
+            cluster.boot().await;
+        }
+    }
+
+    /// A restore keeps the annotations and finalizers, and strips the owners from what it brings.
+    async fn lose_and_restore(&mut self, cluster: &Cluster<'w>, gap: Duration) {
+        if !is_living(cluster).await {
+            return;
+        }
+        cluster.set_paused(true).await;
+        let lost = cluster.exists().await;
+        let backup = save(cluster).await;
+        cluster.force_delete().await;
+        cluster.gone().await;
+        // The claim on the name is the last thing that berth takes away.
+        let noticed = eventually("berth to notice the loss", async || {
+            let secret = cluster.secret().get().await;
+            secret.is_none_or(|secret| secret.label("berth.dev/cluster-uid") != Some(lost.uid()))
+        });
+        tokio::time::timeout(gap, noticed).await.unwrap_or_default();
+        cluster.access().delete_if_present().await;
+        for holder in token_holders(cluster) {
+            if !self.audit.is_strangers(&holder) {
+                let orphan = json!({"metadata": {"ownerReferences": null}});
+                holder.patch_if_present(orphan).await;
+            }
+        }
+        let restored = Object::create(cluster, backup).await;
+        self.audit.restored(cluster, restored.uid());
+        self.boot(cluster).await;
+    }
+
+    async fn revoke(&mut self, cluster: &Cluster<'w>) {
+        if is_living(cluster).await {
+            let request = self.audit.ask_to_revoke(cluster).await;
+            cluster.annotate(REVOKE, Some(&request)).await;
         }
     }
 
     async fn delete(&mut self, cluster: &Cluster<'w>) {
         self.audit.deleted(cluster);
         let deleted = cluster.delete_if_present().await;
-        if deleted.is_some_and(|it| !it.has_finalizer("berth.dev/cleanup")) {
+        if deleted.is_some_and(|last| !last.has_finalizer("berth.dev/cleanup")) {
             self.audit.excuse(cluster);
         }
     }
@@ -301,8 +377,7 @@ impl<'w> Run<'w> {
     }
 
     async fn move_away(&mut self, cluster: &Cluster<'w>) {
-        let current = cluster.get().await;
-        if current.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()) {
+        if is_living(cluster).await {
             cluster.set_paused(true).await;
             delete_for_move(cluster).await;
             self.audit.excuse(cluster);
@@ -320,7 +395,8 @@ impl<'w> Run<'w> {
             Damage::Overwrite | Damage::MakeImmutable if object.name.contains(".tbot") => return,
             Damage::MakeImmutable => json!({"immutable": true}),
             Damage::Overwrite => {
-                let Some(current) = object.get().await.filter(|it| it["immutable"] != true) else {
+                let Some(current) = object.get().await.filter(|now| now["immutable"] != true)
+                else {
                     return;
                 };
                 let keys = current["data"].as_object().into_iter().flatten();
@@ -389,6 +465,11 @@ impl<'w> Run<'w> {
     }
 }
 
+async fn is_living(cluster: &Cluster<'_>) -> bool {
+    let current = cluster.get().await;
+    current.is_some_and(|current| current["metadata"]["deletionTimestamp"].is_null())
+}
+
 /// Waits for nothing: it only varies where in berth's work the next step strikes.
 async fn pass(milliseconds: u64) {
     tokio::time::sleep(Duration::from_millis(milliseconds)).await;
@@ -400,7 +481,7 @@ async fn renew(cluster: &Cluster<'_>) {
     };
     let renewals: u32 = current
         .annotation(RENEW)
-        .map_or(0, |it| it.parse().unwrap());
+        .map_or(0, |text| text.parse().unwrap());
     let annotations = json!({RENEW: (renewals + 1).min(MAX_RENEWALS).to_string()});
     cluster
         .patch_if_present(json!({"metadata": {"annotations": annotations}}))

@@ -1,5 +1,7 @@
 //! What can happen, and how often.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use testbed::proxy::{Link, Verb};
 use testbed::teleport::{Fault, Flaw, Method};
@@ -16,6 +18,7 @@ pub const SLOTS: [(&str, &str); 5] = [
 ];
 pub const TAKEN: &str = "taken";
 pub const GRANTED: usize = 2;
+pub const ADOPTED: usize = 0;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -45,6 +48,11 @@ pub enum Change {
     Recreate,
     ForceDelete,
     MoveAway,
+    /// Pauses it, loses it, and restores it paused under a new UID. In between, berth has this long
+    /// at most to notice the loss.
+    LoseAndRestore(Duration),
+    /// Sets a new `berth.dev/revoke`.
+    Revoke,
     Pause(bool),
     Ignore(bool),
     Join,
@@ -128,6 +136,22 @@ impl Step {
         weighted(random, &choices)
     }
 
+    /// A fault or a pause, but nothing that would take an adopted kubeconfig away by itself.
+    pub fn draw_for_adoption(random: &mut Rng) -> Self {
+        loop {
+            match Self::draw(random, false) {
+                Self::Cluster(_, Change::Pause(paused)) => {
+                    return Self::Cluster(ADOPTED, Change::Pause(paused));
+                }
+                Self::Cluster(..)
+                | Self::Teleport(
+                    TeleportFault::RotateAuthorities | TeleportFault::FlawedOutput(_),
+                ) => {}
+                step => return step,
+            }
+        }
+    }
+
     pub fn draw(random: &mut Rng, may_restart_api_server: bool) -> Self {
         let slot = random.usize(..SLOTS.len());
         let disruption = one_of(
@@ -165,6 +189,8 @@ fn change(random: &mut Rng) -> Change {
         (5, Change::Recreate),
         (1, Change::ForceDelete),
         (1, Change::MoveAway),
+        (3, Change::LoseAndRestore(Duration::from_millis(50))),
+        (4, Change::Revoke),
         (3, Change::Pause(true)),
         (12, Change::Pause(false)),
         (1, Change::Ignore(true)),
