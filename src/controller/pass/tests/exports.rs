@@ -88,3 +88,25 @@ fn a_renewal_is_not_done_while_an_export_can_be_neither_renewed_nor_taken_away()
     scene.settle();
     assert_eq!(scene.status().observed_renew.as_deref(), Some("now"));
 }
+
+#[test]
+fn a_revocation_empties_an_export_although_an_earlier_kubeconfig_cannot_be_locked() {
+    let mut scene = Scene::exporting(Export::Argocd);
+    scene.settings.levels = [(Level::default(), "token".into())].into();
+    scene.set_own_agent();
+    scene.settle();
+    let now = scene.now;
+    scene.change(|cluster| {
+        cluster.finalizers.push("cluster.cluster.x-k8s.io".into());
+        cluster.deleted_at = Some(now);
+    });
+    scene.settle();
+    assert!(scene.has_credentials(Export::Argocd));
+
+    scene.failing = Some(Task::Issue(Role::Kubeconfig));
+    scene.change(|cluster| cluster.revoke = Some("1".into()));
+    scene.settle();
+
+    assert!(!scene.locks.is_empty());
+    assert!(!scene.has_credentials(Export::Argocd));
+}

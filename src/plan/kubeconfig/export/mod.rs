@@ -5,7 +5,9 @@ mod argocd;
 pub use self::argocd::additions::to_record as argocd_additions;
 use super::record;
 use crate::{
-    api::{Certificate, Export, Field, Problem, Reason, Role, State, names::EXPORT_SELECTOR},
+    api::{
+        Certificate, Export, Field, Level, Problem, Reason, Role, State, names::EXPORT_SELECTOR,
+    },
     credential::Kubeconfig,
     model::{Cluster, Fields, Time},
     plan::{Input, Part, Policy, Progress, ledger, want},
@@ -147,13 +149,16 @@ fn expire(input: &Input, export: Export) -> Part {
 
 fn own_kubeconfigs_work_until(input: &Input) -> Option<Time> {
     let own = input.known_ledger()?;
-    let is_own_and_valid = |certificate: &&Certificate| {
-        certificate.grant.is_none() && ledger::stays_valid(input, certificate)
-    };
-    let lockable = own
+    let (valid, revoked): (Vec<&Certificate>, Vec<&Certificate>) = own
         .certificates
         .iter()
-        .filter(is_own_and_valid)
-        .map(|certificate| certificate.expires_at);
+        .filter(|certificate| certificate.grant.is_none() && certificate.expires_at > input.now)
+        .partition(|certificate| ledger::stays_valid(input, certificate));
+    let lockable = valid.iter().map(|certificate| certificate.expires_at);
+    // berth replaces a kubeconfig that it cannot lock as soon as it can, so the export has a revoked
+    // one even while an earlier one still works.
+    if !revoked.is_empty() && input.settings.can_lock(&Level::default()) {
+        return lockable.max();
+    }
     lockable.chain(own.unlockable_until).max()
 }
