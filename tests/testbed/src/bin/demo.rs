@@ -10,13 +10,16 @@ use futures::{StreamExt, future};
 use kube::api::DynamicObject;
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use testbed::installers::{Controllers, Installer};
+use testbed::installers::{Controllers, Installer, TELEPORT_REPOSITORY};
+use testbed::teleport::SERVER_VERSION;
 use testbed::world::{Berth, Cluster, Names, Object, Snapshot, build_berth, viewer_binding};
 use testbed::{Crd, Tool, World, chart, tbot, within};
 
 const MANAGEMENT_CLUSTER: &str = "hub";
 const CLUSTERS: [&str; 3] = ["alpha", "bravo", "charlie"];
 const INSTALLER: Installer = Installer::Flux;
+/// The version of the agent's chart that the manual upgrades to.
+const NEXT_VERSION: &str = "18.8.0";
 /// Stands for the minutes that a real cluster takes to boot.
 const BOOT: Duration = Duration::from_secs(1);
 
@@ -52,7 +55,9 @@ async fn main() -> Result<()> {
     world.tenant = "org-demo".into();
     world.namespace(&world.tenant).create(json!({})).await;
 
-    let _flux = Controllers::start(INSTALLER, &world.client, &world.teleport, "").await?;
+    let flux = Controllers::start(INSTALLER, &world.client, &world.teleport, "").await?;
+    flux.charts()
+        .publish(TELEPORT_REPOSITORY, &[SERVER_VERSION, NEXT_VERSION]);
     let berth = install(&world, options.credentials).await?;
     let _tbot = match options.credentials {
         Source::Direct => None,
