@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 
 use super::report::Report;
 use crate::{
-    api::{RolloutState, Stage, Truth},
+    api::{Condition, ConditionType, Reason, RolloutState, Stage, Truth},
     cli::{
         output::{Format, coloured, continued_table, plain, row, span, table},
         value,
@@ -133,11 +133,16 @@ fn health(report: &Report) -> String {
     }
 }
 
-/// Returns the version that the agent runs, and its place in a rollout.
+/// Returns the version that the agent runs, and its place in a rollout or that its release has failed.
 fn agent(report: &Report) -> String {
     let agent = report.status.agent.as_ref();
     let version = or_dash(agent.and_then(|agent| agent.version.as_deref()));
+    let configured = report.status.condition(ConditionType::AgentConfigured);
+    let has_failed = configured.and_then(Condition::problem) == Some(Reason::AgentReleaseFailed);
     match report.rollout() {
+        None | Some(RolloutState::Waiting) if has_failed => {
+            format!("{version} ({})", coloured("failed", false))
+        }
         None => version,
         Some(RolloutState::Waiting) => format!("{version} (waiting)"),
         Some(RolloutState::Updating) => format!("{version} (updating)"),

@@ -20,7 +20,7 @@ use super::{
     kubeconfig, want,
 };
 use crate::{
-    api::{AgentRelease, AgentSetup, ConditionType, Reason, Role},
+    api::{AgentRelease, AgentSetup, ConditionType, Reason, Role, TeleportVersion},
     model::{Cluster, ReleaseState, Time},
 };
 
@@ -61,6 +61,8 @@ pub(super) fn plan(input: &Input, cluster: &Cluster) -> Rollout {
         wanted = setup::wanted(input.flags, &choice.version);
         if let Some(version) = choice.at_once {
             release.setup.chart_version = version;
+        } else if undoes_failed_trial(input, &release, &choice.version) {
+            release.setup.chart_version = choice.version;
         }
     }
 
@@ -106,6 +108,17 @@ fn first_release(input: &Input, chosen: Option<String>) -> Option<AgentRelease> 
         changing_since: None,
         was_down: false,
     })
+}
+
+/// Whether the installer has failed to take the agent away from the version that is wanted again.
+/// Going back changes nothing that runs, so it needs no turn.
+fn undoes_failed_trial(input: &Input, release: &AgentRelease, version: &str) -> bool {
+    let wanted = TeleportVersion::parse(version);
+    release.changing_since.is_none()
+        && wanted.is_some()
+        && !is_installer_content(input)
+        && presence::has_agent(input)
+        && presence::own_records(input).all(|replica| replica.labels.version == wanted)
 }
 
 fn last_reported_change(input: &Input) -> u32 {

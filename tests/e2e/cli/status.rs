@@ -275,6 +275,18 @@ async fn it_shows_each_agents_version_and_names_those_that_halt_a_rollout() {
     assert!(row(&calm.stdout, "a").contains(&SERVER_VERSION), "{calm:?}");
     assert_eq!(calm.stderr, "");
 
+    let failed = json!({
+        "type": "AgentConfigured", "status": "False", "reason": "AgentReleaseFailed",
+        "message": "no such chart", "lastTransitionTime": "2027-01-01T00:00:00Z",
+    });
+    let access = world.cluster("c").access();
+    access.patch_status(json!({"conditions": [failed]})).await;
+    let failing = status(&one_namespace).await;
+    assert!(
+        row(&failing.stdout, "c").contains(&"(failed)"),
+        "{failing:?}"
+    );
+
     put("a", "Stuck").await;
     put("b", "Waiting").await;
     let stuck = format!(": {}/a\n", world.tenant);

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::plan::rollout::Standing;
+use crate::{model::Content, plan::rollout::Standing};
 
 const MINUTE: TimeDelta = TimeDelta::minutes(1);
 const PROBE: Task = Task::Probe(Role::AgentConfig);
@@ -151,6 +151,22 @@ fn a_canary_that_killed_its_agent_goes_back_once_the_annotation_is_removed() {
     scene.now += MINUTE * 6;
     scene.take_turn();
     assert_eq!(scene.stands().0, "18.7.6");
+}
+
+#[test]
+fn a_canary_whose_chart_is_missing_goes_back_with_no_turn() {
+    let mut scene = installed();
+    scene.change(|cluster| cluster.agent_version = Some("18.9.0".into()));
+    scene.settle();
+    let release = scene.seen.objects.get_mut(&Role::HelmRelease).unwrap();
+    Arc::make_mut(release).content = Content::Installer(ReleaseState::Failed("no chart".into()));
+    scene.settle();
+    assert_eq!(scene.stands().0, "18.9.0");
+
+    scene.change(|cluster| cluster.agent_version = None);
+    scene.settle();
+
+    assert_eq!(scene.stands(), ("18.7.6", Standing::Current));
 }
 
 #[test]
