@@ -14,6 +14,7 @@ mod step;
 
 use fastrand::Rng;
 use testbed::Crd;
+use testbed::installers::Installer;
 use testbed::world::Names;
 
 use self::modes::{AgentJoin, Exports, Identity, Modes, Source};
@@ -72,12 +73,7 @@ async fn survives(run_number: u64) {
     let is_long = journal.length >= LONG_RUN;
     let mut builder = modes.world();
     if is_long {
-        builder = builder.crds(&[
-            Crd::Cluster,
-            Crd::HelmRelease,
-            Crd::HelmRepository,
-            Crd::App,
-        ]);
+        builder = builder.crds(&[&[Crd::Cluster, Crd::App], Installer::Flux.crds()].concat());
     }
     let world = builder.start().await;
     let mut run = Run::start(&world, modes).await;
