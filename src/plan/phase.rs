@@ -101,10 +101,15 @@ fn was_deleted(input: &Input) -> bool {
         && !roles.any(|role| is_of_vanished_cluster(input, role))
 }
 
-/// Whether the object was made for a Cluster whose deletion no ledger records.
+/// Whether the object was made for an earlier Cluster whose deletion no ledger records.
 pub(super) fn is_of_vanished_cluster(input: &Input, role: Role) -> bool {
-    input.text(role, Field::ClusterUid).is_some_and(|uid| {
-        !ledger::predecessors(input)
-            .any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid)
-    })
+    let Some(uid) = input.text(role, Field::ClusterUid) else {
+        return false;
+    };
+    let exists = input
+        .cluster()
+        .is_some_and(|cluster| *cluster.revision.uid == *uid);
+    let is_deleted = ledger::predecessors(input)
+        .any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid);
+    !exists && !is_deleted
 }

@@ -140,6 +140,23 @@ async fn an_export_that_a_vanished_cluster_left_does_not_hide_its_successors_del
 }
 
 #[tokio::test]
+async fn nor_does_that_export_go_with_a_successor_that_never_had_a_kubeconfig() {
+    let world = crate::world().defaults().start().await;
+    let (exported, berth) = Exported::start(&world, "brief").await;
+    berth.stop().await;
+    vanish(&exported.cluster).await;
+    let _berth = exporting(&world).start().await;
+    exported.cluster.secret().gone().await;
+    let successor = world.create_cluster("brief").await;
+    successor.condition("TokensReady").await;
+
+    successor.delete().await;
+    successor.gone().await;
+
+    exported.assert_only_the_credentials_went().await;
+}
+
+#[tokio::test]
 async fn so_does_gc_for_a_cluster_that_is_out_of_scope() {
     let world = crate::world().defaults().start().await;
     let (exported, berth) = Exported::start(&world, "let-go").await;

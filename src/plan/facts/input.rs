@@ -57,10 +57,13 @@ impl<'a> Input<'a> {
     }
 
     pub fn policy(&self, role: Role) -> Policy {
-        if self.phase == Phase::Deleted && phase::is_of_vanished_cluster(self, role) {
+        let usual = policy(&self.phase, role);
+        // The cluster that such an export leads to may still run, whatever becomes of its successor.
+        if usual == Policy::Delete && role.is_export() && phase::is_of_vanished_cluster(self, role)
+        {
             return policy(&Phase::Vanished, role);
         }
-        policy(&self.phase, role)
+        usual
     }
 
     pub fn cluster(&self) -> Option<&'a Cluster> {
