@@ -308,7 +308,13 @@ async fn works(run: &Run<'_>, cluster: &Cluster<'_>, current: &Snapshot) -> Verd
     if let Some(revocation) = run.audit.revocation(cluster) {
         revocation.is_carried_out(run, cluster, &access).await?;
     }
-    if run.modes.exports != Exports::None {
+    // A twin that has vanished keeps its name in Argo CD, where its cluster may still have Applications.
+    let export = super::audit::export(run.world, cluster).get().await;
+    let is_a_twins = export.is_some_and(|export| {
+        export.label("berth.dev/cluster-namespace") != Some(&cluster.namespace)
+            && run.audit.excuses(&export)
+    });
+    if run.modes.exports != Exports::None && !is_a_twins {
         reports(cluster, current, &[("Exported", "Ready")]).await?;
     }
     let health = access.condition("Healthy");
