@@ -130,7 +130,7 @@ impl Operator {
         tracing::info!("the caches are warm");
         loop {
             self.leadership.until(true).await;
-            self.state().restored_at = self.leadership.restored_at();
+            self.state().etcd_restored_at = self.leadership.etcd_restored_at();
             self.queue.set_open(true);
             self.term_began.notify_waiters();
             loop {

@@ -93,7 +93,7 @@ impl OperatorState {
             teleport: self.teleport.view(&names.teleport(layout, key)),
             agents_of_deleted: self.agents_of_deleted(layout, key, &other_ledgers),
             locked: self.locked(ledgers),
-            restored_at: self.restored_at,
+            etcd_restored_at: self.etcd_restored_at,
             has_rollout_turn: self
                 .records
                 .get(key)

@@ -22,7 +22,7 @@ pub struct OperatorState {
     pub teleport: TeleportState,
     pub records: HashMap<Key, Box<Record>>,
     /// When berth last noticed that etcd may have been restored.
-    pub restored_at: Option<Time>,
+    pub etcd_restored_at: Option<Time>,
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use tokio::{
 pub(super) struct Term {
     began: Instant,
     ends: Instant,
-    restored_at: Option<DateTime<Utc>>,
+    etcd_restored_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone)]
@@ -41,8 +41,8 @@ impl Leadership {
     }
 
     /// When the Lease last showed that etcd may have been restored.
-    pub fn restored_at(&self) -> Option<DateTime<Utc>> {
-        self.0.as_ref()?.borrow().as_ref()?.restored_at
+    pub fn etcd_restored_at(&self) -> Option<DateTime<Utc>> {
+        self.0.as_ref()?.borrow().as_ref()?.etcd_restored_at
     }
 
     /// Waits until this process leads, or until it does not. `until(false)` also returns if the
@@ -95,13 +95,13 @@ impl LeadershipSender {
         Leadership(Some(self.0.subscribe()))
     }
 
-    pub fn extend(&self, ends: Instant, restored_at: Option<DateTime<Utc>>) {
+    pub fn extend(&self, ends: Instant, etcd_restored_at: Option<DateTime<Utc>>) {
         self.0.send_modify(|term| {
             let began = current(*term).map_or_else(Instant::now, |term| term.began);
             *term = Some(Term {
                 began,
                 ends,
-                restored_at,
+                etcd_restored_at,
             });
         });
     }

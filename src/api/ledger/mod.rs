@@ -130,6 +130,11 @@ impl Ledger {
                 .any(|entry| entry.expires_at > now)
     }
 
+    /// Until when a kubeconfig may work that this ledger does not list. `None` if none can by now.
+    pub fn unlisted_work_until(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        self.history_unknown_until.filter(|until| *until > now)
+    }
+
     pub fn has_issued(&self) -> bool {
         !self.certificates.is_empty() || self.unlockable_until.is_some()
     }

@@ -126,12 +126,13 @@ impl<'a> Uses<'a> {
 }
 
 /// Without its ledger, neither a Cluster's suffix nor the management cluster that it has moved to is
-/// known. So any agent counts whose name could be that of this Cluster.
+/// known. So any agent counts whose name could be that of this Cluster. A management cluster's own
+/// Cluster has no prefix.
 fn may_be_of(agent: &Agent, cluster: &Key) -> bool {
     let namespace = agent.labels.namespace.as_deref();
     let is_named = names::with_and_without_suffix(&agent.cluster).any(|name| {
         let rest = name.strip_suffix(&*cluster.name);
-        rest.is_some_and(|rest| rest.ends_with(['.', '-']))
+        rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['.', '-']))
     });
     is_named && namespace.is_none_or(|namespace| *namespace == *cluster.namespace)
 }
@@ -150,4 +151,30 @@ pub fn readable(object: &Listed) -> Option<Ledger> {
 
 pub fn is_alive(registration: &Registration, now: DateTime<Utc>) -> bool {
     registration.expires_at.is_none_or(|expiry| expiry > now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_counts_under_any_naming_and_any_management_cluster() {
+        let cluster = Key::new("org", "prod");
+        for (name, namespace, counts) in [
+            ("hub.org.prod-3f9a1c7e", Some("org"), true),
+            ("elsewhere.org.prod", Some("org"), true),
+            ("hub-prod", None, true),
+            ("prod", Some("org"), true),
+            ("prod-3f9a1c7e", Some("org"), true),
+            ("hub.other.prod-3f9a1c7e", Some("other"), false),
+            ("hub.org.preprod-3f9a1c7e", Some("org"), false),
+        ] {
+            let mut agent = Agent {
+                cluster: name.into(),
+                ..Agent::default()
+            };
+            agent.labels.namespace = namespace.map(Into::into);
+            assert_eq!(may_be_of(&agent, &cluster), counts, "{name}");
+        }
+    }
 }

@@ -83,7 +83,7 @@ pub fn of_left_ledger(secret: Option<&Stored>, now: DateTime<Utc>) -> Answer {
     {
         let why = "Teleport has not taken the locks; see berth's log, or run `berth check`";
         Answer::Pending(why.into())
-    } else if let Some(until) = ledger.history_unknown_until.filter(|until| *until > now) {
+    } else if let Some(until) = ledger.unlisted_work_until(now) {
         Answer::Failed(format!(
             "HistoryUnknown: the ledger is not complete, so an earlier kubeconfig may work until {until}"
         ))

@@ -12,6 +12,7 @@ use crate::{
     api::{Key, retry},
     controller::{cache::routine, memory::Feedback, operator::Operator, queue::Lane},
     credential::{Registration, Token},
+    plan::schedule,
     random,
     teleport::{Client, Error},
 };
@@ -90,10 +91,19 @@ fn incomplete_ledgers(operator: &Operator) -> HashMap<String, Key> {
     let layout = &operator.settings().layout;
     let now = Utc::now();
     let mut clusters = HashMap::new();
-    for (key, stored) in operator.state().cache.ledgers() {
-        if let Some(ledger) = stored.ledger()
-            && ledger.history_unknown_until > Some(now)
-        {
+    let state = operator.state();
+    // Right after a restore of etcd, no ledger has recorded its doubt yet.
+    let ttl = operator.settings().kubeconfig_ttl;
+    let is_just_restored = state
+        .etcd_restored_at
+        .is_some_and(|at| schedule::after(at, ttl) > now);
+    for (key, stored) in state.cache.ledgers() {
+        let Some(ledger) = stored.ledger() else {
+            continue;
+        };
+        let has_lost_its_name = ledger.is_deleted() && ledger.names.is_reusable();
+        let is_incomplete = is_just_restored || ledger.unlisted_work_until(now).is_some();
+        if is_incomplete && !has_lost_its_name {
             clusters.insert(ledger.names.teleport(layout, key), key.clone());
         }
     }
@@ -114,7 +124,8 @@ fn report_unrecorded(operator: &Operator, tokens: Vec<(Token, Registration)>) {
             .cluster
             .as_ref()
             .and_then(|name| clusters.get(name));
-        // A token without berth's label is someone else's, whatever cluster it names.
+        // A token without berth's label is someone else's, whatever cluster it names. After a move
+        // the label names another installation, so any value counts.
         let is_berths = registration.installation.is_some() && token.is_secret();
         if let Some(key) = cluster
             && is_berths

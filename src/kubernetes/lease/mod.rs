@@ -44,7 +44,7 @@ pub struct Elector {
     /// When our last confirmed write was sent.
     renewed: Option<Instant>,
     /// When this or an earlier process noticed that etcd may have been restored.
-    restored_at: Option<DateTime<Utc>>,
+    etcd_restored_at: Option<DateTime<Utc>>,
 }
 
 struct Seen {
@@ -78,7 +78,7 @@ impl Elector {
             leadership_sender,
             seen: None,
             renewed: None,
-            restored_at: None,
+            etcd_restored_at: None,
         };
         (elector, leadership)
     }
@@ -217,13 +217,13 @@ impl Elector {
             Some(earlier) => restore::has_gone_back(earlier, lease),
             None => restore::is_abandoned(lease, self.timing, now),
         };
-        self.restored_at = self.restored_at.max(restore::recorded(lease));
+        self.etcd_restored_at = self.etcd_restored_at.max(restore::recorded(lease));
         if may_be_restored {
             warn!(
                 "the Lease is old, as after a restore of etcd; no revocation is confirmed until \
                  the kubeconfigs that the ledgers may lack have expired"
             );
-            self.restored_at = Some(now);
+            self.etcd_restored_at = Some(now);
             // The next term plans every Cluster again, and so records the doubt in each ledger.
             self.leadership_sender.end();
         }
@@ -232,7 +232,7 @@ impl Elector {
     async fn claim(&mut self) -> Result<(), Error> {
         let mut lease = self.lease().cloned().unwrap_or_default();
         lease.metadata.name = Some(self.key.name.to_string());
-        if let Some(noticed_at) = self.restored_at {
+        if let Some(noticed_at) = self.etcd_restored_at {
             restore::record(&mut lease, noticed_at);
         }
         let now = Some(MicroTime(Timestamp::now()));
@@ -264,7 +264,7 @@ impl Elector {
         };
         self.renewed = Some(sent);
         self.leadership_sender
-            .extend(sent + self.timing.term(), self.restored_at);
+            .extend(sent + self.timing.term(), self.etcd_restored_at);
         self.observe(Some(written));
         Ok(())
     }

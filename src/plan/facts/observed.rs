@@ -54,7 +54,7 @@ pub struct Observed {
     /// The instances, among those of the ledgers' certificates, on which Teleport has a lock.
     pub locked: Vec<BotInstance>,
     /// When berth last noticed that etcd may have been restored, and the ledgers with it.
-    pub restored_at: Option<Time>,
+    pub etcd_restored_at: Option<Time>,
     /// Whether its agent may have the next fleet-wide change.
     pub has_rollout_turn: bool,
     /// Fresh random values, in case the plan needs a node token and an agent token.

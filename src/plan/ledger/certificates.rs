@@ -121,7 +121,7 @@ pub(super) fn with_revocation_state(input: &Input, mut ledger: Ledger) -> Ledger
         RevocationState::Pending
     } else if !input.settings.can_lock(&Level::default()) {
         RevocationState::Unsupported
-    } else if ledger.history_unknown_until > Some(now) {
+    } else if ledger.unlisted_work_until(now).is_some() {
         RevocationState::HistoryUnknown
     } else if ledger.unlockables_work_until(now).is_some() {
         RevocationState::Unsupported

@@ -12,7 +12,11 @@ use crate::{
 /// Until when a kubeconfig may work that this ledger lacks.
 pub fn unknown_until(input: &Input, record: &Record) -> Option<Time> {
     let restores = record.stored.into_iter().flat_map(|stored| {
-        let of_etcd = input.seen.restored_at.filter(|at| stored.created_at <= *at);
+        // A name without a suffix may have had a Cluster that the snapshot lacks.
+        let of_etcd = input
+            .seen
+            .etcd_restored_at
+            .filter(|at| stored.created_at <= *at || record.ledger.names.is_reusable());
         // Until its second write a ledger lacks its Secret's UID, and so may be a copy.
         let may_be_copy = !record.is_own && record.ledger.secret_uid.is_none() && !stored.immutable;
         [
@@ -35,12 +39,20 @@ pub(super) fn last_expiry_if_issued_before(input: &Input, time: Time) -> Time {
 
 /// Takes over the certificates that still open the cluster, so that they can be locked.
 pub(super) fn with_inheritance(input: &Input, mut ledger: Ledger) -> Ledger {
-    // After a restore of etcd, memory knows of certificates that the stored ledger lacks.
+    // If the Secret was put back to an earlier state, memory knows of certificates that it lacks.
     if let Some(remembered) = input.remembered_ledger() {
         ledger = inherit(input, ledger, remembered, Certificate::clone);
     }
     for earlier in predecessors(input).filter(|earlier| !earlier.ledger.is_deleted()) {
         ledger = inherit(input, ledger, earlier.ledger, without_ties);
+    }
+
+    // The kubeconfigs that an earlier Cluster's ledger lacks open whichever cluster has its name.
+    for earlier in predecessors(input) {
+        let until = unknown_until(input, &earlier).filter(|until| *until > input.now);
+        if earlier.ledger.names == ledger.names {
+            ledger.history_unknown_until = ledger.history_unknown_until.max(until);
+        }
     }
 
     // A restored grant has a new UID, and takes over the certificates of its name.

@@ -89,6 +89,7 @@ pub(super) fn with_unrecorded_tokens(input: &Input, record: &Record, mut ledger:
             continue;
         }
         let entry = entry(input, roles.into(), token.clone(), found, None);
+        // Nothing tells whether the token is from before the revocation, so it counts as such.
         if ledger.revocation.is_some() {
             ledger.revoked_tokens.extend(entry);
         } else {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::records::Record;
+use super::{history, records::Record};
 use crate::{
     api::Reason,
     model::Time,
@@ -32,7 +32,9 @@ pub fn restore_deadlines(input: &Input) -> Vec<Time> {
 /// cluster as soon as its agent joins.
 pub(super) fn wait_for_earlier_kubeconfigs(input: &Input) -> Result<(), Part> {
     let working = of_other_namespaces(input).filter_map(|(namespace, record)| {
-        Some((record.ledger.kubeconfigs_work_until(input.now)?, namespace))
+        let listed = record.ledger.kubeconfigs_work_until(input.now);
+        let unlisted = history::unknown_until(input, &record).filter(|until| *until > input.now);
+        Some((listed.max(unlisted)?, namespace))
     });
     let Some((until, namespace)) = working.max() else {
         return Ok(());

@@ -45,8 +45,7 @@ pub fn need(ledger: &Ledger, now: Time) -> Option<Need> {
     if eviction::is_unfinished(ledger, now) {
         return Some(Need::Eviction);
     }
-    let unknown_until = ledger.history_unknown_until.filter(|until| *until > now);
-    unknown_until.map(Need::UnknownHistory)
+    ledger.unlisted_work_until(now).map(Need::UnknownHistory)
 }
 
 /// Whether an earlier Cluster's ledger stays. `next` is its next state.
@@ -63,9 +62,10 @@ pub(super) fn is_kept(input: &Input, record: &Record, next: &Ledger) -> bool {
         }
     } else if !next.is_deleted() {
         // The Cluster that exists now may be the same cluster, and takes its records over.
-        let is_inherited = input
-            .ledger()
-            .is_some_and(|own| own.covers(next, input.now));
+        let is_inherited = input.ledger().is_some_and(|own| {
+            let has_its_doubt = own.history_unknown_until >= next.unlisted_work_until(input.now);
+            own.covers(next, input.now) && (has_its_doubt || own.names != next.names)
+        });
         return !is_inherited || !next.revoked_tokens.is_empty();
     }
     // Only a connected Teleport can show that no agent of a deleted Cluster is left.

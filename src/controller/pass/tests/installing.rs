@@ -257,6 +257,21 @@ fn a_token_is_sent_only_by_a_set_that_has_found_the_marker() {
 }
 
 #[test]
+fn a_set_that_an_earlier_cluster_still_owns_does_not_send_the_successors_token() {
+    let mut scene = Scene::installing(Installer::Caaph);
+    scene.set_verdict(ReleaseState::Deployed);
+    scene.settle();
+    scene.set_verdict_of_resource_set(ReleaseState::Deployed);
+    assert!(scene.sends_token());
+
+    // The finalizers were stripped, and the garbage collector has not come yet.
+    scene.succeed("uid-2");
+    scene.settle();
+
+    assert!(!scene.sends_token());
+}
+
+#[test]
 fn a_version_that_would_downgrade_giant_swarms_chart_is_refused_and_fails_no_wait() {
     for (chart, version, expected) in [
         ("0.11.0", "18.7.5", Some(Reason::AgentVersionRefused)),

@@ -4,6 +4,7 @@ mod agent;
 mod agent_values;
 mod argocd;
 mod cadence;
+mod doubt;
 mod eviction;
 mod exports;
 mod fights;

@@ -70,7 +70,7 @@ impl Scene {
             installation: None,
             agents_of_deleted: BTreeMap::new(),
             locked: Vec::new(),
-            restored_at: None,
+            etcd_restored_at: None,
             has_rollout_turn: false,
             strays: Vec::new(),
             grants: Grants::default(),

@@ -38,7 +38,10 @@ fn left_over<'a>(
         .filter(|(_, stored)| !stored.belongs_to(cluster))
         .filter(|(_, stored)| {
             let made_for = stored.fields.text(Field::ClusterUid).unwrap_or_default();
-            stored.terminating || is_deleted_predecessor(input, made_for)
+            // Kubernetes is about to collect an object that another Cluster still owns.
+            let owner = stored.fields.owner.as_ref();
+            let is_orphan = owner.is_some_and(|owner| owner.uid != cluster.revision.uid);
+            stored.terminating || is_orphan || is_deleted_predecessor(input, made_for)
         })
 }
 
