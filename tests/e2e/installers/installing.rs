@@ -103,7 +103,7 @@ async fn the_longest_name_is_installed_and_a_longer_one_is_refused(installer: In
     let (long, _) = stack.boot(&"b".repeat(44)).await;
     stack.ready(&"a".repeat(43)).await;
 
-    complaint(&long, "NameTooLong", "1 shorter").await;
+    complaint(&long, "NameTooLong", "at most 43 characters").await;
     stack.assert_nothing_is_made(&long).await;
 }
 

@@ -64,6 +64,10 @@ pub fn plan(input: &Input, cluster: &Cluster, inputs: ReleaseInputs) -> Part {
         Role::HelmChartProxy => caaph::plan(input, cluster, inputs),
         _ => flux::plan(input, cluster, inputs),
     };
+    // The viewers' binding is of no use without an agent, so its writes do not hold the release up.
+    if input.owned(role).is_none() {
+        return release;
+    }
     release
         .then(|| reinstall::plan(input, role))
         .and(viewer::plan(input, cluster))
@@ -106,8 +110,8 @@ fn blocker(
     if !names::is_label_value(&name) {
         return Some(Reason::NameTooLong.because(format_args!(
             "The installer puts the name {name} in a label, which holds 63 characters. Create the \
-             Cluster with a name that is {} shorter.",
-            name.len().saturating_sub(63)
+             Cluster with a name of at most {} characters.",
+            (cluster.key.name.len() + 63).saturating_sub(name.len())
         )));
     }
     // A second agent under that name would get a share of the other cluster's requests.
