@@ -26,7 +26,7 @@ pub struct AgentSetup {
 #[serde(rename_all = "camelCase")]
 pub struct AgentRelease {
     pub setup: AgentSetup,
-    /// How many fleet-wide changes the agent was sent. It reports this number as a label.
+    /// This rises with each fleet-wide change that the agent is sent. It reports the number as a label.
     pub change: u32,
     /// When the last change was sent, until the agent has come back with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -34,4 +34,7 @@ pub struct AgentRelease {
     /// Whether the agent did not work before that change either, so that nobody waits long for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_down: bool,
+    /// A digest of the agent's ConfigMap as it was when `change` was last raised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
 }

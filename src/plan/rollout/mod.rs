@@ -20,8 +20,8 @@ use super::{
     kubeconfig, want,
 };
 use crate::{
-    api::{AgentRelease, AgentSetup, ConditionType, Reason, Role, TeleportVersion},
-    model::{Cluster, ReleaseState, Time},
+    api::{AgentRelease, AgentSetup, ConditionType, Field, Reason, Role, TeleportVersion},
+    model::{Cluster, ReleaseState, Time, digest},
 };
 
 /// How long an agent may take to come back, and how long one must be away to count as down.
@@ -68,6 +68,15 @@ pub(super) fn plan(input: &Input, cluster: &Cluster) -> Rollout {
 
     let rollout = match release.changing_since {
         _ if release.setup != wanted => take_to(input, release, wanted),
+        // A part of the change has followed the number, as a new join token does. A pod that reports
+        // that number may lack it, so the number is raised again.
+        Some(since) if release.config != config_digest(input) => {
+            let raised = AgentRelease {
+                changing_since: Some(since),
+                ..changed(input, release, wanted)
+            };
+            at(raised, Standing::Updating, Part::done())
+        }
         Some(since) => await_return(input, release, since),
         None => at(release, Standing::Current, Part::done()),
     };
@@ -107,6 +116,7 @@ fn first_release(input: &Input, chosen: Option<String>) -> Option<AgentRelease> 
         change: last_reported_change(input),
         changing_since: None,
         was_down: false,
+        config: None,
     })
 }
 
@@ -240,7 +250,12 @@ fn changed(input: &Input, release: AgentRelease, wanted: AgentSetup) -> AgentRel
             .wrapping_add(1),
         changing_since: Some(input.now),
         was_down: release.was_down,
+        config: config_digest(input),
     }
+}
+
+fn config_digest(input: &Input) -> Option<String> {
+    Some(digest([input.text(Role::AgentConfig, Field::Values)?]))
 }
 
 /// Flux goes on with the chart that it has when a repository fails, so the agent alone proves nothing.

@@ -142,6 +142,22 @@ fn a_cluster_whose_values_cannot_be_delivered_goes_last() {
 }
 
 #[test]
+fn a_pod_that_got_the_number_before_the_rest_of_the_change_is_not_back() {
+    let mut scene = installed();
+    scene.settings.proxy_addr = "new.example.com:443".into();
+    scene.settle();
+    scene.failing = Some(Task::Object(Role::AgentConfig));
+    scene.take_turn();
+    assert_eq!(scene.ledger().agent.as_ref().unwrap().change, 1);
+    recover(&mut scene);
+
+    scene.report("18.7.6", Some(1));
+    assert_eq!(scene.stands().1, Standing::Updating);
+    scene.report("18.7.6", Some(2));
+    assert_eq!(scene.stands().1, Standing::Current);
+}
+
+#[test]
 fn a_canary_that_killed_its_agent_goes_back_once_the_annotation_is_removed() {
     let mut scene = installed();
     scene.change(|cluster| cluster.agent_version = Some("18.9.0".into()));
