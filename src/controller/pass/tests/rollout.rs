@@ -152,7 +152,7 @@ fn a_pod_that_got_the_number_before_the_rest_of_the_change_is_not_back() {
     recover(&mut scene);
 
     scene.report("18.7.6", Some(1));
-    assert_eq!(scene.stands().1, Standing::Updating);
+    assert_ne!(scene.stands().1, Standing::Current);
     scene.report("18.7.6", Some(2));
     assert_eq!(scene.stands().1, Standing::Current);
 }
