@@ -490,7 +490,14 @@ impl Life {
             let is_rightful = match step.request() {
                 Some(Request::Delete(role, stored) | Request::DeleteOther(role, stored)) => {
                     let made_for = stored.fields.text(Field::ClusterUid);
-                    is_berths_alone(*role) || has_ended || made_for.is_some_and(was_seen_deleted)
+                    // Kubernetes collects an object whose owner has gone, whatever berth does.
+                    let owner = stored.fields.owner.as_ref();
+                    let is_doomed =
+                        owner.is_some_and(|owner| owner.uid != self.last_seen.revision.uid);
+                    is_berths_alone(*role)
+                        || has_ended
+                        || is_doomed
+                        || made_for.is_some_and(was_seen_deleted)
                 }
                 Some(Request::EditReferences(edit)) => edit.remove.is_empty() || has_ended,
                 _ => true,
