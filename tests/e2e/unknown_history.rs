@@ -208,8 +208,11 @@ async fn a_berth_that_lives_through_a_restore_of_etcd_confirms_nothing() {
     world.plane.back_up_etcd().await.unwrap();
     renew(&cluster).await;
     let lease = lease(&world, "berth");
-    let before = lease.exists().await;
-    lease.until("is renewed", |now| *now != before).await;
+    // The second renewal shows that berth had the answer to the first, which the restore could cut off.
+    for _ in 0..2 {
+        let before = lease.exists().await;
+        lease.until("is renewed", |now| *now != before).await;
+    }
 
     world.plane.restore_etcd().await.unwrap();
     let is_marked = |now: &Snapshot| now.annotation("berth.dev/restore-noticed-at").is_some();
