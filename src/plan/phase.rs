@@ -109,7 +109,5 @@ pub(super) fn is_of_vanished_cluster(input: &Input, role: Role) -> bool {
     let exists = input
         .cluster()
         .is_some_and(|cluster| *cluster.revision.uid == *uid);
-    let is_deleted = ledger::predecessors(input)
-        .any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid);
-    !exists && !is_deleted
+    !exists && !ledger::is_deleted_predecessor(input, uid)
 }

@@ -107,16 +107,25 @@ async fn so_does_gc_once_the_ledger_that_knew_the_name_has_been_retired() {
     exported.assert_only_the_credentials_went().await;
 }
 
+/// Returns the vanished Cluster's export, and a successor that has tokens but no kubeconfig.
+async fn succeed_a_vanished_cluster<'w>(
+    world: &'w World,
+    name: &str,
+) -> (Exported<'w>, Cluster<'w>, Berth) {
+    let (exported, berth) = Exported::start(world, name).await;
+    berth.stop().await;
+    vanish(&exported.cluster).await;
+    let berth = exporting(world).start().await;
+    exported.cluster.secret().gone().await;
+    let successor = world.create_cluster(name).await;
+    successor.condition("TokensReady").await;
+    (exported, successor, berth)
+}
+
 #[tokio::test]
 async fn an_export_that_a_vanished_cluster_left_does_not_hide_its_successors_deletion() {
     let world = crate::world().defaults().start().await;
-    let (exported, berth) = Exported::start(&world, "reused").await;
-    berth.stop().await;
-    vanish(&exported.cluster).await;
-    let _berth = exporting(&world).start().await;
-    exported.cluster.secret().gone().await;
-    let successor = world.create_cluster("reused").await;
-    successor.condition("TokensReady").await;
+    let (exported, successor, _berth) = succeed_a_vanished_cluster(&world, "reused").await;
     let mut finalizers = successor.exists().await["metadata"]["finalizers"].clone();
     finalizers
         .as_array_mut()
@@ -142,13 +151,7 @@ async fn an_export_that_a_vanished_cluster_left_does_not_hide_its_successors_del
 #[tokio::test]
 async fn nor_does_that_export_go_with_a_successor_that_never_had_a_kubeconfig() {
     let world = crate::world().defaults().start().await;
-    let (exported, berth) = Exported::start(&world, "brief").await;
-    berth.stop().await;
-    vanish(&exported.cluster).await;
-    let _berth = exporting(&world).start().await;
-    exported.cluster.secret().gone().await;
-    let successor = world.create_cluster("brief").await;
-    successor.condition("TokensReady").await;
+    let (exported, successor, _berth) = succeed_a_vanished_cluster(&world, "brief").await;
 
     successor.delete().await;
     successor.gone().await;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{install, presence};
+use super::presence;
 use crate::{
     api::{Field, Problem, Reason, Role, names},
     model::{Cluster, UserValues},
-    plan::{Input, Progress, Task},
+    plan::{Input, Progress, Task, ledger},
 };
 
 /// Fails while they are unknown, unreadable or left behind.
@@ -43,7 +43,7 @@ fn left_behind_by<'a>(input: &'a Input, cluster: &Cluster) -> Option<&'a str> {
     input
         .text(Role::AgentConfig, Field::UserValuesOf)
         .filter(|uid| **uid != *cluster.revision.uid)
-        .filter(|uid| !install::is_deleted_predecessor(input, uid))
+        .filter(|uid| !ledger::is_deleted_predecessor(input, uid))
 }
 
 fn missing(input: &Input) -> Problem {

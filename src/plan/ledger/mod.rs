@@ -17,7 +17,7 @@ pub use self::{certificates::missing_grants, retention::need};
 pub(super) use self::{
     certificates::{Standing, standing, stays_valid},
     history::unknown_until as history_unknown_until,
-    records::{Record, predecessors},
+    records::{Record, is_deleted_predecessor, predecessors},
     reservation::{namespace_with_prior_claim, restore_deadlines},
     tokens::{WantedTokens, is_before_first_token, is_in_use},
 };

@@ -69,6 +69,12 @@ pub fn predecessors<'a>(input: &Input<'a>) -> impl Iterator<Item = Record<'a>> +
     secrets_of_predecessors(input).filter_map(Record::earlier)
 }
 
+/// Whether berth saw the deletion of the earlier Cluster with this UID. Any other earlier UID is that
+/// of a Cluster that vanished, or this same Cluster's from before a move or a restore.
+pub fn is_deleted_predecessor(input: &Input, uid: &str) -> bool {
+    predecessors(input).any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid)
+}
+
 /// An earlier Cluster's ledger that cannot be read records nothing, so it goes.
 pub fn remove_damaged(input: &Input) -> Part {
     if input.phase == Phase::Unknown {

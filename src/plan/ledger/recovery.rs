@@ -71,7 +71,7 @@ pub(super) fn with_unrecorded_tokens(input: &Input, record: &Record, mut ledger:
     } else {
         ledger.is_deleted() && !ledger.names.is_reusable()
     };
-    if !holds_the_name {
+    if !holds_the_name || input.results.unrecorded_tokens.is_empty() {
         return ledger;
     }
     let name = ledger

@@ -18,13 +18,7 @@ fn another_namespace_waits_until_they_have_expired() {
     scene.replace(Subject::Gone);
     scene.settle();
 
-    let mut newcomer = Scene::new(Source::Direct);
-    newcomer.seen.key.namespace = "other".into();
-    newcomer.change(|cluster| {
-        cluster.key.namespace = "other".into();
-        cluster.revision.uid = "uid-2".into();
-    });
-    newcomer.seen.other_ledgers = scene.seen.other_ledgers.clone();
+    let mut newcomer = scene.namesake();
     // The kubeconfig that the ledger lists has expired by now.
     newcomer.now += HOUR * 2;
     newcomer.settle();

@@ -272,6 +272,18 @@ impl Scene {
         })));
     }
 
+    /// A new Cluster of the same global name in another namespace, beside the ledgers left here.
+    pub fn namesake(&self) -> Self {
+        let mut newcomer = Self::new(Source::Direct);
+        newcomer.seen.key.namespace = "other".into();
+        newcomer.change(|cluster| {
+            cluster.key.namespace = "other".into();
+            cluster.revision.uid = "uid-2".into();
+        });
+        newcomer.seen.other_ledgers = self.seen.other_ledgers.clone();
+        newcomer
+    }
+
     /// Someone else's write.
     pub fn overwrite(&mut self, role: Role, edit: impl FnOnce(Fields) -> Fields) {
         if let Some(current) = self.seen.objects.get(&role).cloned() {

@@ -63,13 +63,7 @@ fn a_global_name_gets_no_token_until_another_namespaces_kubeconfig_has_expired()
     scene.replace(Subject::Gone);
     scene.settle();
 
-    let mut newcomer = Scene::new(Source::Direct);
-    newcomer.seen.key.namespace = "other".into();
-    newcomer.change(|cluster| {
-        cluster.key.namespace = "other".into();
-        cluster.revision.uid = "uid-2".into();
-    });
-    newcomer.seen.other_ledgers = scene.seen.other_ledgers.clone();
+    let mut newcomer = scene.namesake();
     newcomer.settle();
     assert_eq!(
         (newcomer.reason(), newcomer.state()),

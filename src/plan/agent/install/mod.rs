@@ -10,9 +10,7 @@ mod token_delivery;
 mod viewer;
 
 pub use self::{
-    caaph::correct_label,
-    predecessor::{is_deleted_predecessor, remove as remove_predecessors},
-    release::ReleaseInputs,
+    caaph::correct_label, predecessor::remove as remove_predecessors, release::ReleaseInputs,
 };
 use super::presence;
 use crate::{

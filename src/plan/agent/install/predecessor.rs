@@ -41,12 +41,6 @@ fn left_over<'a>(
             // Kubernetes is about to collect an object that another Cluster still owns.
             let owner = stored.fields.owner.as_ref();
             let is_orphan = owner.is_some_and(|owner| owner.uid != cluster.revision.uid);
-            stored.terminating || is_orphan || is_deleted_predecessor(input, made_for)
+            stored.terminating || is_orphan || ledger::is_deleted_predecessor(input, made_for)
         })
-}
-
-/// Any other earlier UID is this same Cluster's, from before a move or a restore.
-pub fn is_deleted_predecessor(input: &Input, uid: &str) -> bool {
-    ledger::predecessors(input)
-        .any(|record| record.ledger.is_deleted() && record.cluster_uid() == uid)
 }
