@@ -19,6 +19,7 @@ pub enum Link {
 
 pub struct TcpProxy {
     address: SocketAddr,
+    upstream: watch::Sender<SocketAddr>,
     link: watch::Sender<Link>,
     cuts: watch::Sender<()>,
     _listener: AbortOnDropHandle<()>,
@@ -29,9 +30,11 @@ impl TcpProxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (link, cuts) = (watch::Sender::new(Link::Up), watch::Sender::new(()));
-        let listening = listen(listener, upstream, link.clone(), cuts.clone());
+        let upstream = watch::Sender::new(upstream);
+        let listening = listen(listener, upstream.subscribe(), link.clone(), cuts.clone());
         Ok(Self {
             address,
+            upstream,
             link,
             cuts,
             _listener: AbortOnDropHandle::new(tokio::spawn(listening)),
@@ -49,6 +52,11 @@ impl TcpProxy {
         }
     }
 
+    /// Sends new connections elsewhere.
+    pub fn redirect(&self, upstream: SocketAddr) {
+        self.upstream.send_replace(upstream);
+    }
+
     /// Closes the connections that are open now.
     pub fn cut(&self) {
         self.cuts.send_replace(());
@@ -57,7 +65,7 @@ impl TcpProxy {
 
 async fn listen(
     listener: TcpListener,
-    upstream: SocketAddr,
+    upstream: watch::Receiver<SocketAddr>,
     link: watch::Sender<Link>,
     cuts: watch::Sender<()>,
 ) {
@@ -65,6 +73,7 @@ async fn listen(
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
         let (link, mut cut) = (link.subscribe(), cuts.subscribe());
+        let upstream = *upstream.borrow();
         if *link.borrow() != Link::Refuse {
             connections.spawn(async move {
                 tokio::select! {

@@ -25,7 +25,7 @@ use super::{
 };
 
 pub(super) const KUBERNETES_SNI_PREFIX: &str = "kube-teleport-proxy-alpn.";
-const JOIN_ALPN: &str = "teleport-proxy-grpc";
+pub(super) const JOIN_ALPN: &str = "teleport-proxy-grpc";
 const AUTH_ALPN_PREFIX: &str = "teleport-auth@";
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

@@ -56,7 +56,7 @@ pub(super) fn lines(public_key: &[u8], user: &str, expires: DateTime<Utc>) -> Re
 }
 
 /// Each after its length.
-fn strings(fields: &[&[u8]]) -> Vec<u8> {
+pub(super) fn strings(fields: &[&[u8]]) -> Vec<u8> {
     let field = |bytes: &&[u8]| [&(bytes.len() as u32).to_be_bytes(), *bytes].concat();
     fields.iter().flat_map(field).collect()
 }

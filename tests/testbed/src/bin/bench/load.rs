@@ -9,7 +9,7 @@ use http::Method;
 use serde_json::{Value, json};
 use testbed::agent::REPLICAS;
 use testbed::teleport::Record;
-use testbed::world::{MANAGEMENT_CLUSTER, fixture};
+use testbed::world::{Cluster, MANAGEMENT_CLUSTER, fixture};
 use testbed::{Crd, World};
 
 use crate::api::{Api, CLUSTERS, RELEASES};
@@ -26,6 +26,23 @@ pub fn names(count: u32) -> Vec<String> {
     let first = NEXT.fetch_add(count, Ordering::Relaxed);
     let name = |number| format!("workload-{number:07}");
     (first..first + count).map(name).collect()
+}
+
+/// Clusters that are yet to come. Half of them have one large namespace, and names of their own. The
+/// others come in fives, each five in a new namespace and all under the same five names.
+pub async fn fleet(world: &World, count: u32) -> Result<Vec<Cluster<'_>>> {
+    const STAGES: [&str; 5] = ["dev", "test", "staging", "preprod", "prod"];
+    let teams = count / 2 / STAGES.len() as u32;
+    let team = async |name: String| {
+        let namespace = world
+            .create_namespace(&name.replace("workload", "team"))
+            .await;
+        Ok(STAGES.map(|stage| world.cluster_in(&namespace, stage)))
+    };
+    let of_teams = each(names(teams), CLIENTS, team).await?.concat();
+    let others = names(count - of_teams.len() as u32);
+    let others = others.iter().map(|name| world.cluster(name));
+    Ok(others.chain(of_teams).collect())
 }
 
 /// Does `work` for each item, `width` at a time.
@@ -92,14 +109,14 @@ pub async fn send(world: &World, name: &str) -> Result<Instant> {
 }
 
 /// Creates a Cluster, and gives its agent that Cluster's UID as soon as there is one.
-async fn send_with_agent(world: &World, name: &str) -> Result<()> {
-    let path = CLUSTERS.within(&world.tenant);
+async fn send_with_agent(world: &World, at: &Cluster<'_>) -> Result<()> {
+    let path = CLUSTERS.within(&at.namespace);
     let reply = Api::of(world)
-        .write(Method::POST, &path, cluster(name))
+        .write(Method::POST, &path, cluster(&at.name))
         .await?;
     let created: Value = serde_json::from_slice(&reply)?;
     let uid = created["metadata"]["uid"].as_str();
-    register_agent(world, name, uid.context("the Cluster has no UID")?);
+    register_agent(world, at, uid.context("the Cluster has no UID")?);
     Ok(())
 }
 
@@ -109,9 +126,9 @@ pub fn agent_record(uid: &str) -> Record {
         .labelled("berth.dev/cluster-uid", uid)
 }
 
-fn register_agent(world: &World, name: &str, uid: &str) {
+fn register_agent(world: &World, cluster: &Cluster, uid: &str) {
     let record = agent_record(uid);
-    let teleport_name = format!("{MANAGEMENT_CLUSTER}.{}.{name}-{}", world.tenant, &uid[..8]);
+    let teleport_name = format!("{MANAGEMENT_CLUSTER}.{}-{}", cluster.stem(), &uid[..8]);
     for host in REPLICAS {
         world
             .teleport
@@ -120,40 +137,41 @@ fn register_agent(world: &World, name: &str, uid: &str) {
 }
 
 /// Gives Clusters that are yet to come their agent's HelmRelease.
-pub async fn prepare_agents(world: &World, names: &[String]) -> Result<()> {
+pub async fn prepare_agents(world: &World, clusters: &[Cluster<'_>]) -> Result<()> {
     let (api, resource) = (Api::of(world), Crd::HelmRelease.resource());
-    let prepare = async |name: &String| {
+    let prepare = async |cluster: &Cluster<'_>| {
         let mut release = fixture::helm_release("0.11.0");
         release["apiVersion"] = json!(resource.api_version);
         release["kind"] = json!(resource.kind);
-        release["metadata"] = json!({"name": world.cluster(name).agent_helm_release().name});
-        api.create(&RELEASES.within(&world.tenant), release.to_string())
+        release["metadata"] = json!({"name": cluster.agent_helm_release().name});
+        api.create(&RELEASES.within(&cluster.namespace), release.to_string())
             .await
     };
-    each(names, CLIENTS, prepare).await.map(drop)
+    each(clusters, CLIENTS, prepare).await.map(drop)
 }
 
 /// Creates Clusters whose agents are prepared, and says how long they took to be all Ready.
-pub async fn enrol(world: &World, names: &[String]) -> Result<Duration> {
-    let sending = each(names, CLIENTS, async |name| {
-        send_with_agent(world, name).await
+pub async fn enrol(world: &World, clusters: &[Cluster<'_>]) -> Result<Duration> {
+    let sending = each(clusters, CLIENTS, async |cluster| {
+        send_with_agent(world, cluster).await
     });
-    time_to(world, "Ready", names, sending).await
+    time_to(world, "Ready", clusters, sending).await
 }
 
 /// From now until each Cluster has the condition.
 pub async fn time_to<T>(
     world: &World,
     condition: &'static str,
-    names: &[String],
+    clusters: &[Cluster<'_>],
     work: impl Future<Output = Result<T>>,
 ) -> Result<Duration> {
     let mut ready = Sightings::of_condition(world, condition).await?;
     let start = Instant::now();
     work.await?;
     let mut end = start;
-    for name in names {
-        end = end.max(ready.of(name).await?);
+    for cluster in clusters {
+        let key = format!("{}/{}", cluster.namespace, cluster.name);
+        end = end.max(ready.of(&key).await?);
     }
     Ok(end - start)
 }

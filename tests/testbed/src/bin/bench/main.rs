@@ -66,14 +66,16 @@ enum Scenario {
     Teams,
     /// A team's waits beside a namespace in trouble
     Neighbour,
-    /// Time, memory and writes as the fleet grows; the scenarios below include it
+    /// Time, memory, writes and waits as the fleet grows; the scenarios below include it
     Growth,
-    /// The commands, with 10 Clusters, with 2,000 and with the whole fleet
+    /// The commands, with 10, 1,000 and 2,000 Clusters and with the whole fleet
     Commands,
     /// CPU, requests and calls of a fleet at rest
     Rest,
     /// A restart under the fleet, and new Clusters during it
     Restart,
+    /// `berth revoke --all`, until every kubeconfig is withdrawn and its locks wait for their turns
+    Revoke,
 }
 
 impl Options {

@@ -38,6 +38,7 @@ struct Seen {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
+    namespace: String,
     name: String,
     labels: HashMap<String, String>,
 }
@@ -57,7 +58,8 @@ impl Sightings {
         let lines = Api::of(world).watch(&secrets, METADATA).await?;
         Ok(Self::start(lines, move |secret| {
             let label = secret.metadata.labels.get("berth.dev/state");
-            label.is_some_and(|label| label == state)
+            let holds = label.is_some_and(|label| label == state);
+            holds.then_some(secret.metadata.name)
         }))
     }
 
@@ -65,29 +67,36 @@ impl Sightings {
     pub async fn of_any(world: &World, collection: &str) -> Result<Self> {
         Ok(Self::start(
             Api::of(world).watch(collection, METADATA).await?,
-            |_| true,
+            |object| Some(object.metadata.name),
         ))
     }
 
-    /// Of ClusterAccesses whose condition `kind` is true.
+    /// Of ClusterAccesses whose condition `kind` is true, each as `namespace/name`.
     pub async fn of_condition(world: &World, kind: &'static str) -> Result<Self> {
-        let accesses = ACCESSES.within(&world.tenant);
+        let accesses = ACCESSES.everywhere();
         let lines = Api::of(world).watch(&accesses, WHOLE).await?;
         Ok(Self::start(lines, move |access| {
             let mut conditions = access.status["conditions"].as_array().into_iter().flatten();
-            conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
+            let holds = conditions
+                .any(|condition| condition["type"] == kind && condition["status"] == "True");
+            let Metadata {
+                namespace, name, ..
+            } = &access.metadata;
+            holds.then(|| format!("{namespace}/{name}"))
         }))
     }
 
-    fn start(mut lines: Lines, holds: impl Fn(&Seen) -> bool + Send + 'static) -> Self {
+    /// `sighted` names an object if it is in the state.
+    fn start(mut lines: Lines, sighted: impl Fn(Seen) -> Option<String> + Send + 'static) -> Self {
         let (sender, news) = mpsc::unbounded_channel();
         let watcher = tokio::spawn(async move {
             let error = loop {
                 match next_object(&mut lines).await {
-                    Ok((object, at)) if holds(&object) => {
-                        let _ = sender.send(Ok((object.metadata.name, at)));
+                    Ok((object, at)) => {
+                        if let Some(name) = sighted(object) {
+                            let _ = sender.send(Ok((name, at)));
+                        }
                     }
-                    Ok(_) => {}
                     Err(error) => break error,
                 }
             };
@@ -105,11 +114,24 @@ impl Sightings {
             if let Some(at) = self.seen.get(name) {
                 return Ok(*at);
             }
-            let news = tokio::time::timeout(STALL, self.news.recv()).await;
-            let news = news.ok().flatten();
-            let (seen, at) = news.with_context(|| format!("gave up waiting for {name}"))??;
-            self.seen.entry(seen).or_insert(at);
+            self.hear()
+                .await
+                .with_context(|| format!("waiting for {name}"))?;
         }
+    }
+
+    pub async fn of_as_many_as(&mut self, count: usize) -> Result<()> {
+        while self.seen.len() < count {
+            self.hear().await?;
+        }
+        Ok(())
+    }
+
+    async fn hear(&mut self) -> Result<()> {
+        let news = tokio::time::timeout(STALL, self.news.recv()).await;
+        let (seen, at) = news.ok().flatten().context("nothing more was seen")??;
+        self.seen.entry(seen).or_insert(at);
+        Ok(())
     }
 
     /// The milliseconds from `start` until a Cluster's Secret was seen.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use http::Method;
 
 pub use self::replay::Recording;
-pub use self::responder::{Duties, Responder};
+pub use self::responder::{Bot, Duties, Responder};
 use crate::api::{
     ACCESSES, APPS, Api, CLUSTERS, CONFIG_MAPS, Kind, METADATA_LIST, RELEASES, SECRETS, WHOLE,
 };

@@ -1,5 +1,5 @@
-//! A bare operator. A Cluster or a grant in, a placeholder out; an agent in, then a key, a call and a
-//! write; a request to revoke in, a lock out.
+//! A bare operator. It answers a Cluster or a grant with a placeholder, an agent with a join, a
+//! certificate and its two writes, and a request to revoke with a lock.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -13,11 +13,11 @@ use futures::{FutureExt, StreamExt};
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
-use testbed::teleport::client::{self, Client};
-use testbed::teleport::wire::proto::{Event, Watch, event::Resource};
+use testbed::teleport::client::{self, Applicant, Client};
+use testbed::teleport::wire::proto::{Event, UserCertsRequest, Watch, event::Resource};
 use testbed::teleport::wire::types::{LockSpecV2, LockTarget, LockV2, Metadata, WatchKind};
 use testbed::teleport::{Identity, IdentitySpec};
-use testbed::world::{secret_name, teleport_name};
+use testbed::world::{JOIN_TOKEN, secret_name, teleport_name};
 use testbed::{Endpoint, World};
 use tokio::sync::oneshot;
 
@@ -33,12 +33,35 @@ pub struct Responder {
 }
 
 /// What it does besides that.
-#[derive(Clone, Default)]
 pub enum Duties {
-    #[default]
     None,
-    /// Installs the agent, serves grants, and records each certificate before it publishes it.
-    Teams(Recording),
+    /// Installs the agent, fills the Secrets and serves grants.
+    Teams(Recording, Box<Bot>),
+}
+
+/// The bot of the level `default`. Each kubeconfig costs a join, or it could not be revoked alone.
+pub struct Bot {
+    applicant: Applicant,
+    roles: Vec<String>,
+}
+
+impl Bot {
+    pub fn of(world: &World) -> Result<Self> {
+        let token = format!("{JOIN_TOKEN}-default");
+        let mut roles = None;
+        world
+            .teleport
+            .configure(|settings| roles = settings.bots.get(&token).cloned())?;
+        let applicant = Applicant {
+            proxy: world.teleport.proxy_addr(),
+            web_ca: std::fs::read_to_string(world.teleport.web_ca_file())?,
+            host_cas: world.teleport.identity(&IdentitySpec::default())?.host_cas,
+            jwt: std::fs::read_to_string(world.jwt_file())?,
+            token,
+        };
+        let roles = roles.context("Teleport lacks the level's bot")?;
+        Ok(Self { applicant, roles })
+    }
 }
 
 struct Setup {
@@ -149,7 +172,7 @@ impl Setup {
                 event = agents.message() => {
                     let joined = joined(event?.context("Teleport's watch has ended")?);
                     if let Some(cluster) = joined.and_then(|name| known.remove(&name)) {
-                        work.push(self.fill(api, auth.clone(), &self.secrets, cluster).boxed_local());
+                        work.push(self.fill(api, &self.secrets, cluster).boxed_local());
                     }
                 }
             }
@@ -163,7 +186,7 @@ impl Setup {
             api.create(&self.secrets, self.secret(&cluster, "pending", ""))
                 .await?;
         }
-        let (Duties::Teams(recording), false) = (&self.duties, is_new) else {
+        let (Duties::Teams(recording, _), false) = (&self.duties, is_new) else {
             return Ok(());
         };
         let rounds: &[&[&str]] = &[&["agent-defaults", "agent-source"], &["agent-release"]];
@@ -184,7 +207,7 @@ impl Setup {
         if change.r#type == "ADDED" {
             api.create(secrets, self.secret(&grant, "pending", ""))
                 .await?;
-            return self.fill(api, auth, secrets, grant).await;
+            return self.fill(api, secrets, grant).await;
         }
         let target = Some(LockTarget {
             bot_instance_id: grant.uid.clone(),
@@ -207,19 +230,22 @@ impl Setup {
         Ok(())
     }
 
-    async fn fill(
-        &self,
-        api: &Api,
-        mut auth: Client,
-        secrets: &str,
-        cluster: Cluster,
-    ) -> Result<()> {
+    async fn fill(&self, api: &Api, secrets: &str, cluster: Cluster) -> Result<()> {
+        let Duties::Teams(_, bot) = &self.duties else {
+            return Ok(());
+        };
+        let mut auth = client::join(&bot.applicant).await?;
         let key = rcgen::KeyPair::generate()?;
-        let request = client::reissue_request(
-            &teleport_name(&cluster.name),
-            &key.public_key_pem(),
-            Utc::now() + TimeDelta::days(1),
-        );
+        let request = UserCertsRequest {
+            username: format!("bot-{}", bot.applicant.token),
+            role_requests: bot.roles.clone(),
+            use_role_requests: true,
+            ..client::reissue_request(
+                &teleport_name(&cluster.name),
+                &key.public_key_pem(),
+                Utc::now() + TimeDelta::days(1),
+            )
+        };
         let certificate = auth.generate_user_certs(request).await?.into_inner().tls;
         let kubeconfig = format!(
             "{}client-certificate-data: {}\n    client-key-data: {}\n",
@@ -229,16 +255,10 @@ impl Setup {
         );
         let data = BASE64_STANDARD.encode(kubeconfig);
         let secret = self.secret(&cluster, "ready", &format!(r#""kubeconfig.yaml":"{data}""#));
-        if matches!(self.duties, Duties::Teams(_)) {
-            // A ledger with two tokens and a certificate is about this long.
-            let ledger = json!({"metadata": {"name": LEDGER}, "stringData": {"ledger.json": &data[data.len() - 800..]}});
-            api.write(
-                Method::PUT,
-                &format!("{}/{LEDGER}", self.ledgers),
-                ledger.to_string(),
-            )
-            .await?;
-        }
+        // A ledger with two tokens and a certificate is about this long.
+        let ledger = json!({"metadata": {"name": LEDGER}, "stringData": {"ledger.json": &data[data.len() - 800..]}});
+        let path = format!("{}/{LEDGER}", self.ledgers);
+        api.write(Method::PUT, &path, ledger.to_string()).await?;
         let path = format!("{secrets}/{}", secret_name(&cluster.name));
         api.write(Method::PUT, &path, secret).await.map(drop)
     }

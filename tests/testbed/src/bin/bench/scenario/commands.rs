@@ -1,29 +1,47 @@
-//! The commands that read a whole fleet, each against the kubectl that users would run in its place.
+//! The commands, each against the kubectl that users would run in its place.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use testbed::World;
 use testbed::world::{Launch, secret_name};
 
 use super::{Bench, Contender, fleet};
+use crate::load;
 use crate::operator::memory_of;
 use crate::report::{Figure, Unit};
 
 const LIST: [&str; 3] = ["get", "clusteraccess", "-A"];
-/// Each command, and how many times as long as [`LIST`] it may take.
-const COMMANDS: [(&[&str], Option<f64>); 4] = [
+/// Each command that reads the whole fleet, and how many times as long as [`LIST`] it may take.
+const FOR_THE_FLEET: [(&[&str], Option<f64>); 4] = [
     (&["status", "-A"], Some(0.5)),
     (&["gc"], Some(1.5)),
     (&["run", "--dry-run"], Some(2.0)),
     (&["release", "--dry-run"], None),
 ];
+/// The same for the commands that are about one Cluster, against `kubectl get secret`.
+const FOR_ONE: [(&[&str], Option<f64>); 6] = [
+    (&["credential"], Some(0.5)),
+    (&["kubeconfig"], None),
+    (&["status"], None),
+    (&["wait"], None),
+    (&["renew"], None),
+    (&["revoke", "--yes"], None),
+];
 /// The target for memory holds up to this many Clusters.
-const MEMORY_TARGET: (usize, f64) = (2_000, 60.0);
+const MEMORY_TARGET: (u32, f64) = (2_000, 60.0);
 
-pub async fn run(bench: &Bench<'_>, world: &World, names: &[String]) -> Result<()> {
-    for (command, limit) in COMMANDS {
-        let what = format!("berth {} with {} Clusters", command.join(" "), names.len());
+/// Returns how many Clusters it has added.
+pub async fn run(bench: &Bench<'_>, world: &World, size: u32) -> Result<u32> {
+    for_the_fleet(bench, world, size).await?;
+    let rounds = bench.options.rounds * 2;
+    for_one_cluster(bench, world, size, rounds).await?;
+    Ok(rounds)
+}
+
+async fn for_the_fleet(bench: &Bench<'_>, world: &World, size: u32) -> Result<()> {
+    for (command, limit) in FOR_THE_FLEET {
+        let what = format!("berth {} with {size} Clusters", command.join(" "));
         let mut peaks = Vec::new();
         let turn = async |contender| match contender {
             Contender::Berth => {
@@ -38,50 +56,59 @@ pub async fn run(bench: &Bench<'_>, world: &World, names: &[String]) -> Result<(
             .against_rounds("kubectl get clusteraccess -A", &kubectl);
         time.target = limit;
         let mut memory = Figure::repeated(&format!("{what}: peak memory"), Unit::Mebibytes, &peaks);
-        if names.len() <= MEMORY_TARGET.0 {
+        if size <= MEMORY_TARGET.0 {
             memory = memory.at_most(MEMORY_TARGET.1);
         }
         bench.report.add([time, memory])?;
     }
-    credential(bench, world, names).await
+    Ok(())
 }
 
-async fn credential(bench: &Bench<'_>, world: &World, names: &[String]) -> Result<()> {
-    let cluster = world.cluster(&names[0]);
-    let secret = secret_name(&cluster.stem());
-    let teleport_name = cluster.enrolled_name().await;
+async fn for_one_cluster(bench: &Bench<'_>, world: &World, size: u32, rounds: u32) -> Result<()> {
+    // Each turn has a Cluster of its own, since berth slows down repeated writes to one object.
+    let clusters = Vec::from_iter(load::names(rounds).iter().map(|name| world.cluster(name)));
+    load::prepare_agents(world, &clusters).await?;
+    load::enrol(world, &clusters).await?;
     let file = world
         .files
         .write("management", world.plane.admin().kubeconfig())?;
-    let file = file.display().to_string();
-    let flags = [
+    let secret = secret_name(&clusters[0].stem());
+    let teleport_name = clusters[0].enrolled_name().await;
+    let of_plugin = [
         "--secret",
         &secret,
         "-n",
         &world.output,
         "--teleport-name",
         &teleport_name,
-        "--kubeconfig",
-        &file,
     ];
 
-    let what = format!("berth credential with {} Clusters", names.len());
-    let turn = async |contender| match contender {
-        Contender::Berth => {
-            let (took, _) = time_berth(world.cli().args(flags), &["credential"]).await?;
-            Ok(vec![took])
-        }
-        Contender::Floor => {
-            time_kubectl(world, &["get", "secret", &secret, "-n", &world.output]).await
-        }
-    };
-    let [berth, kubectl] = bench
-        .in_turns(&what, bench.options.rounds * 4, turn)
-        .await?;
-    let figure = Figure::repeated(&what, Unit::Milliseconds, &berth);
-    bench.report.add([figure
-        .against_rounds("kubectl get secret", &kubectl)
-        .at_most(0.5)])
+    for (command, limit) in FOR_ONE {
+        let what = format!("berth {} for one of {size} Clusters", command[0]);
+        let mut clusters = clusters.iter().cycle();
+        let turn = async |contender| {
+            if contender == Contender::Floor {
+                return time_kubectl(world, &["get", "secret", &secret, "-n", &world.output]).await;
+            }
+            let cluster = clusters.next().context("there is no Cluster")?;
+            let subject: &[&str] = match command {
+                ["credential"] => &of_plugin,
+                _ => &[&cluster.name, "-n", &cluster.namespace],
+            };
+            let launch = world
+                .cli()
+                .env("SSL_CERT_FILE", world.teleport.web_ca_file())
+                .args(["--kubeconfig", &file.display().to_string()])
+                .args(subject);
+            Ok(vec![time_berth(launch, command).await?.0])
+        };
+        let [berth, kubectl] = bench.in_turns(&what, rounds, turn).await?;
+        let mut figure = Figure::repeated(&what, Unit::Milliseconds, &berth)
+            .against_rounds("kubectl get secret", &kubectl);
+        figure.target = limit;
+        bench.report.add([figure])?;
+    }
+    Ok(())
 }
 
 /// The milliseconds that it took, and its peak memory as last seen before it ended.

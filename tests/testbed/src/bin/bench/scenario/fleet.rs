@@ -7,13 +7,15 @@ use testbed::World;
 use testbed::world::{Builder, Launch};
 use tokio::time::sleep;
 
+use super::waits::Waits;
 use super::{Bench, Contender, commands};
-use crate::Scenario::{Commands, Growth, Rest, Restart};
+use crate::Scenario::{Commands, Growth, Rest, Restart, Revoke};
 use crate::api::Api;
 use crate::floor;
 use crate::load;
-use crate::operator::{self, Operator};
+use crate::operator::{self, Operator, memory_of};
 use crate::report::{Figure, MAX, P50, Unit};
+use crate::sightings::Sightings;
 
 const FIRST_WAVE: u32 = 10;
 const WAVE: u32 = 1_000;
@@ -26,23 +28,38 @@ struct Fleet<'a> {
     bench: &'a Bench<'a>,
     world: World,
     operator: Operator,
-    /// The Clusters that are Ready.
-    names: Vec<String>,
+    /// How many Clusters it has grown by.
+    size: u32,
+    /// How many Clusters are Ready, with the few that waits and commands were timed on.
+    ready: u32,
 }
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let wants = |scenario| bench.options.wants(scenario);
-    if ![Growth, Commands, Rest, Restart].into_iter().any(wants) {
+    if ![Growth, Commands, Rest, Restart, Revoke]
+        .into_iter()
+        .any(wants)
+    {
         return Ok(());
     }
     let mut fleet = Fleet::new(bench).await?;
     let mut sizes = vec![FIRST_WAVE, WAVE, 2 * WAVE, bench.options.fleet];
     sizes.retain(|size| *size <= bench.options.fleet);
     sizes.dedup();
+    let mut waits_beside_few = None;
     for size in sizes {
         fleet.grow_to(size).await?;
-        if wants(Commands) && size != WAVE {
-            commands::run(bench, &fleet.world, &fleet.names).await?;
+        if wants(Commands) {
+            fleet.ready += commands::run(bench, &fleet.world, size).await?;
+        }
+        let count = bench.options.samples / 2;
+        let waits = Waits::time(&fleet.world, count).await?;
+        fleet.ready += count;
+        match &waits_beside_few {
+            Some(few) => bench
+                .report
+                .add(waits.figures(&format!("{size} Clusters"), few))?,
+            None => waits_beside_few = Some(waits),
         }
     }
     if wants(Restart) {
@@ -51,6 +68,9 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     }
     if wants(Rest) {
         fleet.rest().await?;
+    }
+    if wants(Revoke) {
+        fleet.revoke_all().await?;
     }
     Ok(())
 }
@@ -72,12 +92,9 @@ impl<'a> Fleet<'a> {
             bench,
             operator: Operator::start(&world, launch(&world)).await?,
             world,
-            names: Vec::new(),
+            size: 0,
+            ready: 0,
         })
-    }
-
-    fn size(&self) -> u32 {
-        self.names.len() as u32
     }
 
     async fn start_again(&mut self) -> Result<()> {
@@ -88,7 +105,7 @@ impl<'a> Fleet<'a> {
 
     async fn grow_to(&mut self, size: u32) -> Result<()> {
         let api = Api::of(&self.world);
-        let added = size - self.size();
+        let added = size - self.size;
         let progress = self.bench.report.progress(
             &format!("Growing the fleet to {size}"),
             added.div_ceil(WAVE),
@@ -96,15 +113,17 @@ impl<'a> Fleet<'a> {
         let cpu_before = self.operator.cpu()?;
         let mut time = Duration::ZERO;
         let mut writes = 0.0;
-        while self.size() < size {
-            let names = load::names(WAVE.min(size - self.size()));
-            load::prepare_agents(&self.world, &names).await?;
+        while self.size < size {
+            let count = WAVE.min(size - self.size);
+            let clusters = load::fleet(&self.world, count).await?;
+            load::prepare_agents(&self.world, &clusters).await?;
             // The load itself makes one write for each Cluster.
-            let before = api.writes().await? + names.len() as f64;
-            time += load::enrol(&self.world, &names).await?;
+            let before = api.writes().await? + f64::from(count);
+            time += load::enrol(&self.world, &clusters).await?;
             self.operator.settled(&self.world).await?;
             writes += api.writes().await? - before;
-            self.names.extend(names);
+            self.size += count;
+            self.ready += count;
             progress.step();
         }
 
@@ -138,7 +157,7 @@ impl<'a> Fleet<'a> {
     }
 
     async fn rest(&mut self) -> Result<()> {
-        let what = format!("{} Clusters at rest", self.size());
+        let what = format!("{} Clusters at rest", self.size);
         let progress = self.bench.report.progress(&what, 2);
         let api = Api::of(&self.world);
         self.start_again().await?;
@@ -148,7 +167,7 @@ impl<'a> Fleet<'a> {
         progress.step();
 
         // This makes about 50 probes a second, whatever the fleet's size.
-        let interval = Duration::from_secs((self.size() / 40).into());
+        let interval = Duration::from_secs((self.size / 40).into());
         self.operator.stop().await;
         let probing =
             launch(&self.world).args([format!("--probe-interval={}s", interval.as_secs())]);
@@ -165,14 +184,14 @@ impl<'a> Fleet<'a> {
         let probe_cpu = cpu / (self.probes() - probes_before) as f64;
         progress.step();
 
-        let probes_per_second = f64::from(self.size()) / (0.75 * PROBE_INTERVAL.as_secs_f64());
+        let probes_per_second = f64::from(self.size) / (0.75 * PROBE_INTERVAL.as_secs_f64());
         let share = (idle[0] + probe_cpu * probes_per_second) * 100.0;
         let hourly = |what_else: &str, per_second: f64| {
             let what = format!("{what}: {what_else} for each Cluster and hour");
             Figure::new(
                 &what,
                 Unit::Count,
-                per_second * 3600.0 / f64::from(self.size()),
+                per_second * 3600.0 / f64::from(self.size),
             )
         };
         self.bench.report.add([
@@ -217,7 +236,7 @@ impl<'a> Fleet<'a> {
     }
 
     async fn restart(&mut self) -> Result<()> {
-        let (api, bench, size) = (Api::of(&self.world), self.bench, self.size());
+        let (api, bench, size) = (Api::of(&self.world), self.bench, self.size);
         let what = format!("Restart with {size} Clusters");
         let before = api.writes().await?;
         let mut peaks = Vec::new();
@@ -237,7 +256,7 @@ impl<'a> Fleet<'a> {
             self.operator = Operator::spawn(launch(&self.world)).await;
             self.operator.ready().await?;
             let took = start.elapsed();
-            self.operator.has_visited(size).await?;
+            self.operator.has_visited(self.ready).await?;
             self.operator.settled(&self.world).await?;
             peaks.push(vec![self.operator.peak_mebibytes()?]);
             Ok(vec![took.as_secs_f64()])
@@ -250,6 +269,37 @@ impl<'a> Fleet<'a> {
             time("to ready").against_rounds("bare list", &lists),
             Figure::new(&format!("{what}: writes but Leases"), Unit::Count, writes).at_most(0.0),
             Figure::repeated(&format!("{what}: peak memory"), Unit::Mebibytes, &peaks),
+        ])
+    }
+
+    /// Teleport's pace for locks and joins makes the rest take minutes, so that is not waited for.
+    async fn revoke_all(&mut self) -> Result<()> {
+        let what = format!("berth revoke --all with {} Clusters", self.size);
+        let progress = self.bench.report.progress(&what, 1);
+        self.operator.stop().await;
+        let paced = launch(&self.world).without("BERTH_JOIN_RATE");
+        self.operator = Operator::start(&self.world, paced).await?;
+        let mut withdrawn = Sightings::of_secrets(&self.world, "expired").await?;
+        let start = Instant::now();
+        let command = launch(&self.world).spawn(&["revoke", "--all", "-A", "--yes"]);
+        withdrawn.of_as_many_as(self.ready as usize).await?;
+        let each = start.elapsed().as_secs_f64() * 1e3 / f64::from(self.ready);
+        progress.step();
+        let memory = |whose, peak| {
+            Figure::new(
+                &format!("{what}: {whose} peak memory by then"),
+                Unit::Mebibytes,
+                peak,
+            )
+        };
+        self.bench.report.add([
+            Figure::new(
+                &format!("{what}: time to withdraw each"),
+                Unit::Milliseconds,
+                each,
+            ),
+            memory("the command's", memory_of(&command, "VmHWM:")?),
+            memory("the operator's", self.operator.peak_mebibytes()?),
         ])
     }
 
@@ -277,7 +327,7 @@ impl<'a> Fleet<'a> {
 
     /// From when the process listens until it has visited every Cluster.
     async fn new_clusters_in_restart(&mut self) -> Result<()> {
-        let (bench, size) = (self.bench, self.size());
+        let (bench, size) = (self.bench, self.size);
         let what = format!("A new Cluster's placeholder during a restart with {size}");
         let turn = async |contender| {
             if contender == Contender::Floor {
@@ -287,7 +337,7 @@ impl<'a> Fleet<'a> {
             self.operator.stop().await;
             Api::of(&self.world).collect_garbage().await?;
             self.operator = Operator::spawn(launch(&self.world)).await;
-            load::trickle(&self.world, self.operator.has_visited(size)).await
+            load::trickle(&self.world, self.operator.has_visited(self.ready)).await
         };
         let samples = bench.in_turns(&what, bench.options.rounds, turn).await?;
         self.report_trickle(&what, samples)

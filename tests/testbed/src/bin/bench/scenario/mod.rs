@@ -5,6 +5,7 @@ mod fleet;
 mod neighbour;
 mod teams;
 mod turns;
+mod waits;
 
 use std::path::Path;
 

@@ -13,7 +13,7 @@ use testbed::world::{Launch, MANAGEMENT_CLUSTER, secret_name, teleport_name};
 use super::turns::await_quiet;
 use super::{Bench, Contender};
 use crate::api::{Api, CLUSTERS, GRANTS, RELEASES};
-use crate::floor::{Duties, Recording, Responder};
+use crate::floor::{Bot, Duties, Recording, Responder};
 use crate::load;
 use crate::operator::{self, Operator};
 use crate::report::{Figure, P50, Unit};
@@ -48,7 +48,8 @@ pub async fn run(bench: &Bench<'_>, host: &World) -> Result<()> {
         let _running: Box<dyn Any> = match contender {
             Contender::Berth => Box::new(Operator::start(world, launch(world)).await?),
             Contender::Floor => {
-                Box::new(Responder::start(world, Duties::Teams(recording.clone())).await?)
+                let duties = Duties::Teams(recording.clone(), Bot::of(world)?.into());
+                Box::new(Responder::start(world, duties).await?)
             }
         };
         let lives = life(

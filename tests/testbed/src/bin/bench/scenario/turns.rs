@@ -87,7 +87,7 @@ async fn placeholder(bench: &Bench<'_>, host: &World) -> Result<()> {
 async fn record_enrolment(bench: &Bench<'_>, host: &World) -> Result<Recording> {
     let world = &bench.world(|builder| builder.beside(host)).await?;
     let enrol = async |names: &[String]| {
-        load::time_to(world, "TokensReady", names, send_all(world, names))
+        time_to_tokens(world, names, send_all(world, names))
             .await
             .map(drop)
     };
@@ -104,11 +104,11 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
         );
         let took = if contender == Contender::Berth {
             let operator = Operator::start(world, launch(world)).await?;
-            let took = load::time_to(world, "TokensReady", names, send_all(world, names)).await?;
+            let took = time_to_tokens(world, names, send_all(world, names)).await?;
             operator.settled(world).await?;
             took
         } else {
-            load::time_to(world, "TokensReady", names, recording.replay(world, names)).await?
+            time_to_tokens(world, names, recording.replay(world, names)).await?
         };
         Ok(vec![took.as_secs_f64()])
     };
@@ -119,6 +119,15 @@ async fn burst(bench: &Bench<'_>, host: &World) -> Result<()> {
     bench
         .report
         .add([figure.against_rounds("replay", &replay).at_most(1.2)])
+}
+
+async fn time_to_tokens<T>(
+    world: &World,
+    names: &[String],
+    work: impl Future<Output = Result<T>>,
+) -> Result<Duration> {
+    let clusters = Vec::from_iter(names.iter().map(|name| world.cluster(name)));
+    load::time_to(world, "TokensReady", &clusters, work).await
 }
 
 async fn send_all(world: &World, names: &[String]) -> Result<Vec<(Instant, String)>> {
