@@ -1,11 +1,12 @@
 //! The ServiceAccount token that a bot joins with.
 
 use std::{
-    io,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use tokio::{fs::File, io::AsyncReadExt};
+use tokio::task::spawn_blocking;
 
 use crate::input::text;
 
@@ -25,17 +26,15 @@ pub async fn read(path: &Path) -> Result<String, JwtError> {
         path: path.into(),
         cause: cause.to_string(),
     };
-    let mut bytes = Vec::new();
-    let reading = async {
-        File::open(path)
-            .await?
-            .take(MAX_BYTES)
-            .read_to_end(&mut bytes)
-            .await
-    };
-    reading
-        .await
-        .map_err(|cause: io::Error| error(&cause.kind()))?;
+    // Tokio's own `File` would go to another thread and back for each system call.
+    let file = path.to_owned();
+    let reading = spawn_blocking(move || {
+        let mut bytes = Vec::new();
+        File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        io::Result::Ok(bytes)
+    });
+    let read = reading.await.map_err(|cause| error(&cause))?;
+    let bytes = read.map_err(|cause| error(&cause.kind()))?;
     match text::decode(&bytes) {
         // Any other content could be a secret, which must not be sent to Teleport's audit log.
         Some(text) if is_jwt(text.trim()) => Ok(text.trim().to_owned()),

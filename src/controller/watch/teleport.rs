@@ -87,6 +87,13 @@ async fn stay_connected(
 ) -> Infallible {
     let mut failures = 0u32;
     loop {
+        // Each new identity leads here, so a root that was removed is not trusted for long.
+        operator
+            .options
+            .teleport
+            .environment
+            .forget_findings()
+            .await;
         let client = Client::new(
             &operator.options.teleport,
             identity.clone(),

@@ -14,7 +14,7 @@ use tonic::Code;
 
 pub use self::bot::Bot;
 use super::{
-    Client, Error, Observer, Settings,
+    Client, Error, ErrorKind, Observer, Settings,
     error::{Failure, Method, code_name},
     issue,
 };
@@ -128,7 +128,15 @@ impl Bot {
         let joined = joining.await;
         let code = joined.as_ref().err().map_or(Code::Ok, Failure::code);
         observer(Method::Join.name(), code_name(code), started.elapsed());
-        let (route, certificates) = joined.map_err(|failure| failure.of(Method::Join))?;
+        let (route, certificates) = match joined.map_err(|failure| failure.of(Method::Join)) {
+            Ok(joined) => joined,
+            Err(error) => {
+                if error.kind() == ErrorKind::Unreachable {
+                    settings.environment.forget_findings().await;
+                }
+                return Err(error);
+            }
+        };
 
         let identity = assemble(key, certificates)?;
         let Some(instance) = identity.bot_instance().cloned() else {

@@ -64,12 +64,12 @@ impl Dialer {
         let address = auth_addr.as_ref().unwrap_or(proxy_addr);
         // Time out just before the call does, or tonic would report this error on the next call.
         let limit = *timeout - *timeout / 10;
-        within(
-            limit,
-            format!("connecting to {address}"),
-            self.connect(address),
-        )
-        .await
+        let step = format!("connecting to {address}");
+        let dialed = within(limit, step, self.connect(address)).await;
+        if dialed.is_err() {
+            self.settings.environment.forget_findings().await;
+        }
+        dialed
     }
 
     async fn connect(&self, address: &HostPort) -> Result<Stream, NetError> {

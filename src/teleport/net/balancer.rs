@@ -16,10 +16,21 @@ const MAX_DETECTION_TIME: Duration = Duration::from_secs(5);
 
 /// Whether a TLS handshake with the proxy has to run inside a [`tunnel`].
 pub async fn is_in_the_way(settings: &Settings) -> Result<bool, NetError> {
-    match settings.environment.upgrade_override(&settings.proxy_addr) {
-        Some(forced) => Ok(forced),
-        None => detect(settings).await,
+    let Settings {
+        environment,
+        proxy_addr,
+        ..
+    } = settings;
+    let forced = environment.upgrade_override(proxy_addr);
+    if let Some(known) = forced.or(environment.known_balancer(proxy_addr).await) {
+        return Ok(known);
     }
+    // As in Teleport's own clients, a test that proves nothing counts as no balancer.
+    let Some(is_there) = detect(settings).await? else {
+        return Ok(false);
+    };
+    environment.remember_balancer(proxy_addr, is_there).await;
+    Ok(is_there)
 }
 
 /// A WebSocket to the proxy, inside HTTPS that the public roots verify.
@@ -29,8 +40,8 @@ pub async fn tunnel(settings: &Settings) -> Result<Stream, NetError> {
 }
 
 /// Offers an ALPN protocol that only Teleport knows. A peer that ends TLS without accepting it is a
-/// layer-7 balancer. As in Teleport's own clients, any other outcome means that there is none.
-async fn detect(settings: &Settings) -> Result<bool, NetError> {
+/// layer-7 balancer. Returns `None` if the handshake fails for another reason.
+async fn detect(settings: &Settings) -> Result<Option<bool>, NetError> {
     let proxy = &settings.proxy_addr;
     let stream = tcp::connect(proxy, &settings.environment).await?;
     // Missing roots are no error here, since Auth needs none.
@@ -39,9 +50,9 @@ async fn detect(settings: &Settings) -> Result<bool, NetError> {
     let tls = Tls::for_proxy(roots, settings, &["teleport-reversetunnel"])?;
     let limit = MAX_DETECTION_TIME.min(settings.timeout / 2);
     match tokio::time::timeout(limit, tls.handshake(stream)).await {
-        Ok(Ok(stream)) => Ok(stream.get_ref().1.alpn_protocol().is_none()),
-        Ok(Err(error)) => Ok(is_protocol_refusal(&error)),
-        Err(_) => Ok(false),
+        Ok(Ok(stream)) => Ok(Some(stream.get_ref().1.alpn_protocol().is_none())),
+        Ok(Err(error)) if is_protocol_refusal(&error) => Ok(Some(true)),
+        Ok(Err(_)) | Err(_) => Ok(None),
     }
 }
 

@@ -4,13 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use hyper_util::client::proxy::matcher::Matcher;
 use rustls::RootCertStore;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::sync::Mutex;
 
 use super::{NetError, auth::AUTH_NAME};
 use crate::input::address::HostPort;
-
-/// How long the system's roots stay in memory once they have been read.
-const ROOTS_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -35,19 +32,22 @@ impl Settings {
     }
 }
 
-/// The environment variables that Teleport's own clients obey.
+/// The environment variables that Teleport's own clients obey, and what dialing has found out.
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     upgrade: Option<String>,
     pub(super) forward_proxy: ForwardProxy,
     public_roots: Option<Arc<RootCertStore>>,
-    system_roots: Arc<Mutex<SystemRoots>>,
+    findings: Arc<Mutex<Findings>>,
 }
 
+/// Each kubeconfig takes two connections, and finding these out costs more than making one.
 #[derive(Debug, Default)]
-struct SystemRoots {
-    recently_read: Option<Arc<RootCertStore>>,
-    were_missing: bool,
+struct Findings {
+    system_roots: Option<Arc<RootCertStore>>,
+    roots_were_missing: bool,
+    /// Whether a balancer ends TLS before each proxy.
+    balancers: Vec<(HostPort, bool)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -102,31 +102,43 @@ impl Environment {
         }
     }
 
-    /// The system's roots are large and slow to read. They are kept for a moment, so that a run of
-    /// joins shares them and an idle process does not hold them.
+    /// Makes the next dial read the system's roots again, and look for a balancer again.
+    pub async fn forget_findings(&self) {
+        let mut findings = self.findings.lock().await;
+        findings.system_roots = None;
+        findings.balancers.clear();
+    }
+
+    pub(super) async fn known_balancer(&self, proxy: &HostPort) -> Option<bool> {
+        let balancers = &self.findings.lock().await.balancers;
+        let (_, is_there) = balancers.iter().find(|(known, _)| known == proxy)?;
+        Some(*is_there)
+    }
+
+    pub(super) async fn remember_balancer(&self, proxy: &HostPort, is_there: bool) {
+        let balancers = &mut self.findings.lock().await.balancers;
+        balancers.retain(|(known, _)| known != proxy);
+        balancers.push((proxy.clone(), is_there));
+    }
+
     pub(super) async fn public_roots(&self) -> Result<Arc<RootCertStore>, NetError> {
         if let Some(roots) = &self.public_roots {
             return Ok(roots.clone());
         }
-        let mut system = self.system_roots.lock().await;
-        if let Some(roots) = &system.recently_read {
+        let mut findings = self.findings.lock().await;
+        if let Some(roots) = &findings.system_roots {
             return Ok(roots.clone());
         }
         let read = system_roots().await;
         // Callers that have a fallback drop the error, so it is logged here, once.
         if let Err(error) = &read
-            && !system.were_missing
+            && !findings.roots_were_missing
         {
             tracing::error!(%error, "cannot verify the web certificate of Teleport's proxy");
         }
-        system.were_missing = read.is_err();
+        findings.roots_were_missing = read.is_err();
         let roots = Arc::new(read?);
-        system.recently_read = Some(roots.clone());
-        let shared = self.system_roots.clone();
-        tokio::spawn(async move {
-            sleep(ROOTS_LIFETIME).await;
-            shared.lock().await.recently_read = None;
-        });
+        findings.system_roots = Some(roots.clone());
         Ok(roots)
     }
 

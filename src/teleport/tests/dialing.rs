@@ -1,4 +1,7 @@
-use testbed::teleport::{BOT_USER, CLUSTER_NAME, KeyKind, Port};
+use testbed::{
+    proxy::TcpProxy,
+    teleport::{BOT_USER, CLUSTER_NAME, KeyKind, Port},
+};
 
 use super::*;
 
@@ -50,11 +53,29 @@ async fn a_balancer_is_detected_and_passed_by_websocket() {
     bed.settings.proxy_addr = address(bed.teleport.balancer_addr());
     for rejects in [false, true] {
         bed.configure(|settings| settings.balancer_rejects_alpn = rejects);
+        bed.settings.environment.forget_findings().await;
         assert_eq!(
             handshakes(&bed).await,
             [Port::Balancer, Port::Balancer, Port::Upgraded]
         );
     }
+}
+
+#[tokio::test]
+async fn the_way_to_the_proxy_is_tested_once_and_again_after_a_failure() {
+    let mut bed = Bed::start().await;
+    let link = TcpProxy::start(bed.teleport.proxy_addr()).await.unwrap();
+    bed.settings.proxy_addr = address(link.address());
+    assert_eq!(handshakes(&bed).await, [Port::Proxy, Port::Proxy]);
+    assert_eq!(handshakes(&bed).await, [Port::Proxy]);
+
+    link.redirect(bed.teleport.balancer_addr());
+    bed.client().ping().await.unwrap_err();
+    assert_eq!(
+        handshakes(&bed).await,
+        [Port::Balancer, Port::Balancer, Port::Upgraded]
+    );
+    assert_eq!(handshakes(&bed).await, [Port::Balancer, Port::Upgraded]);
 }
 
 #[tokio::test]

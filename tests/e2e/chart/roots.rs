@@ -32,3 +32,19 @@ async fn where_teleport_cannot_be_reached_without_roots_the_status_names_them() 
         })
         .await;
 }
+
+#[tokio::test]
+async fn roots_that_are_corrected_are_read_without_a_restart() {
+    let world = world().defaults().start().await;
+    let roots = world
+        .files
+        .write("roots.pem", world.plane.admin().ca)
+        .unwrap();
+    let _berth = world.berth().env("SSL_CERT_FILE", &roots).start().await;
+    let cluster = world.create_cluster("prod").await;
+    cluster.reason("BotReady", "TeleportUnreachable").await;
+
+    std::fs::copy(world.teleport.web_ca_file(), &roots).unwrap();
+    cluster.join().await;
+    cluster.kubeconfig().await;
+}
