@@ -72,6 +72,8 @@ pub struct Limits {
     pub certificates: Permits,
     pub probes: Permits,
     pub revocations: Permits,
+    /// Each Event under way takes a connection, and a fleet may have thousands of namespaces.
+    pub events: Permits,
     /// User values can be a megabyte each, and many times that while they are parsed.
     pub user_values: Permits,
 }
@@ -84,6 +86,7 @@ impl Default for Limits {
             // A tenant can make its cluster's probes hang, so several namespaces must fit.
             probes: Permits::new(16, 64),
             revocations: Permits::new(8, 16),
+            events: Permits::new(1, 32),
             user_values: Permits::new(1, 2),
         }
     }

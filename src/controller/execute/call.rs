@@ -1,4 +1,7 @@
 //! Runs slow calls in the background, outside the pass, so that they never occupy a worker.
+//!
+//! A whole fleet's calls may wait for their turns at once, and a future is as large as its largest
+//! step. So each step that talks to Teleport is boxed, and takes its memory only once it begins.
 
 use std::sync::Arc;
 
@@ -8,7 +11,7 @@ use tokio::{sync::watch, task::AbortHandle};
 
 use tracing::Instrument;
 
-use super::{eviction, failure, issue, journal, request::grant_span};
+use super::{eviction, failure, issue, journal, request::grant_span, revoke};
 use crate::{
     api::{EvictionState, Key, Reason, Uid},
     controller::{
@@ -20,7 +23,7 @@ use crate::{
         watch::teleport::problem,
     },
     credential::{Registration, Token},
-    plan::{Call, Observed, Revocations, TokenCall, Urgency},
+    plan::{Call, Observed, TokenCall, Urgency},
     random,
     teleport::{self, Client},
 };
@@ -168,78 +171,30 @@ async fn attempt(
             outcome.issued = Some(issue::run(operator, key, request, need).await?);
             Ok(())
         }
-        Call::Revoke(due) => revoke(operator, key, due, outcome).await,
+        Call::Revoke(due) => revoke::run(operator, key, due, outcome).await,
         Call::Evict(cluster, due) => {
             for eviction in due {
                 // Only an agent that has returned is locked.
                 if eviction.state == EvictionState::Returned {
-                    turn_to_lock(operator, key).await;
+                    revoke::turn_to_lock(operator, key).await;
                 }
             }
             let _permit = limits.revocations.acquire(&key.namespace).await;
             fence(operator)?;
             let client = client(operator)?;
-            eviction::run(operator, &client, cluster, due, &mut outcome.evicted)
-                .await
-                .map_err(failed)
+            let evicting = eviction::run(operator, &client, cluster, due, &mut outcome.evicted);
+            Box::pin(evicting).await.map_err(failed)
         }
         Call::Probe(_, kubeconfig) => {
             let _permit = limits.probes.acquire(&key.namespace).await;
             let settings = &operator.options.teleport;
-            let probed = teleport::probe(kubeconfig, &settings.environment, settings.timeout).await;
-            probed.map_err(|error| Failure::Other(Reason::ProbeFailed.because(error)))
+            let probing = teleport::probe(kubeconfig, &settings.environment, settings.timeout);
+            Box::pin(probing)
+                .await
+                .map_err(|error| Failure::Other(Reason::ProbeFailed.because(error)))
         }
         Call::Tbot(change) => operator.tbot.submit(change.clone()).await,
     }
-}
-
-/// Tokens do not wait for the locks' turns. A permit is taken only after the turn, so that a
-/// backlog of locks holds none.
-async fn revoke(
-    operator: &Operator,
-    key: &Key,
-    due: &Revocations,
-    outcome: &mut Outcome,
-) -> Result<(), Failure> {
-    let permits = &operator.limits.revocations;
-    let message = format!("berth revoked this kubeconfig of Cluster {key}");
-    let locking = async {
-        for (instance, until) in &due.instances {
-            turn_to_lock(operator, key).await;
-            let _permit = permits.acquire(&key.namespace).await;
-            fence(operator)?;
-            let client = client(operator)?;
-            client
-                .lock(instance, *until, &message)
-                .await
-                .map_err(failed)?;
-
-            operator.state().teleport.locks.made(instance);
-            outcome.locked.push(instance.clone());
-        }
-        Ok(())
-    };
-    let deleting = async {
-        for token in &due.tokens {
-            let _permit = permits.acquire(&key.namespace).await;
-            fence(operator)?;
-            client(operator)?
-                .delete_token(token)
-                .await
-                .map_err(failed)?;
-            outcome.registrations.push((token.clone(), None));
-        }
-        Ok(())
-    };
-    let (locked, deleted) = tokio::join!(locking, deleting);
-    locked.and(deleted)
-}
-
-async fn turn_to_lock(operator: &Operator, key: &Key) {
-    operator
-        .locks
-        .turn(&key.namespace, &mut Need::Urgent.fixed())
-        .await;
 }
 
 /// Only the leader may change anything in Teleport.
@@ -270,4 +225,18 @@ pub(super) fn client(operator: &Operator) -> Result<Client, Failure> {
 
 pub(super) fn failed(error: teleport::Error) -> Failure {
     Failure::Other(problem(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_waits_for_its_turn_holds_little_memory() {
+        fn size_of_future<A, B, C, D, F>(_: impl Fn(A, B, C, D) -> F) -> usize {
+            size_of::<F>()
+        }
+        let bytes = size_of_future(run);
+        assert!(bytes <= 2048, "{bytes}");
+    }
 }

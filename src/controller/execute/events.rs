@@ -118,6 +118,7 @@ pub async fn serve(operator: Arc<Operator>) -> Infallible {
 
 /// Returns the Event's namespace.
 async fn write(operator: &Operator, notice: Notice) -> Arc<str> {
+    let _permit = operator.limits.events.acquire(&notice.at.namespace).await;
     let events = ApiResource::erase::<Event>(&());
     let at = notice
         .at

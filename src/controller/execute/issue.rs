@@ -47,10 +47,9 @@ async fn reissue(
     request: &CertificateRequest,
 ) -> Result<Kubeconfig, Failure> {
     let _permit = operator.limits.certificates.acquire(&key.namespace).await;
-    client(operator)?
-        .issue_kubeconfig(&request.cluster, &request.endpoint, request.ttl)
-        .await
-        .map_err(failed)
+    let client = client(operator)?;
+    let issuing = client.issue_kubeconfig(&request.cluster, &request.endpoint, request.ttl);
+    Box::pin(issuing).await.map_err(failed)
 }
 
 async fn from_a_bot(
@@ -73,7 +72,7 @@ async fn from_a_bot(
         host_cas_pem: own_client.identity().host_cas_pem(),
         ttl: request.ttl,
     };
-    match bot.kubeconfig(order).await {
+    match Box::pin(bot.kubeconfig(order)).await {
         Ok(kubeconfig) => {
             learn_from(operator, request, level, &kubeconfig);
             Ok((kubeconfig, bot.instance().clone()))
@@ -113,8 +112,8 @@ async fn join_in_turn(
         operator.joins.turn(&key.namespace, &mut need).await;
         fence(operator)?;
         level.begin_join().map_err(Failure::Other)?;
-        let error = match bots::join(operator, &settings.levels[&request.level], BOT_LIFETIME).await
-        {
+        let joining = bots::join(operator, &settings.levels[&request.level], BOT_LIFETIME);
+        let error = match Box::pin(joining).await {
             Ok(bot) => return Ok(bot),
             Err(error) => error,
         };

@@ -9,6 +9,7 @@ mod issue;
 mod journal;
 mod read;
 mod request;
+mod revoke;
 pub mod tbot;
 mod write;
 

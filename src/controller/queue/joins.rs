@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{Need, PacedQueue};
+use super::{Need, PacedQueue, sweep_if_full};
 use crate::teleport::Route;
 
 const MINUTE: Duration = Duration::from_mins(1);
@@ -71,11 +71,10 @@ impl JoinQueue {
     /// Counts a join for a grant, unless the namespace has had `limit` within a minute.
     pub fn admit_grant(&self, namespace: &Arc<str>, limit: usize) -> bool {
         let grant_joins = &mut self.state().grant_joins;
-        grant_joins.retain(|_, times| {
-            times.retain(|at| at.elapsed() < MINUTE);
-            !times.is_empty()
-        });
+        let is_recent = |at: &Instant| at.elapsed() < MINUTE;
+        sweep_if_full(grant_joins, |times| times.last().is_some_and(is_recent));
         let times = grant_joins.entry(namespace.clone()).or_default();
+        times.retain(is_recent);
         let has_room = times.len() < limit;
         if has_room {
             times.push(Instant::now());

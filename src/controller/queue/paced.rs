@@ -89,18 +89,22 @@ impl PacedQueue {
         loop {
             let current = *need.borrow_and_update();
             let (waiter, turn) = oneshot::channel();
-            self.state()
-                .lines
-                .entry(current)
-                .or_default()
-                .push(namespace, waiter);
-            self.changed.notify_one();
+            self.join_line(current, namespace, waiter);
             let has_changed = async { need.wait_for(|need| *need != current).await.is_ok() };
             tokio::select! {
                 biased;
                 _ = turn => return,
                 true = has_changed => {}
             }
+        }
+    }
+
+    /// A call that need not wait gets its turn here, without a detour through [`Self::serve`].
+    fn join_line(&self, need: Need, namespace: &Arc<str>, waiter: Waiter) {
+        let mut state = self.state();
+        state.lines.entry(need).or_default().push(namespace, waiter);
+        if state.release(Instant::now()).is_some() {
+            self.changed.notify_one();
         }
     }
 
@@ -121,7 +125,7 @@ impl PacedQueue {
         waiters.filter(|waiter| !waiter.is_closed()).count()
     }
 
-    /// Hands out the turns.
+    /// Hands out the turns that the pace has held back.
     pub async fn serve(&self) -> Infallible {
         loop {
             let held_until = self.state().release(Instant::now());

@@ -7,6 +7,8 @@ use std::{
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+use super::sweep_if_full;
+
 pub struct Permits {
     all: Semaphore,
     per_namespace: usize,
@@ -45,7 +47,7 @@ impl Permits {
         if let Some(semaphore) = namespaces.get(namespace).and_then(Weak::upgrade) {
             return semaphore;
         }
-        namespaces.retain(|_, semaphore| semaphore.strong_count() > 0);
+        sweep_if_full(&mut namespaces, |semaphore| semaphore.strong_count() > 0);
         let semaphore = Arc::new(Semaphore::new(self.per_namespace));
         namespaces.insert(namespace.clone(), Arc::downgrade(&semaphore));
         semaphore

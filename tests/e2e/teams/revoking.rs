@@ -62,6 +62,22 @@ async fn revoking_a_cluster_covers_its_grants_and_earlier_kubeconfigs_and_replac
 }
 
 #[tokio::test]
+async fn a_lock_that_gets_no_answer_holds_back_no_other() {
+    let (world, _berth) = start().await;
+    let cluster = world.ready_cluster("prod").await;
+    let own = cluster.kubeconfig().await;
+    let (_, of_grant) = granted(&world, "ci", "prod").await;
+
+    world
+        .teleport
+        .inject(Method::UpsertLock, Fault::WithholdReply, usize::MAX);
+    cluster.annotate(REVOKE, Some("1")).await;
+    for kubeconfig in [own, of_grant] {
+        gets_locked(&world, &kubeconfig).await;
+    }
+}
+
+#[tokio::test]
 async fn deletions_while_teleport_is_down_and_berth_is_dead_are_locked_later() {
     let (world, berth) = start().await;
     let kept = world.ready_cluster("kept").await.kubeconfig().await;
