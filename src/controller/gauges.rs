@@ -125,7 +125,7 @@ fn agents(
 
 fn pending_locks(state: &OperatorState, settings: &Settings, now: Time) -> usize {
     let mut pending = 0;
-    for (_, ledger) in state.cache.ledgers() {
+    for (_, ledger) in state.cache.index.ledgers() {
         let certificates = ledger.certificates().iter();
         let waiting = certificates
             .filter(|certificate| certificate.awaits_lock(now))

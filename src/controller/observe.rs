@@ -161,13 +161,12 @@ impl OperatorState {
         }
         let others = self
             .cache
-            .namesakes(&key.name)
-            .clusters
-            .iter()
-            .filter(|other| *other != key);
+            .index
+            .named(&key.name)
+            .filter(|other| other != key);
         others
             .filter(|other| self.cache.names(settings, other, None).scheme.is_global())
-            .filter_map(|other| self.cache.clusters.get(other).cloned())
+            .filter_map(|other| self.cache.clusters.get(&other).cloned())
             .collect()
     }
 
@@ -178,19 +177,22 @@ impl OperatorState {
         uid: &str,
         unwatched: &[Arc<Stored>],
     ) -> Vec<Arc<Stored>> {
-        let is_contested = |stored: &Stored| {
-            names.scheme.is_global()
-                && stored
+        let index = &self.cache.index;
+        let mut ledgers = Vec::from_iter(index.ledgers_of(key));
+        if names.scheme.is_global() {
+            let is_contested = |stored: &&Arc<Stored>| {
+                stored
                     .ledger()
                     .is_none_or(|ledger| ledger.names.scheme.is_global())
-        };
-        let watched = self.cache.namesakes(&key.name).ledgers.iter();
-        let watched = watched
-            .filter(|(holder, stored)| holder == key || is_contested(stored))
-            .map(|(_, stored)| stored);
-        let read = unwatched.iter().filter(|stored| is_contested(stored));
-        watched
-            .chain(read)
+            };
+            let of_namesakes = index
+                .namesakes(&key.name)
+                .filter(|(holder, _)| holder != key)
+                .flat_map(|(_, ledgers)| ledgers);
+            ledgers.extend(of_namesakes.chain(unwatched).filter(is_contested));
+        }
+        ledgers
+            .into_iter()
             .filter(|stored| names::ledger_uid(&stored.at) != Some(uid))
             .cloned()
             .collect()

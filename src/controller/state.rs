@@ -94,11 +94,7 @@ impl OperatorState {
                 .is_none_or(|cluster| cluster == *key)
                 && !settings.is_managed_by_another_instance(stored)
         };
-        let ledgers = cache
-            .namesakes(&key.name)
-            .ledgers
-            .iter()
-            .map(|(_, ledger)| ledger);
+        let ledgers = cache.index.ledgers_of(key);
         let mut objects = Role::ALL.into_iter().filter_map(held).chain(ledgers);
         let has_work = shard::is_assigned(settings, cluster.map(Arc::as_ref))
             || self.records.contains_key(key)

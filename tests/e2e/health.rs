@@ -2,7 +2,7 @@
 
 use chrono::{TimeDelta, Utc};
 use testbed::proxy::Match;
-use testbed::teleport::{Fault, IdentitySpec, Method};
+use testbed::teleport::{Fault, IdentitySpec, Method, Record};
 use testbed::world::{Cluster, Snapshot};
 use testbed::{World, eventually};
 use tonic::Code;
@@ -21,6 +21,27 @@ async fn is_described(world: &World, cluster: &Cluster<'_>, reason: &str) {
     let describe = ["describe", "cluster", &cluster.name, "-n", &world.tenant];
     eventually("an Event on the Cluster", async || {
         world.kubectl(&describe).await.success().contains(reason)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_heartbeats_of_replicas_that_differ_put_off_no_probe() {
+    let world = crate::world().start().await;
+    let _berth = world.berth().args(["--probe-interval=2s"]).start().await;
+    let cluster = world.ready_cluster("prod").await;
+    let upgraded = Record::default()
+        .labelled("berth.dev/cluster-uid", cluster.exists().await.uid())
+        .labelled("berth.dev/change", "7");
+    world
+        .teleport
+        .register(&cluster.teleport_name(), "upgraded", upgraded);
+
+    let probes = || world.teleport.calls_of(Method::Kubernetes).len();
+    let before = probes();
+    eventually("two more probes", async || {
+        world.teleport.heartbeat();
+        probes() >= before + 2
     })
     .await;
 }

@@ -11,6 +11,26 @@ pub struct Agents {
     expired: HashMap<String, Vec<AgentRecord>>,
 }
 
+/// What an event about an agent means for its Cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentNews {
+    Nothing,
+    /// Only a record's expiry has moved, but that matters where two kinds of agent share a name.
+    Heartbeat,
+    /// A kind of agent has come or gone.
+    Change,
+}
+
+impl AgentNews {
+    fn change_if(has_changed: bool) -> Self {
+        if has_changed {
+            Self::Change
+        } else {
+            Self::Nothing
+        }
+    }
+}
+
 impl Agents {
     pub fn of(&self, teleport_name: &str) -> &[AgentRecord] {
         self.live.get(teleport_name).map_or(&[], Vec::as_slice)
@@ -20,10 +40,9 @@ impl Agents {
         self.expired.get(teleport_name).map_or(&[], Vec::as_slice)
     }
 
-    /// Returns whether anything changed that a plan depends on.
-    pub fn put(&mut self, agent: &Agent, now: Time) -> bool {
+    pub fn put(&mut self, agent: &Agent, now: Time) -> AgentNews {
         if has_expired(agent.expires_at, now) {
-            let was_last = self.remove(agent);
+            let news = self.remove(agent);
             let record = AgentRecord {
                 host: agent.host.as_str().into(),
                 labels: Arc::new(agent.labels.clone()),
@@ -33,21 +52,23 @@ impl Agents {
                 .entry(agent.cluster.clone())
                 .or_default()
                 .push(record);
-            return was_last;
+            return news;
         }
         let records = self.live.get_mut(&agent.cluster);
         let mut listed = records.into_iter().flatten();
-        // Nearly all updates are heartbeats, which matter only where two kinds of agent share a name.
         if let Some(record) =
             listed.find(|known| *known.host == agent.host && *known.labels == agent.labels)
         {
             record.expires_at = agent.expires_at;
-            return self
-                .of(&agent.cluster)
-                .iter()
-                .any(|known| *known.labels != agent.labels);
+            let records = self.of(&agent.cluster);
+            let is_mixed = records.iter().any(|known| *known.labels != agent.labels);
+            return if is_mixed {
+                AgentNews::Heartbeat
+            } else {
+                AgentNews::Nothing
+            };
         }
-        let lost_labels = self.remove(agent);
+        let lost_labels = self.remove(agent) == AgentNews::Change;
         let records = self.live.entry(agent.cluster.clone()).or_default();
         let sibling = records.iter().find(|known| *known.labels == agent.labels);
         let is_changed = lost_labels || sibling.is_none();
@@ -61,11 +82,11 @@ impl Agents {
             labels,
             expires_at: agent.expires_at,
         });
-        is_changed
+        AgentNews::change_if(is_changed)
     }
 
-    /// Returns whether it was the last replica with its labels.
-    pub fn remove(&mut self, agent: &Agent) -> bool {
+    /// It is a change only if this was the last replica with its labels.
+    pub fn remove(&mut self, agent: &Agent) -> AgentNews {
         if let Some(records) = self.expired.get_mut(&agent.cluster) {
             records.retain(|known| *known.host != agent.host);
             if records.is_empty() {
@@ -73,7 +94,7 @@ impl Agents {
             }
         }
         let Some(records) = self.live.get_mut(&agent.cluster) else {
-            return false;
+            return AgentNews::Nothing;
         };
         let gone = records
             .extract_if(.., |known| *known.host == agent.host)
@@ -83,7 +104,7 @@ impl Agents {
         if records.is_empty() {
             self.live.remove(&agent.cluster);
         }
-        was_last
+        AgentNews::change_if(was_last)
     }
 
     /// Whether `other` has the same kinds of agent under this name, however many replicas of each.

@@ -123,11 +123,8 @@ impl Cache {
         let [old, new] =
             [&change.old, &change.new].map(|namespace| namespace.as_ref()?.argocd_project.as_ref());
         if old != new {
-            let inside = self
-                .clusters
-                .iter()
-                .filter(|(key, _)| key.namespace == change.at.name);
-            wakes.extend(inside.map(|(key, _)| (key.clone(), Lane::Routine)));
+            let inside = self.index.clusters_in(&change.at.name);
+            wakes.extend(inside.map(|key| (key.clone(), Lane::Routine)));
         }
         wakes
     }

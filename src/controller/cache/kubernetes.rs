@@ -9,12 +9,12 @@ use kube::core::ApiResource;
 
 use super::{
     grants::{Tenant, missing_grant_crd},
+    index::Index,
     store::{Availability, Change, Store},
 };
 use crate::{
     api::{Key, Kind, Layout, Names, Naming, Problem, ReleaseKind, Role, names},
     controller::queue::Lane,
-    credential::Token,
     model::{Cluster, Grant, OpenLevels, Release, ReleaseState, Stored, Time},
     plan::{Settings, naming},
 };
@@ -43,16 +43,7 @@ pub struct Cache {
     pub(super) tenants: HashMap<Arc<str>, Tenant>,
     /// The version of each custom kind that the server has, by kind.
     pub served: HashMap<String, Arc<ApiResource>>,
-    by_name: HashMap<Arc<str>, Namesakes>,
-    token_holders: HashMap<Token, Key>,
-}
-
-/// The Clusters and ledgers that share one Cluster name, and so compete for the derived names.
-#[derive(Default)]
-pub struct Namesakes {
-    pub clusters: Vec<Key>,
-    /// Each with the Cluster that it is for.
-    pub ledgers: Vec<(Key, Arc<Stored>)>,
+    pub index: Index,
 }
 
 impl Cache {
@@ -124,10 +115,7 @@ impl Cache {
 
     /// `remembered` is the Cluster's ledger from memory, for the time that its Secret is damaged.
     pub fn names(&self, settings: &Settings, key: &Key, remembered: Option<&Arc<Stored>>) -> Names {
-        let ledgers = self.namesakes(&key.name).ledgers.iter();
-        let ledgers = ledgers
-            .filter(|(holder, _)| holder == key)
-            .map(|(_, stored)| stored);
+        let ledgers = self.index.ledgers_of(key).iter();
         naming::choose(
             settings,
             key,
@@ -152,29 +140,6 @@ impl Cache {
             .or(self.grants.problem())
             .or(self.levels.problem())
             .cloned()
-    }
-
-    pub fn namesakes(&self, name: &str) -> &Namesakes {
-        static NONE: Namesakes = Namesakes {
-            clusters: Vec::new(),
-            ledgers: Vec::new(),
-        };
-        self.by_name.get(name).unwrap_or(&NONE)
-    }
-
-    pub fn named(&self, name: &str) -> impl Iterator<Item = &Key> {
-        let Namesakes { clusters, ledgers } = self.namesakes(name);
-        clusters.iter().chain(ledgers.iter().map(|(key, _)| key))
-    }
-
-    pub fn token_holder(&self, token: &Token) -> Option<&Key> {
-        self.token_holders.get(token)
-    }
-
-    pub fn ledgers(&self) -> impl Iterator<Item = &(Key, Arc<Stored>)> {
-        self.by_name
-            .values()
-            .flat_map(|namesakes| &namesakes.ledgers)
     }
 
     pub fn newcomers(&self, now: Time) -> Vec<Key> {
@@ -214,12 +179,10 @@ impl Cache {
         {
             return Wakes::new();
         }
-        self.edit_namesakes(&at.name, |namesakes| {
-            namesakes.clusters.retain(|key| *key != at);
-            namesakes
-                .clusters
-                .extend(new.as_ref().map(|cluster| cluster.key.clone()));
-        });
+        match &new {
+            Some(cluster) => self.index.add_cluster(&cluster.key),
+            None => self.index.remove_cluster(&at),
+        }
         let scheme = self.names(settings, &at, None).scheme;
         let is_revoked = matches!((&old, &new), (Some(old), Some(new)) if old.revoke != new.revoke);
         let lane = if is_revoked {
@@ -247,32 +210,12 @@ impl Cache {
         let old = old.as_ref().and_then(recognise);
         let new = new.as_ref().and_then(recognise);
         if let Some((Role::Ledger, cluster, stored)) = &old {
-            self.edit_namesakes(&cluster.name, |namesakes| {
-                namesakes.ledgers.retain(|(_, ledger)| ledger.at != at)
-            });
+            self.index.remove_ledger(cluster, stored);
             self.index_ledger(&cluster.namespace, &at, None);
-            for entry in stored.tokens() {
-                self.token_holders.remove(&entry.token);
-            }
         }
         if let Some((Role::Ledger, cluster, stored)) = &new {
-            self.edit_namesakes(&cluster.name, |namesakes| {
-                namesakes.ledgers.push((cluster.clone(), stored.clone()))
-            });
+            self.index.add_ledger(cluster, stored);
             self.index_ledger(&cluster.namespace, &at, Some(stored));
-        }
-        // Two ledgers may hold one token, so the index is refilled from all ledgers of this name.
-        let ledgers = old
-            .iter()
-            .chain(&new)
-            .filter(|claim| claim.0 == Role::Ledger);
-        for namesakes in ledgers.filter_map(|(_, cluster, _)| self.by_name.get(&cluster.name)) {
-            for (holder, stored) in &namesakes.ledgers {
-                let held = stored
-                    .tokens()
-                    .map(|entry| (entry.token.clone(), holder.clone()));
-                self.token_holders.extend(held);
-            }
         }
         if let (Some((_, _, old)), Some((_, _, new))) = (&old, &new)
             && (&old.revision.uid, &old.fields, old.status())
@@ -317,11 +260,7 @@ impl Cache {
                 let changed = old
                     .symmetric_difference(&new)
                     .filter_map(|entry| names::cluster_name_of_tbot_config(&entry.name));
-                let of_stem = |stem| {
-                    self.named(stem)
-                        .cloned()
-                        .chain(names::cluster_of_stem(stem))
-                };
+                let of_stem = |stem| self.index.named(stem).chain(names::cluster_of_stem(stem));
                 changed.flat_map(of_stem).collect()
             }
             _ => self.everyone(),
@@ -333,11 +272,8 @@ impl Cache {
         if change.old.is_some() == change.new.is_some() {
             return Wakes::new();
         }
-        let inside = self
-            .clusters
-            .iter()
-            .filter(|(key, _)| key.namespace == change.at.name);
-        let woken = |(key, _): (&Key, _)| {
+        let inside = self.index.clusters_in(&change.at.name);
+        let woken = |key: &Key| {
             self.with_rivals(
                 key.clone(),
                 self.names(settings, key, None).scheme,
@@ -357,20 +293,10 @@ impl Cache {
         let claimant = names::cluster_api_claimant(&key.name);
         let clashing = names::claimed_by_cluster_api(&key.name);
         let names = [&*key.name, &claimant].into_iter().chain(clashing);
-        let rivals = names.flat_map(|name| self.named(name));
-        let mut wakes = routine(rivals.filter(|rival| **rival != key).cloned());
+        let rivals = names.flat_map(|name| self.index.named(name));
+        let mut wakes = routine(rivals.filter(|rival| *rival != key));
         wakes.insert(0, (key, lane));
         wakes
-    }
-
-    fn edit_namesakes(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Namesakes)) {
-        let namesakes = self.by_name.entry(name.clone()).or_default();
-        edit(namesakes);
-        namesakes.clusters.shrink_to_fit();
-        namesakes.ledgers.shrink_to_fit();
-        if namesakes.clusters.is_empty() && namesakes.ledgers.is_empty() {
-            self.by_name.remove(name);
-        }
     }
 }
 

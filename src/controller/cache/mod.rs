@@ -2,6 +2,7 @@
 
 mod agents;
 mod grants;
+mod index;
 mod kubernetes;
 mod level;
 mod locks;

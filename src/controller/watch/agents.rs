@@ -3,9 +3,13 @@
 use chrono::Utc;
 
 use crate::{
-    api::names,
+    api::{Key, names},
     controller::{
-        cache::Agents, memory::Feedback, operator::Operator, queue::Lane, state::OperatorState,
+        cache::{AgentNews, Agents, Wakes},
+        memory::Feedback,
+        operator::Operator,
+        queue::Lane,
+        state::OperatorState,
     },
     teleport::Agent,
 };
@@ -46,21 +50,39 @@ pub fn drop_expired(operator: &Operator) {
     }
 }
 
-fn apply(operator: &Operator, agent: &Agent, change: impl FnOnce(&mut Agents) -> bool) {
+fn apply(operator: &Operator, agent: &Agent, change: impl FnOnce(&mut Agents) -> AgentNews) {
+    if !is_in_fleet(operator, agent) {
+        return;
+    }
     let mut state = operator.state();
-    if is_in_fleet(operator, agent) && state.teleport.agents.as_mut().is_some_and(change) {
-        changed(operator, &mut state, &agent.cluster);
+    match state.teleport.agents.as_mut().map(change) {
+        Some(AgentNews::Change) => changed(operator, &mut state, &agent.cluster),
+        // A change makes a Cluster forget its last probe, so each heartbeat would put the next one off.
+        Some(AgentNews::Heartbeat) => {
+            operator.wake(&state, concerned(operator, &state, &agent.cluster))
+        }
+        Some(AgentNews::Nothing) | None => {}
     }
 }
 
-fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) {
+fn concerned(operator: &Operator, state: &OperatorState, teleport_name: &str) -> Wakes {
     let (namespace, name) =
         names::cluster_of(&operator.settings().layout, teleport_name).unwrap_or_default();
-    let wakes: Vec<_> = names::with_and_without_suffix(name)
-        .flat_map(|name| state.cache.named(name))
-        .filter(|key| namespace.is_none_or(|named| *named == *key.namespace))
-        .map(|key| (key.clone(), Lane::Urgent))
-        .collect();
+    let index = &state.cache.index;
+    let clusters_named = |name| match namespace {
+        Some(namespace) => {
+            Vec::from_iter(Some(Key::new(namespace, name)).filter(|key| index.knows(key)))
+        }
+        None => index.named(name).collect(),
+    };
+    names::with_and_without_suffix(name)
+        .flat_map(clusters_named)
+        .map(|key| (key, Lane::Urgent))
+        .collect()
+}
+
+fn changed(operator: &Operator, state: &mut OperatorState, teleport_name: &str) {
+    let wakes = concerned(operator, state, teleport_name);
     let agents = state.teleport.agents.as_ref();
     let has_left = agents.is_some_and(|agents| agents.of(teleport_name).is_empty());
     for (key, _) in &wakes {

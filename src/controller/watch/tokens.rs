@@ -21,7 +21,7 @@ const MAX_AUDIT_PAUSE: Duration = Duration::from_secs(300);
 
 pub fn token_deleted(operator: &Operator, token: Token) {
     let mut state = operator.state();
-    let holder = state.cache.token_holder(&token).cloned();
+    let holder = state.cache.index.token_holder(&token).cloned();
     if let Some(key) = holder
         && operator.queue.is_open()
     {
@@ -67,7 +67,7 @@ pub async fn keep_auditing(
 
 async fn audit(operator: &Operator, client: &Client) -> Result<(), Error> {
     let mut expected = HashMap::new();
-    for (key, stored) in operator.state().cache.ledgers() {
+    for (key, stored) in operator.state().cache.index.ledgers() {
         let entries = stored.tokens().filter(|entry| entry.is_registered());
         expected.extend(entries.map(|entry| (entry.token.clone(), key.clone())));
     }
@@ -97,14 +97,14 @@ fn incomplete_ledgers(operator: &Operator) -> HashMap<String, Key> {
     let is_just_restored = state
         .etcd_restored_at
         .is_some_and(|at| schedule::after(at, ttl) > now);
-    for (key, stored) in state.cache.ledgers() {
+    for (key, stored) in state.cache.index.ledgers() {
         let Some(ledger) = stored.ledger() else {
             continue;
         };
         let has_lost_its_name = ledger.is_deleted() && ledger.names.is_reusable();
         let is_incomplete = is_just_restored || ledger.unlisted_work_until(now).is_some();
         if is_incomplete && !has_lost_its_name {
-            clusters.insert(ledger.names.teleport(layout, key), key.clone());
+            clusters.insert(ledger.names.teleport(layout, &key), key);
         }
     }
     clusters
@@ -115,7 +115,7 @@ fn report_unrecorded(operator: &Operator, tokens: Vec<(Token, Registration)>) {
     let mut state = operator.state();
     // The ledgers are read again, since a token may have been made while Teleport was listing.
     let mut recorded = HashSet::new();
-    for (_, stored) in state.cache.ledgers() {
+    for (_, stored) in state.cache.index.ledgers() {
         recorded.extend(stored.tokens().map(|entry| entry.token.clone()));
     }
     let mut found = HashMap::<Key, Vec<_>>::new();
