@@ -14,7 +14,7 @@ use super::{
     execute::{self, Ended},
     memory::Feedback,
     operator::Operator,
-    pass::{self, MAX_ROUNDS, PlanOutcome, Round, Step},
+    pass::{self, MAX_ROUNDS, Placeholders, PlanOutcome, Round, Step},
     queue::{Lane, Requeue, WorkItem},
     state::Record,
 };
@@ -76,13 +76,18 @@ async fn take(operator: Arc<Operator>, item: WorkItem) {
 /// Writes the plan's placeholders and nothing else, over connections that no other work uses.
 async fn place(operator: &Arc<Operator>, key: &Key) {
     let settings = operator.settings();
-    let (seen, requests, is_untouched) = {
+    let (
+        seen,
+        Placeholders {
+            requests,
+            is_untouched,
+        },
+    ) = {
         let mut state = operator.state();
         let seen = state.observe(settings, key);
-        let memory = &state.record(key).memory;
-        let requests = pass::placeholders(settings, &seen, memory, Utc::now());
-        let is_untouched = pass::is_untouched(settings, &seen, memory, Utc::now());
-        (seen, requests, is_untouched)
+        let placeholders =
+            pass::placeholders(settings, &seen, &state.record(key).memory, Utc::now());
+        (seen, placeholders)
     };
     let endings = execute::requests(operator, &operator.placeholder_client, &seen, &requests).await;
 
@@ -118,6 +123,10 @@ async fn reconcile(operator: &Arc<Operator>, item: &WorkItem) -> Option<Requeue>
                 .metrics
                 .reconcile(result(planned), started.elapsed());
             return end_pass(operator, key, planned);
+        }
+        // The calls go out first, so that a lock does not queue behind the writes that record it.
+        if round.steps.iter().any(|step| step.request().is_none()) {
+            yield_now().await;
         }
         let requests: Vec<_> = round
             .steps

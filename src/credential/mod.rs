@@ -1,5 +1,6 @@
 //! Tokens, keys, certificates and kubeconfigs as values. No I/O.
 
+mod digest;
 #[cfg(test)]
 pub mod fixtures;
 mod identity;
@@ -9,4 +10,6 @@ mod roles;
 mod token;
 pub mod x509;
 
-pub use self::{identity::*, jwks::*, kubeconfig::*, roles::*, token::*, x509::BotInstance};
+pub use self::{
+    digest::digest, identity::*, jwks::*, kubeconfig::*, roles::*, token::*, x509::BotInstance,
+};

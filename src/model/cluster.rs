@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use super::{
     conditions,
-    fields::digest,
     metadata::{Metadata, Revision, Time},
 };
 use crate::api::{AgentJoin, Field, Key, LabelPattern, names};
+use crate::credential::digest;
 
 /// The kinds of control plane that sign ServiceAccount tokens with the key in `<cluster>-sa`.
 const KNOWN_SIGNERS: [&str; 3] = [

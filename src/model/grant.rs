@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use super::{
-    fields::{Fields, Owner, digest},
+    fields::{Fields, Owner},
     files,
     metadata::{Metadata, Revision, Time},
     stored::Stored,
@@ -14,6 +14,7 @@ use crate::api::{
     Field, GrantId, GrantStatus, Key, KubeconfigGrantSpec, Level, Role, SecretFormat, Uid,
     is_tenants_label, names,
 };
+use crate::credential::digest;
 
 pub const GRANT_KIND: &str = "KubeconfigGrant";
 pub const GRANT_API_VERSION: &str = "berth.dev/v1alpha1";

@@ -6,12 +6,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{
-    fields::digest,
     role_request::RolesByLayout,
     values::{self, Layout, POD_LISTS},
 };
 use crate::{
     api::{Field, Installer, Key, Problem, Reason},
+    credential::digest,
     input::{helm, relay},
 };
 

@@ -108,6 +108,21 @@ pub fn plan(input: &Input) -> Plan {
     }
 }
 
+/// The placeholders among what [`plan`] desires. Someone is waiting for them, so the features that
+/// never make one are not asked.
+pub fn placeholders(input: &Input) -> Vec<Desired> {
+    if shard::handover(input).is_some() {
+        return Vec::new();
+    }
+    let own = match (&input.phase, input.cluster()) {
+        (Phase::Claiming, Some(cluster)) => claim::plan(input, cluster),
+        _ => Part::done(),
+    };
+    let mut desired = own.and(grant::plan(input).part).desired;
+    desired.retain(|desired| matches!(desired, Desired::Placeholder(..)));
+    desired
+}
+
 impl Plan {
     fn of(input: &Input, part: Part) -> Self {
         let future = part

@@ -4,7 +4,8 @@
 use super::{Input, Task};
 use crate::{
     api::{Condition, ConditionType, Problem, Reason},
-    model::{Reference, ReferenceEdit, Release, digest},
+    credential::digest,
+    model::{Reference, ReferenceEdit, Release},
 };
 
 const MAX_ROUNDS: u8 = 2;

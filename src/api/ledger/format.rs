@@ -1,7 +1,7 @@
 //! The ledger as JSON. Every earlier format version is migrated as it is read.
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Ledger;
 
@@ -18,6 +18,13 @@ pub enum LedgerError {
 #[derive(Deserialize)]
 struct Header {
     version: u32,
+}
+
+#[derive(Serialize)]
+struct Current<'a> {
+    version: u32,
+    #[serde(flatten)]
+    ledger: &'a Ledger,
 }
 
 #[derive(Deserialize)]
@@ -53,9 +60,11 @@ impl Ledger {
     }
 
     pub fn to_json(&self) -> String {
-        let mut json = serde_json::json!(self);
-        json["version"] = FORMAT_VERSION.into();
-        json.to_string()
+        let current = Current {
+            version: FORMAT_VERSION,
+            ledger: self,
+        };
+        serde_json::to_string(&current).expect("a ledger has a JSON form")
     }
 }
 

@@ -5,7 +5,8 @@ use chrono::{DateTime, Utc};
 use crate::{
     api::{Condition, Field, Reason, RevocationState},
     cli::fleet::explain,
-    model::{Stored, digest},
+    credential::digest,
+    model::Stored,
 };
 
 const UNANSWERED: &str = "berth has not answered; is it running?";

@@ -10,7 +10,7 @@ use crate::{
     model::{Cluster, Stored, Time, UserValues},
     plan::{
         Call, Confirmation, Issued, LastProbe, LockState, SmallMap, Task, TbotChange, TokenCall,
-        Versioned, checksum, flaw,
+        Versioned, flaw,
         reverts::{self, RepeatedEdit},
         shard::Namesakes,
     },
@@ -156,7 +156,7 @@ impl Memory {
         worked_at: Option<Time>,
     ) {
         let probe = LastProbe {
-            checksum: checksum(kubeconfig),
+            checksum: kubeconfig.checksum().into(),
             worked_at,
         };
         self.remembered.results.probes.insert(role, probe);

@@ -81,7 +81,7 @@ impl Memory {
                 self.record_probe(*role, kubeconfig, Some(now));
             }
             let last_probe = self.remembered.results.probes.get(role);
-            if last_probe.is_some_and(|last| last.checksum != plan::checksum(kubeconfig)) {
+            if last_probe.is_some_and(|last| last.checksum != kubeconfig.checksum()) {
                 self.retries.forget_failure(Task::Probe(*role));
             }
         }

@@ -14,9 +14,7 @@ use super::memory::{Hold, Memory, Planned, Provenance};
 use crate::{
     api::{Role, Stage},
     model::Time,
-    plan::{
-        self, Call, Desired, Input, Observed, Settings, Task, Verdict, rollout::settings_in_force,
-    },
+    plan::{self, Call, Input, Observed, Settings, Task, Verdict, rollout::settings_in_force},
 };
 
 /// Far more rounds than a Cluster needs. At this limit the pass ends so that other Clusters get a
@@ -106,29 +104,29 @@ pub fn next_round(flags: &Settings, seen: &Observed, memory: &mut Memory, now: T
     }
 }
 
-/// The placeholders that the plan wants, apart from those that have failed before.
-pub fn placeholders(flags: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Vec<Request> {
+pub struct Placeholders {
+    /// Those that the plan wants, apart from those that have failed before.
+    pub requests: Vec<Request>,
+    /// Whether nobody has worked on the Cluster before, so that its placeholder is timed.
+    pub is_untouched: bool,
+}
+
+pub fn placeholders(flags: &Settings, seen: &Observed, memory: &Memory, now: Time) -> Placeholders {
     let in_force = settings_in_force(flags, seen, &memory.remembered);
     let input = input(flags, &in_force, seen, memory, now);
-    let desired = plan::plan(&input).desired;
-    let placeholders = desired
+    let mut requests: Vec<_> = plan::placeholders(&input)
         .iter()
-        .filter(|desired| matches!(desired, Desired::Placeholder(..)));
-    let mut requests: Vec<_> = placeholders
         .filter_map(|desired| diff::request(&input, desired))
         .collect();
     requests.retain(|request| {
         let step = request.clone().into();
         !memory.retries.has_failed(request.task()) && memory.retries.hold(&step, now).is_none()
     });
-    requests
-}
-
-/// Whether nobody has worked on the Cluster before, so that its placeholder is timed.
-pub fn is_untouched(flags: &Settings, seen: &Observed, memory: &Memory, now: Time) -> bool {
-    let in_force = settings_in_force(flags, seen, &memory.remembered);
-    let input = input(flags, &in_force, seen, memory, now);
-    provenance(&input) == Provenance::New && !input.last_good.stages.has(&Stage::Placeholder)
+    Placeholders {
+        requests,
+        is_untouched: provenance(&input) == Provenance::New
+            && !input.last_good.stages.has(&Stage::Placeholder),
+    }
 }
 
 fn input<'a>(

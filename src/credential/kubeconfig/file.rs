@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,6 +15,16 @@ pub struct Connection {
     pub ca_pem: String,
     pub certificate_pem: String,
     pub key_pem: String,
+}
+
+/// The settings of the current context as the file has them. One that is missing is empty.
+#[derive(PartialEq, Eq)]
+pub struct Current {
+    server: Bytes,
+    tls_server_name: Bytes,
+    ca: Bytes,
+    certificate: Bytes,
+    key: Bytes,
 }
 
 const HARMLESS: [&str; 2] = ["extensions", "disable-compression"];
@@ -94,8 +105,8 @@ impl File {
     }
 
     /// Resolves the current context. Whoever holds the file can switch contexts, so what is
-    /// forbidden is forbidden in every entry.
-    pub fn connection(&self) -> Result<Connection, KubeconfigError> {
+    /// forbidden is forbidden in every entry. `bytes` is what the file was parsed from.
+    pub fn current(&self, bytes: &Bytes) -> Result<Current, KubeconfigError> {
         let contexts = self.contexts.as_deref().unwrap_or_default();
         let clusters = self.clusters.as_deref().unwrap_or_default();
         let users = self.users.as_deref().unwrap_or_default();
@@ -116,19 +127,40 @@ impl File {
         let context = &only("context", contexts, |named| Some(&named.name) == current)?.context;
         let cluster = &only("cluster", clusters, |named| named.name == context.cluster)?.cluster;
         let user = &only("user", users, |named| named.name == context.user)?.user;
-        Ok(Connection {
-            server: cluster.server.clone(),
-            tls_server_name: cluster
-                .tls_server_name
-                .clone()
-                .filter(|name| !name.is_empty()),
-            ca_pem: embedded(
-                "certificate-authority-data",
-                &cluster.certificate_authority_data,
-            )?,
-            certificate_pem: embedded("client-certificate-data", &user.client_certificate_data)?,
-            key_pem: embedded("client-key-data", &user.client_key_data)?,
+        let optional =
+            |setting: &Option<String>| shared(bytes, setting.as_deref().unwrap_or_default());
+        Ok(Current {
+            server: shared(bytes, &cluster.server),
+            tls_server_name: optional(&cluster.tls_server_name),
+            ca: optional(&cluster.certificate_authority_data),
+            certificate: optional(&user.client_certificate_data),
+            key: optional(&user.client_key_data),
         })
+    }
+}
+
+impl Current {
+    pub fn connection(&self) -> Result<Connection, KubeconfigError> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Connection {
+            server: text(&self.server),
+            tls_server_name: Some(text(&self.tls_server_name)).filter(|name| !name.is_empty()),
+            ca_pem: embedded("certificate-authority-data", &self.ca)?,
+            certificate_pem: embedded("client-certificate-data", &self.certificate)?,
+            key_pem: embedded("client-key-data", &self.key)?,
+        })
+    }
+}
+
+/// The setting as a part of the file, so that it is not held twice. One that YAML has folded or
+/// escaped is not in the file as it is.
+fn shared(file: &Bytes, setting: &str) -> Bytes {
+    match str::from_utf8(file)
+        .ok()
+        .and_then(|file| file.find(setting))
+    {
+        Some(start) => file.slice(start..start + setting.len()),
+        None => Bytes::copy_from_slice(setting.as_bytes()),
     }
 }
 
@@ -157,11 +189,13 @@ fn refuse_other_settings(settings: &OtherSettings) -> Result<(), KubeconfigError
     Ok(())
 }
 
-fn embedded(field: &'static str, data: &Option<String>) -> Result<String, KubeconfigError> {
-    let data = data.as_ref().filter(|data| !data.is_empty());
-    let data = data.ok_or(KubeconfigError::NotEmbedded(field))?;
+fn embedded(field: &'static str, data: &[u8]) -> Result<String, KubeconfigError> {
+    if data.is_empty() {
+        return Err(KubeconfigError::NotEmbedded(field));
+    }
     // Go's decoder ignores line breaks, so kubectl accepts them.
-    let decoded = BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).ok();
+    let lines: Vec<_> = data.split(|byte| b"\r\n".contains(byte)).collect();
+    let decoded = BASE64_STANDARD.decode(lines.concat()).ok();
     decoded
         .and_then(|pem| String::from_utf8(pem).ok())
         .ok_or(KubeconfigError::Encoding(field))

@@ -15,9 +15,12 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use self::file::File;
+use self::file::{Current, File};
 pub use self::{error::KubeconfigError, file::Connection};
-use super::x509::{self, Claims, Issuer};
+use super::{
+    digest,
+    x509::{self, Claims, Issuer},
+};
 use crate::input::{
     address::HostPort,
     yaml::{self, YamlError},
@@ -36,6 +39,8 @@ pub struct Kubeconfig(Arc<Checked>);
 #[derive(PartialEq, Eq)]
 struct Checked {
     bytes: Bytes,
+    checksum: String,
+    current: Current,
     pinned_to: String,
     teleport_cluster: String,
     issuer: Issuer,
@@ -51,7 +56,8 @@ impl Kubeconfig {
     }
 
     fn check(file: &File, bytes: Bytes) -> Result<Self, KubeconfigError> {
-        let connection = file.connection()?;
+        let current = file.current(&bytes)?;
+        let connection = current.connection()?;
         x509::certificates(&connection.ca_pem).map_err(KubeconfigError::Authority)?;
         let leaf = x509::certificates(&connection.certificate_pem)?.remove(0);
         let claims = Claims::of(&leaf)?;
@@ -60,6 +66,8 @@ impl Kubeconfig {
         file.servers()
             .try_for_each(|server| check_route(server, &pinned_to))?;
         Ok(Self(Arc::new(Checked {
+            checksum: digest([&bytes]),
+            current,
             bytes,
             pinned_to,
             teleport_cluster: claims.teleport_cluster.unwrap_or_default(),
@@ -114,6 +122,11 @@ impl Kubeconfig {
         &self.0.bytes
     }
 
+    /// The digest by which its Secret and the ledger know it.
+    pub fn checksum(&self) -> &str {
+        &self.0.checksum
+    }
+
     /// The name in Teleport of the one cluster that the certificate opens.
     pub fn pinned_to(&self) -> &str {
         &self.0.pinned_to
@@ -140,9 +153,8 @@ impl Kubeconfig {
         self.0.not_after
     }
 
-    /// Parses the bytes again on each call, so that no second copy is kept in memory.
     pub fn connection(&self) -> Result<Connection, KubeconfigError> {
-        yaml::parse::<File>(&self.0.bytes)?.connection()
+        self.0.current.connection()
     }
 }
 

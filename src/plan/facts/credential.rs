@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use crate::{
     api::{Field, Level},
     credential::{BotInstance, Kubeconfig},
-    model::{Stored, Time, digest},
+    model::{Stored, Time},
     plan::schedule,
 };
 
@@ -54,7 +54,7 @@ impl Credential {
             .and_then(|text| text.parse().ok());
         let origin = match (issued_at, fields.text(Field::IssuedFor)) {
             _ if fields.has(Field::Adopted) => Origin::Adopted,
-            _ if fields.text(Field::Checksum) != Some(&checksum(kubeconfig)) => return None,
+            _ if fields.text(Field::Checksum) != Some(kubeconfig.checksum()) => return None,
             (Some(at), Some(issued_for)) => Origin::Issued {
                 at,
                 issued_for: issued_for.into(),
@@ -68,10 +68,6 @@ impl Credential {
             renewal,
         })
     }
-}
-
-pub fn checksum(kubeconfig: &Kubeconfig) -> String {
-    digest([kubeconfig.bytes()])
 }
 
 /// Checks the pin and the validity period, which parsing does not. Returns what is wrong.

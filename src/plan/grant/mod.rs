@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct GrantsPlan {
-    part: Part,
+    pub(super) part: Part,
     outcomes: Vec<(Arc<Grant>, Outcome)>,
     /// The certificates that wait for the ledger.
     pub new_certificates: Vec<Certificate>,

@@ -6,8 +6,9 @@ use std::{slice, sync::Arc};
 use super::{Offer, Request, secret};
 use crate::{
     api::{Problem, Reason},
+    credential::digest,
     credential::{Identity, KubeEndpoint},
-    model::{Time, digest},
+    model::Time,
     plan::{
         Call, CertificateRequest, Credential, Input, Link, Origin, Part, Progress, Urgency,
         agent::presence,

@@ -5,9 +5,7 @@ use crate::{
     api::{ConditionType, Reason, Role, Status},
     credential::Kubeconfig,
     model::Cluster,
-    plan::{
-        Call, Credential, Input, Part, Progress, Task, agent::presence, checksum, schedule, want,
-    },
+    plan::{Call, Credential, Input, Part, Progress, Task, agent::presence, schedule, want},
 };
 
 /// Each kubeconfig is probed until it works, and then again within each `--probe-interval`.
@@ -24,7 +22,7 @@ pub fn plan(input: &Input, cluster: &Cluster, published: Option<&Credential>) ->
     let probe = || want::call(input, Call::Probe(role, kubeconfig.clone()));
     let unprobed = || Reason::InProgress.because("The new kubeconfig has not been probed yet.");
     let worked_at = match input.results.probes.get(&role) {
-        Some(last) if last.checksum == checksum(kubeconfig) => last.worked_at,
+        Some(last) if last.checksum == kubeconfig.checksum() => last.worked_at,
         // The last probe was of another kubeconfig, so its result does not apply.
         Some(_) => return probe().with_progress(unprobed()),
         None if input.status().kubeconfig_expires_at != Some(kubeconfig.not_after()) => {

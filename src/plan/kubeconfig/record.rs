@@ -5,7 +5,7 @@ use crate::{
     api::{Certificate, CertificateState, Holder, Level, Reason, Role},
     credential::Kubeconfig,
     plan::{
-        Credential, Input, Issued, Part, Progress, Task, checksum,
+        Credential, Input, Issued, Part, Progress, Task,
         ledger::{self, Standing},
         schedule,
     },
@@ -36,7 +36,7 @@ pub fn is_own_recorded(input: &Input, kubeconfig: &Kubeconfig) -> bool {
 pub fn of(input: &Input, role: Role, issued: &Issued) -> Certificate {
     let kubeconfig = &issued.credential.kubeconfig;
     Certificate {
-        checksum: Some(checksum(kubeconfig)),
+        checksum: Some(kubeconfig.checksum().into()),
         instance: issued.instance.clone(),
         level: issued.level.clone(),
         grant: input.seen.grants.of_role(role).map(|grant| Holder {

@@ -9,7 +9,7 @@ use crate::{
     credential::Kubeconfig,
     model::{Fields, Stored},
     plan::{
-        Credential, Input, Origin, Part, Progress, checksum, flaw,
+        Credential, Input, Origin, Part, Progress, flaw,
         ledger::{self, Standing},
         schedule, want,
     },
@@ -200,9 +200,9 @@ pub fn filled(fields: Fields, credential: &Credential, secret: &Stored) -> Field
     let kubeconfig = &credential.kubeconfig;
     let fields = match &credential.origin {
         Origin::Adopted => fields.with_former_writer(&secret.fields),
-        Origin::Staged => fields.with(Field::Checksum, checksum(kubeconfig)),
+        Origin::Staged => fields.with(Field::Checksum, kubeconfig.checksum()),
         Origin::Issued { at, issued_for } => fields
-            .with(Field::Checksum, checksum(kubeconfig))
+            .with(Field::Checksum, kubeconfig.checksum())
             .with(
                 Field::IssuedAt,
                 at.to_rfc3339_opts(SecondsFormat::Millis, true),

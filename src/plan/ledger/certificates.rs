@@ -10,7 +10,7 @@ use crate::{
     },
     credential::Kubeconfig,
     model::Time,
-    plan::{Input, LockState, Phase, checksum, schedule},
+    plan::{Input, LockState, Phase, schedule},
 };
 
 /// `clusterctl move` may delete a paused Cluster's grants this long before the Cluster itself.
@@ -32,13 +32,12 @@ pub fn standing(input: &Input, role: Role, kubeconfig: &Kubeconfig) -> Standing 
     };
     let grant = input.seen.grants.of_role(role);
     let grant_uid = grant.map(|grant| &grant.revision.uid);
-    let checksum = checksum(kubeconfig);
     let recorded = record.ledger.certificates.iter().find(|certificate| {
         let is_for_this_secret = match &certificate.grant {
             Some(holder) => grant_uid.is_some() && holder.uid.as_ref() == grant_uid,
             None => grant.is_none(),
         };
-        is_for_this_secret && certificate.checksum.as_ref() == Some(&checksum)
+        is_for_this_secret && certificate.checksum.as_deref() == Some(kubeconfig.checksum())
     });
     let Some(certificate) = recorded else {
         return Standing::Unrecorded;

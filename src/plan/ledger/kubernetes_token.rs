@@ -3,8 +3,8 @@
 use super::tokens::{self, WantedTokens};
 use crate::{
     api::{EntryState, KubernetesToken, Ledger},
+    credential::digest,
     credential::{Registration, Roles, Token, Trust},
-    model::digest,
     plan::{Input, TokenCall, join::Method},
 };
 

@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{
     api::{AgentRelease, AgentSetup, ConditionType, Field, Reason, Role, TeleportVersion},
-    model::{Cluster, ReleaseState, Time, digest},
+    credential::digest,
+    model::{Cluster, ReleaseState, Time},
 };
 
 /// How long an agent may take to come back, and how long one must be away to count as down.

@@ -44,7 +44,7 @@ fn a_secret_that_its_tenant_made_look_filled_earns_no_kubeconfig() {
     scene.overwrite(role, |fields| {
         fields
             .with(Field::State, "ready")
-            .with(Field::Checksum, checksum(&forged))
+            .with(Field::Checksum, forged.checksum())
             .with(Field::Kubeconfig, forged.bytes().clone())
     });
     scene.settle();

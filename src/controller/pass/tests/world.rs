@@ -6,9 +6,10 @@ use super::*;
 use crate::{
     controller::{
         dry_run::pretend,
-        pass::{MAX_ROUNDS, next_round},
+        pass::{MAX_ROUNDS, input, next_round},
     },
     credential::Jwks,
+    plan::{Desired, rollout::settings_in_force},
 };
 
 /// What Cluster API's Secret `<cluster>-sa` holds, if the scene has one.
@@ -46,6 +47,7 @@ impl Scene {
         self.learn(Feedback::PassBegan);
         for _ in 0..MAX_ROUNDS {
             self.observe();
+            self.check_placeholders();
             let steps = next_round(&self.settings, &self.seen, &mut self.memory, self.now).steps;
             if steps.is_empty() {
                 return taken;
@@ -59,6 +61,21 @@ impl Scene {
             "the plan does not settle: {:#?}",
             Vec::from_iter(taken.iter().map(Step::to_string))
         );
+    }
+
+    /// The placeholders' own lane must find the same ones as the whole plan, in every scene.
+    fn check_placeholders(&self) {
+        let in_force = settings_in_force(&self.settings, &self.seen, &self.memory.remembered);
+        let input = input(
+            &self.settings,
+            &in_force,
+            &self.seen,
+            &self.memory,
+            self.now,
+        );
+        let mut of_plan = crate::plan::plan(&input).desired;
+        of_plan.retain(|desired| matches!(desired, Desired::Placeholder(..)));
+        assert_eq!(crate::plan::placeholders(&input), of_plan);
     }
 
     /// Works out what the caches would derive from the objects.

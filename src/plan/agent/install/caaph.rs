@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     api::{Installer, Reason, Role, names},
+    credential::digest,
     input::{helm, yaml},
-    model::{Cluster, ReleaseState, UserValues, digest, values},
+    model::{Cluster, ReleaseState, UserValues, values},
     plan::{
         Input, Ownership, Part, Progress,
         agent::{config::TOKEN_SECRET, release_status},

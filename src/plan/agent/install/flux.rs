@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     api::{Field, Problem, Reason, Role, names},
+    credential::digest,
     input::yaml,
-    model::{Cluster, Fields, ReleaseState, Stored, UserValues, digest},
+    model::{Cluster, Fields, ReleaseState, Stored, UserValues},
     plan::{Input, Ownership, Part, Progress, agent::presence, want},
 };
 
