@@ -9,11 +9,18 @@ pub const GRANT_JOINS_PER_MINUTE: usize = 30;
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_secs(30);
+const FIRST_POLL: Duration = Duration::from_millis(25);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 /// The delay before the next poll for something that no watch reports, after `looks` polls.
 pub fn look_again(looks: u32) -> Duration {
     doubled(FIRST_LOOK, looks.saturating_sub(1)).min(SLOWEST_LOOK)
+}
+
+/// The same for a command, whose user is waiting.
+pub fn poll_again(looks: u32) -> Duration {
+    doubled(FIRST_POLL, looks.saturating_sub(1)).min(SLOWEST_POLL)
 }
 
 /// The pause after `failures` failures in a row. `jitter`, from 0 to 1, picks a point in the upper

@@ -1,5 +1,7 @@
 //! Sends the writes that commands make, and reports those that fail.
 
+use std::collections::HashSet;
+
 use futures::{StreamExt, stream};
 use serde::de::IgnoredAny;
 
@@ -33,6 +35,10 @@ pub async fn apply(client: &Client, changes: &[Change]) -> Vec<Refused> {
     });
     let applied: Vec<_> = applying.buffer_unordered(CONCURRENCY).collect().await;
     applied.into_iter().flatten().collect()
+}
+
+pub fn places(refused: &[Refused]) -> HashSet<Key> {
+    refused.iter().map(|refused| refused.at.clone()).collect()
 }
 
 /// For `retry_on_conflict`: returns a conflict, if any, and leaves other failures to the retry.

@@ -38,6 +38,20 @@ impl Output {
         print(self.render(result, as_text)?)
     }
 
+    /// YAML is written for one item at a time, since its tree is many times the size of its text.
+    pub fn print_list<T: Serialize>(
+        self,
+        items: &[T],
+        as_text: impl FnOnce(&[T]) -> String,
+    ) -> Result<(), Error> {
+        if self.output != Format::Yaml || items.is_empty() {
+            return self.print(items, as_text);
+        }
+        items
+            .chunks(1)
+            .try_for_each(|item| print(yaml::render(&item)))
+    }
+
     pub fn render<T: Serialize + ?Sized>(
         self,
         result: &T,

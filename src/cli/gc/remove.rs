@@ -32,6 +32,7 @@ pub async fn remove(
     // These Clusters keep their finalizer and ledger, so that `berth check` still warns of them.
     // The deletions of these then conflict, and are made by the next attempt.
     refused.extend(change::apply(client, &suspensions(garbage)).await);
+    let failed = change::places(&refused);
     let mut unfinished = HashSet::new();
     let mut ledgers = Vec::new();
     let mut unreferenced = Vec::new();
@@ -39,8 +40,8 @@ pub async fn remove(
         let release = found.object.release();
         if found.role == Role::Ledger && *cause != Cause::ClusterGone {
             ledgers.push(found);
-        } else if has_failed(&refused, &found.object.at)
-            || release.is_some_and(|release| has_failed(&refused, &release))
+        } else if failed.contains(&found.object.at)
+            || release.is_some_and(|release| failed.contains(&release))
         {
             unfinished.insert(found.cluster.clone());
         } else {
@@ -48,8 +49,9 @@ pub async fn remove(
         }
     }
     refused.extend(change::apply(client, &deletions(garbage, &unreferenced)).await);
+    let failed = change::places(&refused);
     for found in unreferenced {
-        if has_failed(&refused, &found.object.at) {
+        if failed.contains(&found.object.at) {
             unfinished.insert(found.cluster.clone());
         }
     }
@@ -116,8 +118,4 @@ async fn remove_finalizers(
         }
     }
     Ok(change::apply(client, &changes).await)
-}
-
-fn has_failed(refused: &[change::Refused], object: &Key) -> bool {
-    refused.iter().any(|change| change.at == *object)
 }

@@ -23,6 +23,7 @@ pub struct Uses<'a> {
     revoking: HashSet<&'a Token>,
     /// The object that holds each live token, apart from those in `revoking`.
     holders: HashMap<Token, &'a Stored>,
+    running: RunningAgents<'a>,
 }
 
 impl<'a> Uses<'a> {
@@ -70,6 +71,7 @@ impl<'a> Uses<'a> {
             listed,
             revoking,
             holders,
+            running: RunningAgents::new(&registry.agents, now),
         }
     }
 
@@ -95,11 +97,7 @@ impl<'a> Uses<'a> {
         if !ledgers.is_empty() && ledgers.iter().all(Ledger::is_deleted) {
             return None;
         }
-        let mut agents = self.registry.agents.iter();
-        let has_agent = agents.any(|agent| {
-            agent.expires_at.is_none_or(|expiry| expiry > self.now) && may_be_of(agent, cluster)
-        });
-        has_agent.then(|| HAS_AGENT.into())
+        self.running.may_serve(cluster).then(|| HAS_AGENT.into())
     }
 
     fn agent(&self, teleport_name: &str) -> Option<String> {
@@ -125,16 +123,36 @@ impl<'a> Uses<'a> {
     }
 }
 
+/// Each Cluster that a running agent could be of, as the namespace in its labels and a name.
+///
 /// Without its ledger, neither a Cluster's suffix nor the management cluster that it has moved to is
-/// known. So any agent counts whose name could be that of this Cluster. A management cluster's own
-/// Cluster has no prefix.
-fn may_be_of(agent: &Agent, cluster: &Key) -> bool {
-    let namespace = agent.labels.namespace.as_deref();
-    let is_named = names::with_and_without_suffix(&agent.cluster).any(|name| {
-        let rest = name.strip_suffix(&*cluster.name);
-        rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['.', '-']))
-    });
-    is_named && namespace.is_none_or(|namespace| *namespace == *cluster.namespace)
+/// known. So each ending of the agent's name counts. A management cluster's own Cluster has no prefix.
+struct RunningAgents<'a>(HashSet<(Option<&'a str>, &'a str)>);
+
+impl<'a> RunningAgents<'a> {
+    fn new(agents: &'a [Agent], now: DateTime<Utc>) -> Self {
+        let mut clusters = HashSet::new();
+        for agent in agents {
+            if agent.expires_at.is_some_and(|expiry| expiry <= now) {
+                continue;
+            }
+            let namespace = agent.labels.namespace.as_deref();
+            for name in names::with_and_without_suffix(&agent.cluster) {
+                let endings = name
+                    .match_indices(['.', '-'])
+                    .map(|(at, _)| &name[at + 1..]);
+                clusters.extend(endings.chain([name]).map(|name| (namespace, name)));
+            }
+        }
+        Self(clusters)
+    }
+
+    fn may_serve(&self, cluster: &Key) -> bool {
+        let namespaces = [Some(&*cluster.namespace), None];
+        namespaces
+            .into_iter()
+            .any(|namespace| self.0.contains(&(namespace, &*cluster.name)))
+    }
 }
 
 /// Every word of the object's token fields, so that a token is found in any YAML layout.
@@ -174,7 +192,9 @@ mod tests {
                 ..Agent::default()
             };
             agent.labels.namespace = namespace.map(Into::into);
-            assert_eq!(may_be_of(&agent, &cluster), counts, "{name}");
+            let agents = [agent];
+            let running = RunningAgents::new(&agents, Utc::now());
+            assert_eq!(running.may_serve(&cluster), counts, "{name}");
         }
     }
 }

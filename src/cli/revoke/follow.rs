@@ -16,14 +16,12 @@ use crate::{
     credential::Kubeconfig,
     kubernetes::{Client, Query},
     model::Listed,
-    random,
     teleport::{self, Environment, ProbeError},
 };
 
-const MAX_PAUSE: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A revocation that goes well needs fewer looks than this, and so shows no progress.
-const QUIET_LOOKS: u32 = 5;
+const QUIET_LOOKS: u32 = 7;
 const DELETED: &str = "it was deleted meanwhile. That locks its kubeconfigs too, but leaves no \
     status to confirm it";
 
@@ -121,7 +119,7 @@ async fn until(
             note(format_args!("{unmet} yet: {why}"));
             shown = why;
         }
-        sleep(retry::backoff(looks, MAX_PAUSE, random::fraction())).await;
+        sleep(retry::poll_again(looks)).await;
     }
 }
 

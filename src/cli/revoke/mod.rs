@@ -83,11 +83,8 @@ pub async fn run(args: Args) -> Result<(), Error> {
         .map(|subject| subject.annotation(&request))
         .collect();
     let unasked = change::apply(&client, &changes).await;
-    subjects.retain(|subject| {
-        unasked
-            .iter()
-            .all(|refused| refused.at != *subject.annotated())
-    });
+    let refused = change::places(&unasked);
+    subjects.retain(|subject| !refused.contains(subject.annotated()));
 
     let usual_timeout = outlook::time_to_finish(&subjects) + SLACK;
     let deadline = Instant::now() + args.timeout.unwrap_or(usual_timeout);

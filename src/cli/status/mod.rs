@@ -116,7 +116,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     } else if reports.is_empty() {
         note("every Cluster is healthy");
     }
-    output.print(&*reports, |reports| table.rows(reports, now))?;
+    output.print_list(&reports, |reports| table.rows(reports, now))?;
     // This comes last, so that a long table does not push it off the screen.
     if let Some(trouble) = trouble {
         note(trouble);

@@ -66,6 +66,7 @@ async fn it_shows_the_fleet_and_each_clusters_next_step() {
     assert_eq!(json["ready"], true);
     assert_eq!(json["status"]["teleportName"], "mc-done");
     assert_eq!(yaml[0], json);
+    assert_eq!(yaml, json_of(&status(&["-o", "json"]).await.success()));
 
     assert_mentions(
         failure(&status(&["absent"]).await, 1),
