@@ -1,7 +1,10 @@
 //! A team's waits while another namespace's writes hang, or while it floods berth with grants.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use futures::future::join_all;
+use testbed::World;
 use testbed::proxy::Match;
 use testbed::world::Builder;
 
@@ -12,8 +15,8 @@ use crate::operator::Operator;
 
 /// More than berth has workers.
 const HANGING: u32 = 70;
-/// Three times what a namespace may have.
-const FLOOD: u32 = 300;
+/// As many as get a status. Further grants would cost berth no work, and so flatter it.
+const FLOOD: u32 = 200;
 
 pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let world = &bench
@@ -27,19 +30,10 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
     let idle = Waits::time(world, count).await?;
     progress.step();
 
-    let flooding = world.create_namespace("flooding").await;
-    world.open_levels(&flooding, &["default"]).await;
-    let target = world.cluster_in(&flooding, "target").create().await;
-    target.condition("TokensReady").await;
-    join(world, &target).await;
-    let flood = load::each(load::names(FLOOD), 1, async |name| {
-        world
-            .grant_in(&flooding, &name)
-            .ask("target", "default")
-            .await;
-        Ok(())
-    });
-    let (flooded, _) = tokio::try_join!(Waits::time(world, count), flood)?;
+    let mut flooded = Waits::default();
+    for round in 0..bench.options.rounds {
+        sample_during_flood(world, &format!("flooding-{round}"), &mut flooded).await?;
+    }
     operator.settled(world).await?;
     progress.step();
 
@@ -59,4 +53,32 @@ pub async fn run(bench: &Bench<'_>) -> Result<()> {
         .report
         .add(flooded.figures("a flood of grants", &idle))?;
     bench.report.add(hung.figures("writes that hang", &idle))
+}
+
+/// Begins no sample once the last grant has been sent.
+async fn sample_during_flood(world: &World, namespace: &str, waits: &mut Waits) -> Result<()> {
+    let namespace = world.create_namespace(namespace).await;
+    world.open_levels(&namespace, &["default"]).await;
+    let target = world.cluster_in(&namespace, "target").create().await;
+    target.condition("TokensReady").await;
+    join(world, &target).await;
+
+    let is_over = Cell::new(false);
+    let flood = async {
+        for name in load::names(FLOOD) {
+            world
+                .grant_in(&namespace, &name)
+                .ask("target", "default")
+                .await;
+        }
+        is_over.set(true);
+        Ok(())
+    };
+    let sampling = async {
+        while !is_over.get() {
+            waits.sample(world).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(flood, sampling).map(drop)
 }

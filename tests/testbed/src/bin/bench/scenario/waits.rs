@@ -17,40 +17,47 @@ const WAITS: [&str; 4] = [
 ];
 
 /// The samples of each of [`WAITS`].
+#[derive(Default)]
 pub struct Waits([Vec<f64>; WAITS.len()]);
 
 impl Waits {
     pub async fn time(world: &World, count: u32) -> Result<Self> {
-        let mut samples = [const { Vec::new() }; WAITS.len()];
-        let [tokens, fills, repairs, revocations] = &mut samples;
-        let since = |start: Instant| start.elapsed().as_secs_f64() * 1e3;
-        for name in load::names(count) {
-            let start = Instant::now();
-            let cluster = world.cluster(&name).create().await;
-            cluster.condition("TokensReady").await;
-            tokens.push(since(start));
-
-            let start = join(world, &cluster).await;
-            cluster.kubeconfig().await;
-            fills.push(since(start));
-            cluster.condition("Healthy").await;
-
-            let start = Instant::now();
-            cluster.agent_config().delete().await;
-            cluster.agent_config().exists().await;
-            repairs.push(since(start));
-
-            let locks = world.teleport.locks().len();
-            let start = Instant::now();
-            cluster.annotate("berth.dev/revoke", Some("1")).await;
-            world
-                .teleport
-                .until("a lock", |teleport| teleport.locks().len() > locks)
-                .await?;
-            revocations.push(since(start));
-            cluster.condition("Revoked").await;
+        let mut waits = Self::default();
+        for _ in 0..count {
+            waits.sample(world).await?;
         }
-        Ok(Self(samples))
+        Ok(waits)
+    }
+
+    /// Takes a new Cluster through all of them.
+    pub async fn sample(&mut self, world: &World) -> Result<()> {
+        let [tokens, fills, repairs, revocations] = &mut self.0;
+        let since = |start: Instant| start.elapsed().as_secs_f64() * 1e3;
+        let start = Instant::now();
+        let cluster = world.cluster(&load::names(1)[0]).create().await;
+        cluster.condition("TokensReady").await;
+        tokens.push(since(start));
+
+        let start = join(world, &cluster).await;
+        cluster.kubeconfig().await;
+        fills.push(since(start));
+        cluster.condition("Healthy").await;
+
+        let start = Instant::now();
+        cluster.agent_config().delete().await;
+        cluster.agent_config().exists().await;
+        repairs.push(since(start));
+
+        let locks = world.teleport.locks().len();
+        let start = Instant::now();
+        cluster.annotate("berth.dev/revoke", Some("1")).await;
+        world
+            .teleport
+            .until("a lock", |teleport| teleport.locks().len() > locks)
+            .await?;
+        revocations.push(since(start));
+        cluster.condition("Revoked").await;
+        Ok(())
     }
 
     pub fn figures(&self, beside: &str, idle: &Self) -> Vec<Figure> {
