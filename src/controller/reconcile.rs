@@ -14,7 +14,7 @@ use super::{
     execute::{self, Ended},
     memory::Feedback,
     operator::Operator,
-    pass::{self, MAX_ROUNDS, Placeholders, PlanOutcome, Round, Step},
+    pass::{self, MAX_ROUNDS, PlanOutcome, Round, Step},
     queue::{Lane, Requeue, WorkItem},
     state::Record,
 };
@@ -76,22 +76,18 @@ async fn take(operator: Arc<Operator>, item: WorkItem) {
 /// Writes the plan's placeholders and nothing else, over connections that no other work uses.
 async fn place(operator: &Arc<Operator>, key: &Key) {
     let settings = operator.settings();
-    let (
-        seen,
-        Placeholders {
-            requests,
-            is_untouched,
-        },
-    ) = {
+    let (seen, placeholders) = {
         let mut state = operator.state();
         let seen = state.observe(settings, key);
-        let placeholders =
-            pass::placeholders(settings, &seen, &state.record(key).memory, Utc::now());
+        let memory = &state.record(key).memory;
+        let placeholders = pass::placeholders(settings, &seen, memory, Utc::now());
         (seen, placeholders)
     };
-    let endings = execute::requests(operator, &operator.placeholder_client, &seen, &requests).await;
+    let client = &operator.placeholder_client;
+    let endings = execute::requests(operator, client, &seen, &placeholders.requests).await;
 
-    if is_untouched && endings.contains(&(Task::Object(Role::Kubeconfig), Ended::Done)) {
+    if placeholders.is_untouched && endings.contains(&(Task::Object(Role::Kubeconfig), Ended::Done))
+    {
         let now = Utc::now();
         operator.state().record(key).memory.reach_placeholder(now);
         time_stages(operator, &seen, &[Stage::Placeholder], now);

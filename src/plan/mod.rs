@@ -53,6 +53,8 @@ pub struct Plan {
     pub requeue_at: Option<Time>,
     /// The kubeconfig that each Secret holds, to be put back if the Secret is damaged.
     pub published: Vec<(Role, Credential)>,
+    /// The Secrets whose remembered kubeconfig is revoked, and so is never to be put back.
+    pub revoked: Vec<Role>,
     /// `None` for a Cluster that is gone or not ours, and so has no status.
     pub verdict: Option<Verdict>,
 }
@@ -103,6 +105,7 @@ pub fn plan(input: &Input) -> Plan {
     }
     Plan {
         published,
+        revoked: kubeconfig::revoked_in_memory(input),
         verdict,
         ..Plan::of(input, part.and(ledgers.part))
     }

@@ -15,6 +15,7 @@ pub struct Planned<'a> {
     pub seen: &'a Observed,
     pub objects: &'a Objects,
     pub published: &'a [(Role, Credential)],
+    pub revoked: &'a [Role],
     /// Every step that the plan leads to, now or later.
     pub wanted: &'a [Step],
 }
@@ -59,6 +60,9 @@ impl Memory {
     }
 
     fn keep_published(&mut self, planned: &Planned, now: Time) {
+        for role in planned.revoked {
+            self.remembered.last_good.kubeconfigs.remove(role);
+        }
         for (role, credential) in planned.published {
             let kubeconfig = &credential.kubeconfig;
             let remembered = &mut self.remembered;

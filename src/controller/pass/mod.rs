@@ -77,6 +77,7 @@ pub fn next_round(flags: &Settings, seen: &Observed, memory: &mut Memory, now: T
             seen,
             objects: &objects,
             published: &plan.published,
+            revoked: &plan.revoked,
             wanted: &wanted,
         },
         now,

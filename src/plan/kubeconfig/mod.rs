@@ -12,7 +12,9 @@ use std::time::Duration;
 
 pub use self::{
     probe::{is_vouched_for, plan as probe},
-    secret::{current, expire, filled, is_usable, pending, publish, reserve, withdraw},
+    secret::{
+        current, expire, filled, is_usable, pending, publish, reserve, revoked_in_memory, withdraw,
+    },
     tbot::{is_recreated_output as is_recreated_tbot_output, unsupported_name},
 };
 use super::{Credential, Input, Issued, Part, Phase, Progress, adoption, agent::presence};

@@ -40,6 +40,16 @@ pub fn current(input: &Input, role: Role) -> Option<Credential> {
         .find(|held| may_hold(input, role, &held.kubeconfig))
 }
 
+pub fn revoked_in_memory(input: &Input) -> Vec<Role> {
+    let remembered = input.last_good.kubeconfigs.iter();
+    remembered
+        .filter(|(role, held)| {
+            ledger::standing(input, **role, &held.kubeconfig) == Standing::Revoked
+        })
+        .map(|(role, _)| *role)
+        .collect()
+}
+
 /// Writes the Secret. `blocker` is the first thing that keeps it from being filled.
 pub fn publish(
     input: &Input,

@@ -62,7 +62,7 @@ async fn revoking_a_cluster_covers_its_grants_and_earlier_kubeconfigs_and_replac
 }
 
 #[tokio::test]
-async fn a_lock_that_gets_no_answer_holds_back_no_other() {
+async fn a_clusters_second_lock_does_not_wait_for_the_answer_to_its_first() {
     let (world, _berth) = start().await;
     let cluster = world.ready_cluster("prod").await;
     let own = cluster.kubeconfig().await;

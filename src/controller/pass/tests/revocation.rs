@@ -32,6 +32,24 @@ fn a_ledger_that_cannot_be_written_holds_no_lock_back() {
 }
 
 #[test]
+fn a_revoked_kubeconfig_leaves_the_memory_before_its_successor_comes() {
+    let mut scene = Scene::joining();
+    let is_remembered = |scene: &Scene| {
+        scene
+            .memory
+            .remembered
+            .last_good
+            .kubeconfigs
+            .has(&Role::Kubeconfig)
+    };
+    assert!(is_remembered(&scene));
+    scene.failing = Some(Task::Issue(Role::Kubeconfig));
+    scene.change(|cluster| cluster.revoke = Some("1".into()));
+    scene.settle();
+    assert!(!is_remembered(&scene));
+}
+
+#[test]
 fn a_paused_clusters_vanished_grant_is_locked_only_once_a_move_would_have_ended() {
     let mut scene = Scene::joining();
     let role = scene.granted("ci");
