@@ -51,14 +51,16 @@ impl<'a> Fleet<'a> {
         let world = self.world;
         let is_broken = async |cluster: &Cluster| {
             let name = cluster.agent_helm_release().name;
+            // berth writes the version before the label that reports the change. Read in the same
+            // order, the two could make an agent that has the new label and the old version.
+            let install = async || Agent::install(&world.client, &world.tenant, &name).await;
+            let agent = eventually("the values", install).await;
             let read = async || Release::read(&world.client, &world.tenant, &name).await;
             let release = eventually("the release", read).await;
             let version = release.chart_version.unwrap();
             if version == BAD_VERSION || release.values["broken"] == true {
                 return true;
             }
-            let install = async || Agent::install(&world.client, &world.tenant, &name).await;
-            let agent = eventually("the values", install).await;
             world
                 .teleport
                 .set_agent_version(&agent.kube_cluster_name, &version);
