@@ -14,6 +14,7 @@ mod credential;
 mod input;
 mod model;
 mod plan;
+mod sweep;
 
 // I/O.
 mod cli;

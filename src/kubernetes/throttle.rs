@@ -10,6 +10,7 @@ use chrono::{DateTime, Utc};
 use tokio::time::sleep;
 
 use super::error::{Action, Error};
+use crate::sweep::sweep_if_full;
 
 /// The cap on a `Retry-After`.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -59,9 +60,7 @@ impl Throttle {
     pub fn note(action: Action<'_>, refusal: &Error) {
         let mut throttled = throttled();
         // Some actions are never retried, so drop expired entries before the map grows.
-        if throttled.len() == throttled.capacity() {
-            throttled.retain(|_, refusal| !refusal.pause().is_zero());
-        }
+        sweep_if_full(&mut throttled, |refusal| !refusal.pause().is_zero());
         throttled.insert(action.to_string(), refusal.clone());
     }
 

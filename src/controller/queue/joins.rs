@@ -9,8 +9,8 @@ use std::{
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{Need, PacedQueue, sweep_if_full};
-use crate::teleport::Route;
+use super::{Need, PacedQueue};
+use crate::{sweep::sweep_if_full, teleport::Route};
 
 const MINUTE: Duration = Duration::from_mins(1);
 /// How long all joins wait once Teleport has refused one as too many, which others may have caused.

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::sweep_if_full;
+use crate::sweep::sweep_if_full;
 
 pub struct Permits {
     all: Semaphore,

@@ -6,8 +6,7 @@ use std::{slice, sync::Arc};
 use super::{Offer, Request, secret};
 use crate::{
     api::{Problem, Reason},
-    credential::digest,
-    credential::{Identity, KubeEndpoint},
+    credential::{Identity, KubeEndpoint, digest},
     model::Time,
     plan::{
         Call, CertificateRequest, Credential, Input, Link, Origin, Part, Progress, Urgency,

@@ -3,8 +3,7 @@
 use super::tokens::{self, WantedTokens};
 use crate::{
     api::{EntryState, KubernetesToken, Ledger},
-    credential::digest,
-    credential::{Registration, Roles, Token, Trust},
+    credential::{Registration, Roles, Token, Trust, digest},
     plan::{Input, TokenCall, join::Method},
 };
 
